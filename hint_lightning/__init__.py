@@ -1,0 +1,1 @@
+"""Lightning callbacks that show concepts emerging in a network's neurons."""

@@ -1,0 +1,1 @@
+"""One thin Lightning callback per method."""

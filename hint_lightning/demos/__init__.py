@@ -1,0 +1,1 @@
+"""The runs behind ``hint-lightning demo``, one per method."""

@@ -1,0 +1,1 @@
+"""HINT: hierarchical neuron concept explanations (Wang, Lee and Qi, CVPR 2022)."""

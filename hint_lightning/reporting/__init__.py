@@ -1,0 +1,1 @@
+"""Pictures, tables and pages made from results. Nothing here computes a result."""

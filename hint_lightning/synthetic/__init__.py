@@ -1,0 +1,1 @@
+"""Generated data sets with known answers, and small models for them."""
