@@ -1,0 +1,261 @@
+"""The concept hierarchy that users build and results carry."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from hint_lightning.concepts import ready_made
+from hint_lightning.concepts.choice import distinct_concepts, readable_concepts
+from hint_lightning.concepts.files import read_concepts
+from hint_lightning.concepts.graph import Concept, Graph
+from hint_lightning.concepts.limits import MAX_SELECTED
+from hint_lightning.concepts.links import linked_concepts, nested_links
+from hint_lightning.concepts.names import ambiguous_name, by_folded, class_names, fold
+from hint_lightning.concepts.wordnet import imagenet_ids, wordnet_concepts
+from hint_lightning.core.errors import ConfigurationError, StoreError, describe, unknown_name
+
+
+class ConceptHierarchy:
+    """Named groups of classes, as an immutable directed acyclic graph in which every class is a concept too.
+
+    Build one with a class method. Wherever a concept is asked for, its name, WordNet id or synset name will do.
+
+    Example:
+        >>> hierarchy = ConceptHierarchy.from_dict(
+        ...     {"animal": ["dog", "bird"], "dog": ["husky", "pug"]}, classes=["husky", "pug", "bird", "car"]
+        ... )
+        >>> hierarchy.classes_of("animal")
+        [0, 1, 2]
+    """
+
+    def __init__(self, classes: Sequence[str], concepts: Sequence[Concept]) -> None:
+        self._classes = tuple(classes)
+        self._graph = Graph(concepts)
+        self._concepts = tuple(self._graph.nodes)
+
+    @classmethod
+    def _arranged(cls, classes: Sequence[str], concepts: Sequence[Concept]) -> Self:
+        return cls(classes, Graph(concepts).depth_first())
+
+    @classmethod
+    def from_dict(cls, mapping: Mapping[Any, Any], classes: Iterable[str] | None = None) -> Self:
+        """Build from a mapping, flat or nested, of each concept to what lies directly under it.
+
+        Args:
+            mapping: Such as ``{"animal": ["dog", "bird"], "dog": ["husky", "pug"]}``.
+            classes: The class names in label order. By default, the leaves in the order written.
+        """
+        if not isinstance(mapping, Mapping):
+            raise ConfigurationError(f"from_dict needs a mapping of concepts to their children; got {mapping!r:.80}.")
+        return cls._arranged(*linked_concepts(nested_links(mapping), classes))
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str], classes: Iterable[str] | None = None) -> Self:
+        """Read JSON, YAML, CSV (child and parent, or a column per level) or indented text.
+
+        Args:
+            path: A UTF-8 file; its suffix tells the format.
+            classes: The class names in label order. By default, the leaves in the order written.
+        """
+        return cls._arranged(*read_concepts(path, classes))
+
+    @classmethod
+    def from_wordnet(cls, classes: Iterable[str]) -> Self:
+        """Take the classes' ancestors from WordNet 3.0.
+
+        Args:
+            classes: In label order: ids (``n02084071``), synset names (``dog.n.01``) or nouns with one sense.
+                The ids and synset names of ImageNet-1k work offline; the rest need NLTK's WordNet corpus.
+        """
+        return cls._arranged(*wordnet_concepts(classes))
+
+    @classmethod
+    def flat(cls, classes: Iterable[str]) -> Self:
+        """Make one concept of each class, and no groups."""
+        names = class_names(classes)
+        return cls(names, [Concept(name, labels=(label,)) for label, name in enumerate(names)])
+
+    @classmethod
+    def imagenet(cls, subset: str | None = None) -> Self:
+        """Give WordNet's hierarchy over the 1000 ImageNet classes, or over a subset with labels of its own from 0.
+
+        Args:
+            subset: ``"imagenette"``, ``"imagewoof"``, ``"imagenet_a"``, ``"imagenet_r"`` or ``"mini_imagenet"``.
+        """
+        return cls.from_wordnet(imagenet_ids() if subset is None else ready_made.subset_ids(subset))
+
+    @classmethod
+    def cifar10(cls) -> Self:
+        """Group CIFAR-10 into animals and vehicles, and kinds of each."""
+        return cls._alphabetical(ready_made.CIFAR10)
+
+    @classmethod
+    def cifar100(cls) -> Self:
+        """Group CIFAR-100 into its 20 superclasses, and those into broader concepts."""
+        return cls._alphabetical(ready_made.CIFAR100)
+
+    @classmethod
+    def fashion_mnist(cls) -> Self:
+        """Group Fashion-MNIST into clothing and footwear."""
+        return cls.from_dict(ready_made.FASHION_MNIST, ready_made.FASHION_MNIST_CLASSES)
+
+    @classmethod
+    def voc(cls, *, background: bool = False) -> Self:
+        """Group the 20 PASCAL VOC classes; with ``background``, label 0 is ``__background__`` and they follow."""
+        return cls._alphabetical(ready_made.VOC, first=["__background__"] if background else [])
+
+    @classmethod
+    def _alphabetical(cls, mapping: Mapping[str, Any], first: Sequence[str] = ()) -> Self:
+        return cls.from_dict(mapping, [*first, *sorted(cls.from_dict(mapping).classes)])
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The class names in label order."""
+        return self._classes
+
+    @property
+    def concepts(self) -> tuple[str, ...]:
+        """All concepts' names in hierarchy order: depth first, parents before children."""
+        return self._concepts
+
+    def resolve(self, concept: str) -> str:
+        """Give the name of a concept, from that name in any case or spacing, a WordNet id or a synset name."""
+        if not isinstance(concept, str):
+            raise ConfigurationError(f"A concept is given by its name or WordNet id; got {concept!r:.80}.")
+        if concept in self._graph.nodes:
+            return concept
+        matches = self._spellings.get(fold(concept), [])
+        if not matches:
+            raise unknown_name("concept", concept, self._concepts)
+        if len(matches) > 1:
+            senses = (" or ".join([name, *self._graph.nodes[name].aliases[:1]]) for name in matches)
+            raise ambiguous_name(concept, senses)
+        return matches[0]
+
+    @cached_property
+    def _spellings(self) -> dict[str, list[str]]:
+        aliases = by_folded((alias, name) for name, node in self._graph.nodes.items() for alias in node.aliases)
+        return aliases | by_folded((name, name) for name in self._concepts)
+
+    def classes_of(self, concept: str) -> list[int]:
+        """List the labels under a concept, in rising order."""
+        return sorted(self._graph.members[self.resolve(concept)])
+
+    def parents(self, concept: str) -> tuple[str, ...]:
+        """List the concepts directly above one."""
+        return self._graph.nodes[self.resolve(concept)].parents
+
+    def children(self, concept: str) -> tuple[str, ...]:
+        """List the concepts directly below one."""
+        return tuple(self._graph.children[self.resolve(concept)])
+
+    def depth(self, concept: str) -> int:
+        """Count the links on the longest way up to a root; a root has depth 0."""
+        return self._graph.depths[self.resolve(concept)]
+
+    def is_ancestor(self, ancestor: str, concept: str) -> bool:
+        """Tell whether ``ancestor`` lies above ``concept``. No concept is its own ancestor."""
+        return self.resolve(ancestor) in self._graph.ancestors(self.resolve(concept))
+
+    def select(self, concepts: str | Iterable[str] | None = None) -> list[str]:
+        """Turn the ``concepts`` option into names, in hierarchy order.
+
+        Args:
+            concepts: None for at most 32 familiar, well-populated ones; ``"all"`` for one of each distinct class
+                set; or one or more names. The first two leave out what covers every class, having no negatives.
+        """
+        if concepts is None:
+            return readable_concepts(self._graph, len(self._classes))
+        if isinstance(concepts, str) and concepts == "all":
+            chosen = set(distinct_concepts(self._graph, len(self._classes)))
+        else:
+            chosen = set(self._resolve_each(concepts))
+        if not chosen:
+            raise ConfigurationError("No concept is selected. Name at least one, or leave concepts as None.")
+        if len(chosen) > MAX_SELECTED:
+            raise ConfigurationError(
+                f"Too many concepts: {len(chosen):,} are selected, and the limit is {MAX_SELECTED:,}. "
+                "Name fewer, or leave concepts as None."
+            )
+        return [name for name in self._concepts if name in chosen]
+
+    def _resolve_each(self, names: str | Iterable[str]) -> list[str]:
+        several = isinstance(names, Iterable) and not isinstance(names, str)
+        return [self.resolve(name) for name in (names if several else [names])]  # type: ignore[list-item]
+
+    def membership(self, names: Iterable[str]) -> Tensor:
+        """Mark the classes under each concept, in a boolean CPU tensor ``(classes, len(names))``."""
+        columns = [self.classes_of(name) for name in self._resolve_each(names)]
+        matrix = torch.zeros(len(self._classes), len(columns), dtype=torch.bool, device="cpu")
+        for column, labels in enumerate(columns):
+            matrix[torch.tensor(labels, device="cpu"), column] = True
+        return matrix
+
+    def restricted_to(self, names: Iterable[str]) -> Self:
+        """Keep only these concepts, in this order, each under its nearest kept ancestors.
+
+        The classes and class sets stay. A dropped concept still resolves if a kept one has exactly its classes.
+        """
+        return type(self)(self._classes, self._graph.restricted(list(dict.fromkeys(self._resolve_each(names)))))
+
+    def with_classes(self, classes: Iterable[str]) -> Self:
+        """Follow a data set that has these classes in another order, or only some; emptied concepts are dropped."""
+        names = class_names(self._resolve_each(classes))
+        if strays := set(names).difference(self._classes):
+            raise unknown_name("class", min(strays), self._classes)
+        labels = {name: (label,) for label, name in enumerate(names)}
+        nodes = self._graph.nodes.values()
+        return self._arranged(
+            names,
+            [
+                node._replace(labels=tuple(new for old in node.labels for new in labels.get(self._classes[old], ())))
+                for node in nodes
+            ],
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        """Give plain lists and dictionaries for `from_json`. A concept lists only the labels that no child has."""
+        rows = [
+            [name, list(parents), list(labels), list(aliases), familiarity]
+            for name, parents, labels, aliases, familiarity in self._graph.nodes.values()
+        ]
+        return {"classes": list(self._classes), "concepts": rows}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        """Rebuild what `to_json` gave."""
+        try:
+            concepts = [
+                Concept(name, tuple(parents), tuple(labels), tuple(aliases), familiarity)
+                for name, parents, labels, aliases, familiarity in data["concepts"]
+            ]
+            if not {label for concept in concepts for label in concept.labels} <= set(range(len(data["classes"]))):
+                raise ValueError("a label has no class")
+            return cls(data["classes"], concepts)
+        except (KeyError, TypeError, ValueError) as error:
+            raise StoreError(f"The stored hierarchy is damaged ({describe(error)}).") from error
+
+    def __contains__(self, concept: object) -> bool:
+        """Tell whether `resolve` would accept a name."""
+        if not isinstance(concept, str):
+            return False
+        return concept in self._graph.nodes or len(self._spellings.get(fold(concept), ())) == 1
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, ConceptHierarchy):
+            return NotImplemented
+        mine = self._classes, self._concepts, self._graph.nodes
+        return mine == (other._classes, other._concepts, other._graph.nodes)
+
+    def __hash__(self) -> int:
+        return hash((self._classes, self._concepts))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.from_json, (self.to_json(),)
+
+    def __repr__(self) -> str:
+        return f"ConceptHierarchy({len(self._classes)} classes, {len(self._concepts)} concepts)"
