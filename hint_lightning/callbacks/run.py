@@ -1,0 +1,52 @@
+"""One validation or test run, as a callback sees it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from lightning.pytorch import LightningModule, Trainer
+
+from hint_lightning.core.feed import Feed
+from hint_lightning.core.ranks import Ranks
+from hint_lightning.core.snapshot import Stamp
+
+
+@dataclass
+class Run:
+    """What a callback needs during one pass over the loader that it watches.
+
+    Attributes:
+        trainer: The user's Trainer.
+        module: The user's module.
+        ranks: This process among the Trainer's.
+        feed: Gives the images their places; call its ``advance`` once for each batch.
+        batches: How many batches this rank will see; infinite if unknown.
+        may_end: Whether the current batch can be the last, so that no model pass may be put off.
+        notes: Warnings to issue, once per callback, and to store with the snapshot.
+    """
+
+    trainer: Trainer
+    module: LightningModule
+    ranks: Ranks
+    feed: Feed
+    batches: float
+    may_end: bool = False
+    notes: list[str] = field(default_factory=list)
+    error: Exception | None = None
+    seconds: float = 0.0
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        """Count a block towards the callback's own time."""
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.seconds += time.perf_counter() - start
+
+    def stamp(self, failure: str | None) -> Stamp:
+        """Describe the snapshot that this run gives."""
+        trainer, notes = self.trainer, tuple(dict.fromkeys(self.notes))
+        stage = getattr(trainer.state.fn, "value", "validate")
+        return Stamp(trainer.current_epoch, trainer.global_step, stage, self.seconds, failure, notes)

@@ -1,0 +1,132 @@
+"""Find the images, labels and annotations in a user's batch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from hint_lightning.core.errors import ConfigurationError, describe, listing
+
+BatchFn = Callable[[Any], Any]
+
+_IMAGES = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
+_LABELS = ("label", "labels", "target", "targets", "y", "class", "cls")
+_BOXES = ("boxes", "box", "bboxes", "bbox")
+_MASKS = ("masks", "mask")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """A batch in the package's own form.
+
+    Attributes:
+        images: ``(images, ...)``, as the model takes them.
+        labels: ``(images,)`` class indices, or ``(images, classes)`` multi-hot.
+        boxes: ``(images, objects, 4)`` xyxy in pixels, padded with empty boxes.
+        masks: ``(images, H, W)`` boolean.
+    """
+
+    images: Tensor
+    labels: Tensor
+    boxes: Tensor | None = None
+    masks: Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: Any) -> "Batch":
+        boxes, masks = (None if tensor is None else tensor[index] for tensor in (self.boxes, self.masks))
+        return Batch(self.images[index], self.labels[index], boxes, masks)
+
+
+def split_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
+    """Read ``batch_fn(batch)``, or the batch itself.
+
+    It may be ``(images, labels)`` followed by boxes or masks, or a dict or object with the usual names.
+    """
+    try:
+        batch = batch if batch_fn is None else batch_fn(batch)
+    except (TypeError, AttributeError, LookupError) as error:
+        raise ConfigurationError(f"batch_fn failed on the batch ({describe(error)}).") from error
+    if isinstance(batch, tuple | list) and len(batch) >= 2:
+        images, labels, *rest = batch
+        named = [batch, labels, *rest]
+    else:
+        images, labels, rest = _named([batch], _IMAGES), _named([batch], _LABELS), []
+        named = [batch, labels]
+    if isinstance(labels, Mapping):
+        labels = _named([labels], _LABELS)
+    if not (isinstance(images, Tensor) and isinstance(labels, Tensor) and images.shape[:1] == labels.shape[:1] != ()):
+        raise ConfigurationError(
+            f"Could not find images and labels in the batch, {_outline(batch)}. "
+            f"Pass batch_fn=lambda batch: (images, labels), returning two tensors."
+        )
+    boxes = (_as_boxes(value, images) for value in [_named(named, _BOXES), *rest])
+    masks = (_as_masks(value, images) for value in [_named(named, _MASKS), *rest])
+    return Batch(images, labels, _first(boxes), _first(masks))
+
+
+def label_slots(labels: Tensor, classes: int) -> Tensor:
+    """List each image's labels as ``(images, most labels of one image)`` class indices, padded with -1.
+
+    A negative index, as in ``ignore_index``, means no label. Soft labels count from 0.5, and their largest always.
+    """
+    if labels.ndim == 2 and labels.shape[1] == classes:
+        labels = labels.float()
+        present = (labels >= labels.amax(1, keepdim=True).clamp(max=0.5)) & (labels > 0)
+        marks, indices = present.byte().sort(dim=1, descending=True, stable=True)
+        return torch.where(marks.bool(), indices, -1)[:, : max(1, int(present.sum(1).max()))]
+    if labels.numel() != len(labels):
+        raise ConfigurationError(
+            f"Labels must be class indices, or multi-hot over the {classes} classes; got shape {tuple(labels.shape)}. "
+            f"batch_fn can convert them."
+        )
+    indices = labels.round().nan_to_num(-1) if labels.is_floating_point() else labels
+    return indices.reshape(-1, 1).long().clamp_min(-1)
+
+
+def check_label_range(largest: int, classes: int) -> None:
+    """Refuse a label that names no class."""
+    if largest >= classes:
+        raise ConfigurationError(f"Label {largest} is out of range: there are {classes} classes, 0 to {classes - 1}.")
+
+
+def _named(containers: Sequence[Any], names: Sequence[str]) -> Any:
+    holders = [container for container in containers if not isinstance(container, Tensor)]
+    return _first(
+        holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
+        for holder in holders
+        for name in names
+    )
+
+
+def _first(values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
+
+
+def _as_boxes(value: Any, images: Tensor) -> Tensor | None:
+    if isinstance(value, list | tuple) and value and all(isinstance(v, Tensor) and v.shape[1:] == (4,) for v in value):
+        value = pad_sequence(list(value), batch_first=True)
+    if isinstance(value, Tensor) and value.ndim in (2, 3) and len(value) == len(images) and value.shape[-1] == 4:
+        return (value[:, None] if value.ndim == 2 else value).float()
+    return None
+
+
+def _as_masks(value: Any, images: Tensor) -> Tensor | None:
+    size = images.shape[-2:]
+    if not isinstance(value, Tensor) or value.shape not in ((len(images), *size), (len(images), 1, *size)):
+        return None
+    if value.is_floating_point() and (value.min() < 0 or value.max() > 1):
+        return None
+    return (value > 0.5).reshape(len(images), *size)
+
+
+def _outline(batch: Any) -> str:
+    if isinstance(batch, Mapping):
+        return f"a dict with keys {listing(batch)}"
+    if isinstance(batch, tuple | list):
+        return f"a {type(batch).__name__} of {listing(type(item).__name__ for item in batch)}"
+    return f"a {type(batch).__name__}"

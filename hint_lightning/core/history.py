@@ -1,0 +1,120 @@
+"""A run's snapshots in order. They stay on disk until asked for."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar, Self, overload
+
+from hint_lightning.core.errors import StoreError, warn
+from hint_lightning.core.snapshot import R, Snapshot, Stamp
+from hint_lightning.core.store import (
+    SET_ASIDE,
+    Series,
+    only_series,
+    read_snapshot,
+    read_stamp,
+    write_atomically,
+    write_snapshot,
+)
+
+
+class BaseHistory(Sequence[Snapshot[R]]):
+    """A sequence of snapshots. Each method has a subclass that sets ``method`` and ``result_type``.
+
+    Attributes:
+        series: Where new snapshots are written; None keeps only the newest one's results, in memory.
+        stamps: Every snapshot's stamp, available without reading its results.
+        unreadable: A message for each file that was left out.
+    """
+
+    method: ClassVar[str]
+    result_type: type[R]
+
+    def __init__(self) -> None:
+        self.series: Series | None = None
+        self.stamps: list[Stamp] = []
+        self.unreadable: list[str] = []
+        self._files: list[Path | None] = []
+        self._newest: Snapshot[R] | None = None
+
+    @classmethod
+    def open(cls, series: Series) -> Self:
+        """List a series' snapshots, noting in ``unreadable`` those that are damaged or too new."""
+        history = cls()
+        history.series = series
+        for path in series.files():
+            try:
+                history.stamps.append(read_stamp(path))
+                history._files.append(path)
+            except StoreError as error:
+                history.unreadable.append(str(error))
+        return history
+
+    @classmethod
+    def load(cls, path: str | Path, *, name: str | None = None) -> Self:
+        """Open the one run in or below a folder, with a warning for each file that cannot be read."""
+        history = cls.open(only_series(path, cls.method, name))
+        if not history:
+            raise StoreError(" ".join(history.unreadable))
+        for message in history.unreadable:
+            warn(message)
+        return history
+
+    def append(self, snapshot: Snapshot[R]) -> None:
+        """Add a snapshot and write it. If writing raises, the snapshot is still there until the next one comes."""
+        self.stamps.append(snapshot.stamp)
+        self._files.append(None)
+        self._newest = snapshot
+        if self.series is not None:
+            path = self.series.next_file()
+            write_snapshot(path, snapshot)
+            self._files[-1] = path
+
+    def rewind(self, step: int) -> None:
+        """Forget the snapshots taken after a step. Their files stay."""
+        kept = next((index for index, stamp in enumerate(self.stamps) if stamp.step > step), len(self))
+        if kept < len(self):
+            del self.stamps[kept:], self._files[kept:]
+            self._newest = None
+
+    def move_to(self, series: Series) -> None:
+        """Make ``series`` hold this history, and write there from now on.
+
+        Snapshots stored elsewhere are copied. Files of another history go into a folder beside them, with a warning.
+        """
+        own = {path.resolve() for path in self._files if path}
+        if others := [path for path in series.files() if path.resolve() not in own]:
+            folders = (series.directory / f"{SET_ASIDE}-{number}" for number in itertools.count(1))
+            folder = next(folder for folder in folders if not folder.exists())
+            folder.mkdir()
+            for path in others:
+                path.rename(folder / path.name)
+            warn(f"{series.directory} held {len(others)} snapshots that are not of this run. They are now in {folder}.")
+        self.series = series
+        present = {path.resolve() for path in series.files()}
+        for index, source in enumerate(self._files):
+            if source and source.resolve() not in present:
+                target = series.next_file()
+                write_atomically(target, source.read_bytes())
+                self._files[index] = target
+
+    @overload
+    def __getitem__(self, index: int) -> Snapshot[R]: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Snapshot[R]]: ...
+    def __getitem__(self, index: int | slice) -> Snapshot[R] | list[Snapshot[R]]:
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        stamp, path = self.stamps[index], self._files[index]
+        if self._newest is not None and index in (-1, len(self) - 1):
+            return self._newest
+        if path is None:
+            return Snapshot({}, replace(stamp, failure=stamp.failure or "it was not written to disk"))
+        return read_snapshot(path, self.result_type)
+
+    def __len__(self) -> int:
+        return len(self.stamps)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self)} snapshots)"

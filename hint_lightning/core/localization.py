@@ -1,0 +1,118 @@
+"""Metrics of how well maps and boxes find the annotated object."""
+
+import numpy as np
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torchmetrics import Metric
+
+
+def largest_component_boxes(masks: Tensor) -> Tensor:
+    """Box the largest connected part of each ``(images, H, W)`` mask: xyxy, max exclusive, zeros if it is empty."""
+    boxes = np.zeros((len(masks), 4), dtype=np.float32)
+    for box, mask in zip(boxes, masks.cpu().numpy(), strict=True):
+        parts, count = ndimage.label(mask, structure=np.ones((3, 3)))
+        if count:
+            rows, columns = ndimage.find_objects(parts)[np.bincount(parts.ravel())[1:].argmax()]
+            box[:] = columns.start, rows.start, columns.stop, rows.stop
+    return torch.from_numpy(boxes).to(masks.device)
+
+
+def boxes_to_masks(boxes: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Fill ``(images, objects, 4)`` boxes into ``(images, H, W)`` masks."""
+    y, x = (torch.arange(side, device=boxes.device) + 0.5 for side in size)
+    left, top, right, bottom = boxes[..., None].unbind(2)
+    return (((y >= top) & (y < bottom))[..., None] & ((x >= left) & (x < right))[:, :, None]).any(1)
+
+
+def best_box_iou(boxes: Tensor, truth: Tensor) -> Tensor:
+    """Each of ``(images, 4)`` boxes' IoU with the nearest of its image's ``(images, objects, 4)`` true boxes."""
+    boxes, truth = boxes[:, None].float(), truth.float()
+    corners = torch.cat([boxes[..., :2].maximum(truth[..., :2]), boxes[..., 2:].minimum(truth[..., 2:])], dim=-1)
+    overlap = _area(corners)
+    return (overlap / (_area(boxes) + _area(truth) - overlap).clamp_min(1e-12)).amax(1)
+
+
+def _area(boxes: Tensor) -> Tensor:
+    return (boxes[..., 2:] - boxes[..., :2]).clamp_min(0).prod(-1)
+
+
+class _MeanOverImages(Metric):
+    """Averages one value per image, leaving out images with no annotation. NaN if there is none."""
+
+    higher_is_better = True
+    full_state_update = False
+    total: Tensor
+    images: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
+        self.add_state("images", torch.tensor(0), dist_reduce_fx="sum")
+
+    def _add(self, values: Tensor, annotated: Tensor) -> None:
+        self.total = self.total + (values * annotated).sum()
+        self.images = self.images + annotated.sum()
+
+    def compute(self) -> Tensor:
+        """The mean so far."""
+        return self.total / self.images
+
+
+class BoxAccuracy(_MeanOverImages):
+    """The share of images whose box has an IoU above ``threshold`` with a true box. An empty box is a miss."""
+
+    def __init__(self, threshold: float = 0.5) -> None:
+        super().__init__()
+        self.threshold = threshold
+
+    def update(self, boxes: Tensor, truth: Tensor) -> None:
+        """Add ``(images, 4)`` boxes, with ``(images, 4)`` or zero-padded ``(images, objects, 4)`` true ones."""
+        truth = truth[:, None] if truth.ndim == 2 else truth
+        if truth.shape[1]:
+            self._add(best_box_iou(boxes, truth) > self.threshold, (_area(truth) > 0).any(1))
+
+
+class _MaskOverlap(_MeanOverImages):
+    def __init__(self, threshold: float = 0.5) -> None:
+        super().__init__()
+        self.threshold = threshold
+
+    def update(self, maps: Tensor, truth: Tensor) -> None:
+        """Add ``(images, H, W)`` maps, which count from ``threshold``, and true masks of the same shape."""
+        found, true = (maps >= self.threshold).flatten(1), truth.bool().flatten(1)
+        self._add((found & true).sum(1) / self._whole(found, true).sum(1).clamp_min(1), true.any(1))
+
+    def _whole(self, found: Tensor, true: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class MaskIoU(_MaskOverlap):
+    """The mean over images of the masks' intersection over their union."""
+
+    def _whole(self, found: Tensor, true: Tensor) -> Tensor:
+        return found | true
+
+
+class MaskPrecision(_MaskOverlap):
+    """The mean share of the found mask that lies on the true one."""
+
+    def _whole(self, found: Tensor, true: Tensor) -> Tensor:
+        return found
+
+
+class MaskRecall(_MaskOverlap):
+    """The mean share of the true mask that was found."""
+
+    def _whole(self, found: Tensor, true: Tensor) -> Tensor:
+        return true
+
+
+class PointingGame(_MeanOverImages):
+    """The share of images whose map peaks on the true mask. Tied peaks share the image's point."""
+
+    def update(self, maps: Tensor, truth: Tensor) -> None:
+        """Add ``(images, H, W)`` maps and true masks of the same shape."""
+        values, true = maps.float().flatten(1), truth.bool().flatten(1)
+        peaks = values == values.amax(1, keepdim=True)
+        self._add((peaks & true).sum(1) / peaks.sum(1).clamp_min(1), true.any(1))

@@ -1,0 +1,102 @@
+"""The results of one analysis of a model, at one moment of its training."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, Self, TypeVar
+
+from torch import Tensor
+
+from hint_lightning.core.errors import UnknownNameError, unknown_name
+
+
+@dataclass(frozen=True)
+class Record:
+    """A result as it is stored: values that JSON can hold, and tensors."""
+
+    meta: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
+class Result(Protocol):
+    """What a method's result must offer to be stored."""
+
+    def to_record(self) -> Record:
+        """Take the result apart."""
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Put it together again."""
+
+
+R = TypeVar("R", bound=Result)
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """When and how a snapshot was taken.
+
+    Attributes:
+        epoch: The Trainer's ``current_epoch``.
+        step: The Trainer's ``global_step``.
+        stage: ``"fit"``, ``"validate"`` or ``"test"``.
+        seconds: The time spent on the analysis.
+        failure: Why the snapshot has no results, if it has none.
+        notes: The warnings that came with it.
+    """
+
+    epoch: int = 0
+    step: int = 0
+    stage: str = "validate"
+    seconds: float = 0.0
+    failure: str | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        """A short name for an axis: the epoch, or "start" for a model that has taken no step."""
+        return "start" if self.step == 0 else str(self.epoch)
+
+
+class Snapshot(Mapping[str, R]):
+    """A read-only mapping from name to result: one per layer for HINT, a single one for the other methods."""
+
+    def __init__(self, results: Mapping[str, R], stamp: Stamp | None = None) -> None:
+        self._results = dict(results)
+        self.stamp = stamp or Stamp()
+
+    @property
+    def epoch(self) -> int:
+        """The Trainer's ``current_epoch``."""
+        return self.stamp.epoch
+
+    @property
+    def step(self) -> int:
+        """The Trainer's ``global_step``."""
+        return self.stamp.step
+
+    @property
+    def failure(self) -> str | None:
+        """Why there are no results, if there are none."""
+        return self.stamp.failure
+
+    @property
+    def result(self) -> R:
+        """The only result, or the last layer's."""
+        return self[next(reversed(self._results), "result")]
+
+    def __getitem__(self, name: str) -> R:
+        if self.failure and not self._results:
+            raise UnknownNameError(f"The snapshot of epoch {self.epoch} has no results: {self.failure}")
+        if name not in self._results:
+            raise unknown_name("layer", name, self._results)
+        return self._results[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __repr__(self) -> str:
+        content = f"failure={self.failure!r}" if self.failure else f"results={list(self)}"
+        return f"Snapshot(epoch={self.epoch}, step={self.step}, {content})"

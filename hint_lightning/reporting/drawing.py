@@ -1,0 +1,169 @@
+"""Labelled grids and heat maps, drawn with Pillow so that a picture costs milliseconds."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from functools import cache, lru_cache
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import torch
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from PIL import Image, ImageDraw, ImageFont
+from torch import Tensor
+
+INK, MUTED, UNDEFINED = "#1f2328", "#59636e", (208, 208, 208)
+MARGIN, LINE = 12, 18
+_LONGEST_LABEL = 34
+
+
+def to_image(pixels: Tensor, side: int | None = None) -> Image.Image:
+    """Turn ``(3, H, W)`` bytes into an image, scaled so that its longer side is ``side``."""
+    image = Image.fromarray(pixels.permute(1, 2, 0).cpu().numpy())
+    if side is None:
+        return image
+    scale = side / max(image.size)
+    return image.resize(
+        (max(1, round(image.width * scale)), max(1, round(image.height * scale))), Image.Resampling.BICUBIC
+    )
+
+
+def overlay(image: Image.Image, values: Tensor) -> Image.Image:
+    """Show a ``(h, w)`` map in [0, 1] on an image: dark at 0, natural colours from 0.5, where an outline runs."""
+    grid = Image.fromarray(values.float().nan_to_num(0).cpu().numpy())
+    strength = np.asarray(grid.resize(image.size, Image.Resampling.BILINEAR))
+    inside = strength >= 0.5
+    pixels = (np.asarray(image) * np.where(inside, 1, 0.22 + 0.5 * strength)[..., None]).astype(np.uint8)
+    around = np.pad(inside, 1, mode="edge")
+    pixels[inside & ~(around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:])] = (255, 214, 10)
+    return Image.fromarray(pixels)
+
+
+def image_grid(
+    cells: Sequence[Sequence[Image.Image | None]],
+    *,
+    title: str,
+    note: str = "",
+    row_labels: Sequence[str] = (),
+    column_labels: Sequence[str] = (),
+) -> Image.Image:
+    """Lay out rows of images under a title, with labels on the left and on top."""
+    sizes = [cell.size for row in cells for cell in row if cell is not None] or [(1, 1)]
+    width, height = (max(sides) + 4 for sides in zip(*sizes, strict=True))
+    body = Image.new("RGB", (width * max(map(len, cells), default=1), height * max(1, len(cells))), "white")
+    for y, row in enumerate(cells):
+        for x, cell in enumerate(row):
+            if cell is not None:
+                body.paste(cell, (x * width + 2, y * height + 2))
+    return titled(_labelled(body, row_labels, column_labels, (width, height), shorten=True), title=title, note=note)
+
+
+def heat_map(
+    values: Tensor,
+    *,
+    title: str,
+    note: str = "",
+    row_labels: Sequence[str],
+    column_labels: Sequence[str],
+    limits: tuple[float, float],
+    legend: str,
+    colours: str = "viridis",
+    width: int = 760,
+) -> Image.Image:
+    """Draw ``(rows, columns)`` values with a colour scale. NaN is grey, and crowded column labels are thinned out."""
+    rows, columns = values.shape
+    cell = (min(56, max(1, width // max(1, columns))), LINE)
+    scaled = (values.float().cpu().numpy() - limits[0]) / ((limits[1] - limits[0]) or 1)
+    body = _colourised(scaled, colours).resize((columns * cell[0], rows * cell[1]), Image.Resampling.NEAREST)
+    pen = ImageDraw.Draw(body)
+    for y in range(1, rows):
+        pen.line([(0, y * LINE), (body.width, y * LINE)], "white")
+    for x in range(1, columns if cell[0] >= 8 else 0):
+        pen.line([(x * cell[0], 0), (x * cell[0], body.height)], "white")
+    chart = _labelled(body, row_labels, column_labels, cell, shorten=False)
+    return titled(_stacked([chart, _colour_bar(limits, legend, colours)]), title=title, note=note)
+
+
+def from_figure(figure: Figure) -> Image.Image:
+    """Render a matplotlib figure, made without pyplot, so that the user's backend is not involved."""
+    canvas = FigureCanvasAgg(figure)
+    canvas.draw()
+    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def titled(body: Image.Image, *, title: str, note: str = "") -> Image.Image:
+    """Put a title and a wrapped note above a picture, and a margin around it."""
+    heading = text(title, size=16, bold=True)
+    lines = textwrap.wrap(note, max(body.width, heading.width, 420) // 7)
+    page = _stacked([heading, *(text(line, colour=MUTED) for line in lines), Image.new("RGB", (1, 6), "white"), body])
+    framed = Image.new("RGB", (page.width + 2 * MARGIN, page.height + 2 * MARGIN), "white")
+    framed.paste(page, (MARGIN, MARGIN))
+    return framed
+
+
+@lru_cache(maxsize=2048)
+def text(words: str, *, size: int = 13, bold: bool = False, colour: str = INK) -> Image.Image:
+    """Render one line on white. Labels repeat every epoch, so they are cached: do not draw on the result."""
+    words, font = words.replace("\n", " "), _font(size, bold)
+    image = Image.new("RGB", (math.ceil(font.getlength(words)) + 1, size + 4), "white")
+    ImageDraw.Draw(image).text((0, 0), words, colour, font)
+    return image
+
+
+def label(words: str, width: int = _LONGEST_LABEL * 8) -> Image.Image:
+    """Render a label, cut short with an ellipsis if it is wider than ``width`` pixels."""
+    shown = words[: _LONGEST_LABEL * 3]
+    while shown and _font(13, False).getlength(shown) > width:
+        shown = shown[:-1]
+    return text(words if shown == words else f"{shown[:-1]}\N{HORIZONTAL ELLIPSIS}")
+
+
+@cache
+def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
+    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
+
+
+def _labelled(
+    body: Image.Image, rows: Sequence[str], columns: Sequence[str], cell: tuple[int, int], *, shorten: bool
+) -> Image.Image:
+    lefts = [label(words) for words in rows]
+    tops = [label(words, cell[0] - 4) if shorten else label(words) for words in columns]
+    if any(top.width > cell[0] for top in tops):
+        tops = [top.rotate(90, expand=True) for top in tops]
+    left = max((image.width + 8 for image in lefts), default=0)
+    top = max((image.height + 3 for image in tops), default=0)
+    page = Image.new("RGB", (left + body.width + 8, top + body.height), "white")
+    for y, image in enumerate(lefts):
+        page.paste(image, (0, top + y * cell[1] + (cell[1] - image.height + 1) // 2))
+    every = math.ceil(max((image.width for image in tops), default=1) / (cell[0] + 2))
+    for x, image in list(enumerate(tops))[::every]:
+        page.paste(image, (left + x * cell[0] + (cell[0] - image.width) // 2, top - image.height - 3))
+    page.paste(body, (left, top))
+    return page
+
+
+def _colourised(scaled: np.ndarray, colours: str) -> Image.Image:
+    pixels = matplotlib.colormaps[colours](np.nan_to_num(scaled).clip(0, 1), bytes=True)[..., :3].copy()
+    pixels[np.isnan(scaled)] = UNDEFINED
+    return Image.fromarray(pixels)
+
+
+def _colour_bar(limits: tuple[float, float], legend: str, colours: str) -> Image.Image:
+    bar = _colourised(torch.linspace(0, 1, 160).expand(LINE - 2, -1).numpy(), colours)
+    parts = [text(f"{limits[0]:.2g}"), bar, text(f"{limits[1]:.2g}"), text(legend, colour=MUTED)]
+    strip, x = Image.new("RGB", (sum(part.width + 8 for part in parts), LINE + 10), "white"), 0
+    for part in parts:
+        strip.paste(part, (x, 10))
+        x += part.width + 8
+    return strip
+
+
+def _stacked(parts: Sequence[Image.Image]) -> Image.Image:
+    page, y = Image.new("RGB", (max(part.width for part in parts), sum(part.height + 1 for part in parts)), "white"), 0
+    for part in parts:
+        page.paste(part, (0, y))
+        y += part.height + 1
+    return page

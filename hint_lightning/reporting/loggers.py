@@ -1,0 +1,67 @@
+"""Send a report to Lightning loggers: scalars to all, pictures and tables to those that take them.
+
+Loggers are told apart by what they offer, because ``pytorch_lightning`` has its own copy of each class.
+"""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from hint_lightning.reporting.report import Report, Table
+
+
+def log_report(loggers: Iterable[Any], report: Report, *, prefix: str, step: int) -> None:
+    """Log everything in a report under ``prefix/``."""
+    loggers = [logger for logger in loggers if type(logger).__name__ != "DummyLogger"]
+    log_scalars(loggers, report.scalars, prefix=prefix, step=step)
+    for tag, picture in report.pictures.items():
+        draw = cache(picture.draw)
+        for logger in loggers:
+            _log_picture(logger, f"{prefix}/{tag}", draw, step)
+    for tag, table in report.tables.items():
+        for logger in loggers:
+            _log_table(logger, f"{prefix}/{tag}", table, step)
+
+
+def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix: str, step: int) -> None:
+    """Log the values that are defined; the others leave a gap."""
+    defined = {f"{prefix}/{tag}": float(value) for tag, value in scalars.items() if math.isfinite(value)}
+    for logger in loggers if defined else ():
+        rename = _mlflow_key if _is_mlflow(logger) else str
+        logger.log_metrics({rename(tag): value for tag, value in defined.items()}, step=step)
+
+
+def _log_picture(logger: Any, tag: str, draw: Any, step: int) -> None:
+    experiment = getattr(logger, "experiment", None)
+    if hasattr(experiment, "add_image"):
+        experiment.add_image(tag, np.asarray(draw()), step, dataformats="HWC")
+    elif hasattr(logger, "log_image"):
+        logger.log_image(key=tag, images=[draw()], step=step)
+    elif _is_mlflow(logger):
+        logger.experiment.log_image(logger.run_id, draw(), artifact_file=_artifact(tag, step, "png"))
+
+
+def _log_table(logger: Any, tag: str, table: Table, step: int) -> None:
+    experiment = getattr(logger, "experiment", None)
+    if hasattr(experiment, "add_text"):
+        experiment.add_text(tag, table.to_markdown(), step)
+    elif hasattr(logger, "log_table"):
+        logger.log_table(key=tag, columns=list(table.columns), data=table.cells(), step=step)
+    elif _is_mlflow(logger):
+        logger.experiment.log_text(logger.run_id, table.to_markdown(), _artifact(tag, step, "md"))
+
+
+def _is_mlflow(logger: Any) -> bool:
+    return hasattr(logger, "run_id") and hasattr(getattr(logger, "experiment", None), "log_artifact")
+
+
+def _mlflow_key(tag: str) -> str:
+    return re.sub(r"[^a-zA-Z0-9_/. -]|(?<=/)\.|\.(?=\.)", lambda match: f"_{ord(match[0]):x}", tag)
+
+
+def _artifact(tag: str, step: int, suffix: str) -> str:
+    return f"{_mlflow_key(tag)}/{step:08d}.{suffix}"

@@ -1,0 +1,66 @@
+"""What a method has to show, in a form that loggers, the terminal and the explorer can all take."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from PIL import Image
+
+Cell = str | int | float | None
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A picture that is drawn only if someone will see it, and a sentence on how to read it."""
+
+    draw: Callable[[], Image.Image]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of plain values. None and NaN show as a dash."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+
+    def cells(self) -> list[list[str]]:
+        """The rows as one-line text."""
+        return [[_cell_text(cell) for cell in row] for row in self.rows]
+
+    def to_text(self) -> str:
+        """Align the columns for a terminal."""
+        rows = [list(self.columns), *self.cells()]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        return "\n".join([self.caption, *lines] if self.caption else lines)
+
+    def to_markdown(self) -> str:
+        """Write Markdown in which every cell stays plain text."""
+        header, *body = ("| " + " | ".join(map(_escape, row)) + " |" for row in [self.columns, *self.cells()])
+        return "\n".join([_escape(self.caption), "", header, "|" + " --- |" * len(self.columns), *body])
+
+
+@dataclass(frozen=True)
+class Report:
+    """Scalars, pictures and tables by tag. The method's name is put in front of each tag when it is logged."""
+
+    scalars: dict[str, float] = field(default_factory=dict)
+    pictures: dict[str, Picture] = field(default_factory=dict)
+    tables: dict[str, Table] = field(default_factory=dict)
+
+
+def tag_part(name: str) -> str:
+    """Make a user's name safe inside a tag, where a slash would start a new group."""
+    return _cell_text(name).replace("/", "\N{DIVISION SLASH}")
+
+
+def _cell_text(cell: Cell) -> str:
+    if cell is None or cell != cell:
+        return "-"
+    return f"{cell:.3f}" if isinstance(cell, float) else re.sub(r"[\x00-\x1f\x7f]", " ", str(cell))
+
+
+def _escape(text: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>&|#!~]", lambda match: f"&#{ord(match[0])};", text)
