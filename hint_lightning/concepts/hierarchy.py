@@ -184,8 +184,9 @@ class ConceptHierarchy:
         return [name for name in self._concepts if name in chosen]
 
     def _resolve_each(self, names: str | Iterable[str]) -> list[str]:
-        several = isinstance(names, Iterable) and not isinstance(names, str)
-        return [self.resolve(name) for name in (names if several else [names])]  # type: ignore[list-item]
+        if isinstance(names, str) or not isinstance(names, Iterable):
+            return [self.resolve(names)]
+        return [self.resolve(name) for name in names]
 
     def membership(self, names: Iterable[str]) -> Tensor:
         """Mark the classes under each concept, in a boolean CPU tensor ``(classes, len(names))``."""

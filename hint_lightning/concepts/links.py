@@ -15,7 +15,7 @@ Link = tuple[str | None, str]
 def nested_links(tree: object) -> list[Link]:
     """Read the links of nested mappings and lists. A mapping with only single names as values is child: parent."""
     if isinstance(tree, Mapping) and _is_child_to_parent(tree):
-        return [(None if parent is None else _name(parent), _name(child)) for child, parent in tree.items()]
+        return [(_name(parent) if parent else None, _name(child)) for child, parent in tree.items()]
     links = []
     for count, link in enumerate(_walk(tree, None, 0), 1):
         check_limit(count, MAX_ENTRIES, "entries")  # counted as it goes: YAML aliases can multiply without end
@@ -49,7 +49,8 @@ def _walk(tree: object, parent: str | None, nesting: int) -> Iterator[Link | Non
 def _branches(mapping: Mapping[object, object]) -> Iterable[tuple[object, object]]:
     """Give the names in a mapping with what is below them, also for the form ``{"name": ..., "children": ...}``."""
     fields = {fold(str(key)): value for key, value in mapping.items()}
-    if isinstance(fields.get("name"), str):
+    others = [value for key, value in fields.items() if key != "children"]
+    if isinstance(fields.get("name"), str) and not any(isinstance(value, list | Mapping) for value in others):
         return [(fields["name"], fields.get("children"))]
     return mapping.items()
 

@@ -13,7 +13,7 @@ _SEPARATORS = re.compile(r"[\s_-]+")
 
 def fold(name: str) -> str:
     """Reduce a name to what counts when comparing it: ``Sea_Lion`` and ``sea lion`` are the same."""
-    return _SEPARATORS.sub(" ", unicodedata.normalize("NFKC", name).casefold()).strip() or name
+    return _SEPARATORS.sub(" ", unicodedata.normalize("NFKC", name).casefold()).lstrip().rstrip(". ") or name
 
 
 def clean(name: object) -> str:

@@ -90,8 +90,8 @@ def _own_labels(hierarchy: ConceptHierarchy, classes: Sequence[str]) -> list[int
 def _compared(hierarchy: ConceptHierarchy, classes: Sequence[str]) -> ConceptHierarchy:
     """Warn where the data set's names contradict the hierarchy. Its targets may be remapped, so this is no error."""
     labels = _own_labels(hierarchy, classes)
-    moved = [label for label, own in enumerate(labels) if own != label]
-    if moved and None not in labels:
+    moved = [label for label, own in enumerate(labels) if own not in (label, None)]
+    if len(moved) > labels.count(None):
         warn(
             f"The data set and the hierarchy order their classes differently: {classes[moved[0]]!r} is label "
             f"{moved[0]} in the data set and {labels[moved[0]]} in the hierarchy, whose order is used. "
@@ -115,4 +115,4 @@ def _ready_made(name: str, classes: Sequence[str] | None) -> ConceptHierarchy:
             f"The hierarchy does not fit the data set: {name!r} has {len(hierarchy.classes)} classes, and the data "
             f"set has {len(classes)}, such as {classes[labels.index(None) if None in labels else 0]!r}."
         )
-    return hierarchy
+    return _compared(hierarchy, classes)

@@ -18,17 +18,18 @@ _DELIMITERS = "\t;|,"
 _TOP_ROWS = 20
 _BLANKS = {"-", "na", "n/a", "nan", "none", "null"}
 _PARENT = re.compile(r"(parent|hypernym|broader)( ?(name|id|class|concept|category|label))?")
-_CHILD = re.compile(r"(child|hyponym|narrower|name|concept|node|class|category|label)( ?(name|id|class|concept))?")
+_CHILD = re.compile(r"(child|hyponym|narrower|name|concept|node|class|category|label|wnid)( ?(name|id|class|concept))?")
+_NUMBERED = re.compile(r"(level|lvl|l|tier|depth) ?\d+")
 _LEVEL = re.compile(
-    r"(level|lvl|l|tier|depth) ?\d+|(super|sub)? ?(class|category|group|family|type|concept)( ?name)?"
-    r"|(coarse|fine)( ?(label|class))?|kingdom|phylum|order|genus|species|root|leaf"
+    r"(super|sub)? ?(class|category|group|family|type|concept)( ?name)?"
+    r"|(coarse|fine)( ?(label|class))?|kingdom|phylum|order|genus|species|root|leaf|grand ?parent"
 )
-_OTHER = re.compile(r"|#|unnamed: \d+|(\w+ )?(id|idx|index)|notes?|comments?|description|count")
+_OTHER = re.compile(r"|#|unnamed: \d+|(\w+ )?(id|idx|index)|notes?|comments?|remarks?|description|count")
 
 
 def split_rows(text: str) -> list[Row]:
     """Split text at the separator that divides the most rows."""
-    delimiter = max(_DELIMITERS, key=lambda delimiter: _divided(text, delimiter))
+    delimiter = max(_DELIMITERS, key=lambda delimiter: (_divided(text, delimiter), text.count(delimiter)))
     return _rows(text, delimiter)
 
 
@@ -65,7 +66,7 @@ def _filled(row: Row) -> Row:
 
 def is_header(row: Row) -> bool:
     """Tell whether at least two cells are usual names of columns."""
-    kinds = _PARENT, _CHILD, _LEVEL, _OTHER
+    kinds = _PARENT, _CHILD, _NUMBERED, _LEVEL, _OTHER
     return sum(any(kind.fullmatch(fold(cell)) for kind in kinds) for cell in _filled(row)) > 1
 
 
@@ -83,9 +84,9 @@ def table_links(rows: Sequence[Row], classes: Set[str]) -> list[Link]:
     width = max(map(len, rows))
     check_limit(width * len(rows), 4 * MAX_ENTRIES, "cells")
     header, body = _header_and_body([row + [""] * (width - len(row)) for row in rows], classes)
-    body = [["" if fold(cell) in _BLANKS and fold(cell) not in classes else cell for cell in row] for row in body]
-    if any(map(_PARENT.fullmatch, header)):
-        return _parent_links(header, body)
+    if any(map(_PARENT.fullmatch, header)) and not any(title.startswith("grand") for title in header):
+        return _parent_links(header, body, classes)
+    body = [[_unless_blank(cell, classes) for cell in row] for row in body]
     return _level_links(_level_columns(header, body, classes), classes)
 
 
@@ -117,7 +118,11 @@ def _stands_apart(rows: Sequence[Row], uses: Counter[str], classes: Set[str]) ->
     return margins[1] <= margins[0] and all(uses[name] == 1 and name not in classes for name in names)
 
 
-def _parent_links(header: Row, body: Sequence[Row]) -> list[Link]:
+def _unless_blank(cell: str, classes: Set[str]) -> str:
+    return "" if fold(cell) in _BLANKS and fold(cell) not in classes else cell
+
+
+def _parent_links(header: Row, body: Sequence[Row], classes: Set[str]) -> list[Link]:
     """Read a table with a parent column, whose cells may be names or refer to a column of ids."""
     parents = [place for place, title in enumerate(header) if _PARENT.fullmatch(title)]
     others = [place for place in range(len(header)) if place not in parents and any(row[place] for row in body)]
@@ -131,7 +136,7 @@ def _parent_links(header: Row, body: Sequence[Row]) -> list[Link]:
     names = {row[ids[0]]: row[child] for row in body if row[ids[0]]} if ids else {}
     if orphans := [row[parent] for row in body if row[parent] and not row[child]]:
         raise ConfigurationError(f"Cannot read the hierarchy: a row has the parent {orphans[0]!r} but no child.")
-    pairs = [(names.get(row[parent], row[parent]), row[child]) for row in body if row[child]]
+    pairs = [(names.get(row[parent], _unless_blank(row[parent], classes)), row[child]) for row in body if row[child]]
     return [(above if above and above != name else None, name) for above, name in pairs]
 
 
@@ -142,11 +147,14 @@ def _is_numeric(body: Sequence[Row], place: int) -> bool:
 def _level_columns(header: Row, body: Sequence[Row], classes: Set[str]) -> list[Row]:
     """Drop columns that are empty, or hold notes or numbers beside at least two of names."""
     places = [place for place in range(len(body[0]) if body else 0) if any(row[place] for row in body)]
+    numbered = any(map(_NUMBERED.fullmatch, header))
 
     def is_level(place: int) -> bool:
-        if any(fold(row[place]) in classes for row in body):
+        title = header[place] if header else "unknown"
+        if any(fold(row[place]) in classes for row in body) or _NUMBERED.fullmatch(title):
             return True
-        return not _is_numeric(body, place) and not (header and _OTHER.fullmatch(header[place]))
+        named = _CHILD.fullmatch(title) or _LEVEL.fullmatch(title) if numbered else not _OTHER.fullmatch(title)
+        return bool(named) and not _is_numeric(body, place)
 
     levels = list(filter(is_level, places))
     rows = [[row[place] for place in (levels if len(levels) > 1 else places)] for row in body]
@@ -168,6 +176,9 @@ def _level_links(rows: Sequence[Row], classes: Set[str]) -> list[Link]:
 
 def _runs_upwards(rows: Sequence[Row], classes: Set[str]) -> bool:
     """Tell whether the fine end is on the left: it has more classes, or else more names, than the right."""
-    left, right = {fold(row[0]) for row in rows if row[0]}, {fold(_filled(row)[-1]) for row in rows}
-    sides = [(len(side & classes), len(side)) for side in (left, right)]
-    return len(rows[0]) == 2 if sides[0] == sides[1] else sides[0] > sides[1]
+    paths = [path for path in map(_filled, rows) if len(path) > 1]
+    left, right = ({fold(path[end]) for path in paths} for end in (0, -1))
+    sizes = [(len(side & classes), len(side)) for side in (left, right)]
+    if sizes[0] == sizes[1]:
+        return all(len(row) == 2 and row[0] for row in rows)  # child, parent
+    return sizes[0] > sizes[1]
