@@ -1,0 +1,84 @@
+"""Learn the autoencoders, one layer after another from the input side."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from hint_lightning.causal.autoencoder import ConceptAutoencoder, NeuronCodes
+from hint_lightning.causal.losses import deep_loss, shallow_loss
+from hint_lightning.causal.network import BATCH_SIZE, Rerun, SplicedNetwork, batches
+from hint_lightning.causal.options import CausalOptions
+from hint_lightning.causal.sites import Site
+from hint_lightning.causal.training import minimise
+
+_STARTING_IMAGES = 256
+_STARTING_ROWS = 2**14
+
+
+def discover(
+    network: SplicedNetwork,
+    sites: Sequence[Site],
+    images: Tensor,
+    logits: Tensor,
+    options: CausalOptions,
+    generator: torch.Generator,
+) -> SplicedNetwork:
+    """Splice in a coder at each site. Earlier ones stay in place, frozen, while later ones learn.
+
+    Args:
+        network: The original network.
+        sites: In forward order.
+        images: The images to learn from.
+        logits: The original network's logits for them, which every autoencoder tries to keep.
+        options: Give the number of steps and the loss weights.
+        generator: The source of all randomness.
+    """
+    for site in sites:
+        network = network.with_coder(site, NeuronCodes())
+        if site.learned:
+            rerun = Rerun(network, site, images)
+            sample = _sample(network, site, rerun, generator)
+            coder = ConceptAutoencoder.from_activations(sample, site.concepts, generator).to(logits.device)
+            network = network.with_coder(site, coder)
+            _train(network, site, coder, rerun, logits, options, generator)
+            coder.requires_grad_(False).zero_grad()
+    return network
+
+
+def _sample(network: SplicedNetwork, site: Site, rerun: Rerun, generator: torch.Generator) -> Tensor:
+    """A bounded sample of the site's activations, ``(rows, neurons)``."""
+    parts = batches(torch.randperm(len(rerun.images), generator=generator, device="cpu")[:_STARTING_IMAGES])
+    sample = []
+    for part in parts:
+        rows = rerun(network, part).activations[site.layer].flatten(0, 1).cpu()
+        sample.append(
+            rows[torch.randperm(len(rows), generator=generator, device="cpu")[: _STARTING_ROWS // len(parts)]]
+        )
+    return torch.cat(sample)
+
+
+def _train(
+    network: SplicedNetwork,
+    site: Site,
+    coder: ConceptAutoencoder,
+    rerun: Rerun,
+    logits: Tensor,
+    options: CausalOptions,
+    generator: torch.Generator,
+) -> None:
+    weights, layer = options.loss_weights, site.layer
+
+    def loss(step: int) -> Tensor:
+        index = torch.randperm(len(logits), generator=generator, device="cpu")[:BATCH_SIZE]
+        run = rerun(network, index)
+        ramp = min(1, 2 * step / options.steps)  # full penalties from the start would put concepts out for good
+        return (
+            weights.shallow * shallow_loss(run.rebuilt[layer], run.activations[layer], coder.scale)
+            + weights.deep * deep_loss(run.logits, logits[index])
+            + ramp * weights.interpretability(site.to_maps(run.codes[layer]))
+        )
+
+    minimise(loss, coder.parameters(), steps=options.steps)
+    if not all(parameter.isfinite().all() for parameter in coder.parameters()):
+        raise FloatingPointError(f"The autoencoder at layer {layer!r} diverged: the activations or losses overflow.")

@@ -1,0 +1,64 @@
+"""Causal effects of concepts, read from the graph."""
+
+import torch
+from torch import Tensor
+
+from hint_lightning.causal.graph import Assignment, CausalGraph, Concept
+
+
+def distance(change: Tensor) -> Tensor:
+    """The probability that a change ``(..., classes)`` moves between classes: its total variation, in [0, 1]."""
+    return change.abs().sum(dim=-1) / 2
+
+
+def effect(graph: CausalGraph, concept: Concept, *, given: Assignment | None = None) -> Tensor:
+    """The paper's signed effect, P(y | do(x), Z_nd) - P(y | Z_nd).
+
+    Args:
+        graph: The fitted network.
+        concept: X, as ``(layer, index)``.
+        given: The evidence Z. Z_nd is its part that is neither X nor downstream of X.
+
+    Returns:
+        ``(2, classes)``: the change in each prediction's probability when X is set low, and high.
+    """
+    kept = _not_downstream(graph, concept, given or {})
+    done = [graph.probability("prediction", do={concept: level}, given=kept) for level in (0, 1)]
+    return torch.stack(done) - graph.probability("prediction", given=kept)
+
+
+def expected_effect(graph: CausalGraph, concept: Concept, *, given: Assignment | None = None) -> float:
+    """The size of the effect, averaged over the concept's levels: the sum over x of P(x | Z) |Effect(x)|.
+
+    The paper averages the signed effect, whose terms cancel exactly for an unconfounded concept.
+    """
+    return float(graph.probability(concept, given=given) @ distance(effect(graph, concept, given=given)))
+
+
+def zeroing_effect(graph: CausalGraph, concept: Concept, *, given: Assignment | None = None) -> Tensor:
+    """How the prediction's distribution changes when a concept is set low rather than left alone, ``(classes,)``."""
+    given = given or {}
+    kept = _not_downstream(graph, concept, given)
+    untouched = {**kept, concept: given[concept]} if concept in given else kept
+    zeroed = graph.probability("prediction", do={concept: 0}, given=kept)
+    return zeroed - graph.probability("prediction", given=untouched)
+
+
+def arrow_strengths(graph: CausalGraph, layer: str) -> Tensor:
+    """How far each concept of a layer moves each of its children when set high rather than low.
+
+    Returns:
+        ``(concepts, children)`` in [0, 1]. The last layer has one child, the prediction.
+    """
+    depth = graph.depth((layer, 0))
+    parents = [concept for concept in graph.concepts if concept[0] == layer]
+    children = [*graph.tables.values(), graph.outcome][depth].double()
+    states = graph.states(layer)
+    children = children.reshape(*states.shape, -1)
+    moves = torch.stack([states.sum(index).flatten() @ children.diff(dim=index).flatten(0, -2) for _, index in parents])
+    return distance(moves)[:, None] if depth == len(graph.tables) else moves.abs()
+
+
+def _not_downstream(graph: CausalGraph, concept: Concept, given: Assignment) -> Assignment:
+    depth = graph.depth(concept)
+    return {node: value for node, value in given.items() if node != concept and graph.depth(node) <= depth}

@@ -1,0 +1,88 @@
+"""What was found at one layer."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Self
+
+from torch import Tensor
+
+from hint_lightning.causal.autoencoder import Coder, ConceptAutoencoder, NeuronCodes
+from hint_lightning.causal.sites import Site
+from hint_lightning.core.layouts import Layout
+from hint_lightning.core.snapshot import Record
+
+
+def tensors_under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors whose keys start with ``prefix/``, without it."""
+    return {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{prefix}/")}
+
+
+def scale_maps(maps: Tensor, peaks: Tensor) -> Tensor:
+    """Bring maps ``(images, concepts, h, w)`` into [0, 1], where 1 is each concept's typical peak."""
+    return (maps.abs() / peaks.to(maps.device)[:, None, None]).clamp(max=1)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LayerConcepts:
+    """One layer's concepts. Every tensor is on the CPU, and its first axis counts the concepts.
+
+    Attributes:
+        site: The layer.
+        weights: The autoencoder's ``state_dict``; empty where the neurons are the concepts.
+        names: The known concept that each one overlaps most, if any.
+        overlaps: The intersection over union with that concept's mask; NaN if there was none to compare with.
+        thresholds: A concept is high where its map's mean is above this.
+        peaks: A map's typical highest value, on images where the concept is high.
+        frequencies: The share of images on which each concept is high.
+        effects: The graph's signed effect of setting a concept low and high, ``(concepts, 2, classes)``.
+        expected: The graph's expected size of that effect.
+        predicted: The graph's change in each class's share when a concept is zeroed, ``(concepts, classes)``.
+        measured: The same change, measured by zeroing it in the network on held-out images.
+        flips: The share of held-out predictions that zeroing changes.
+        arrows: The strength of the arrows to the next layer or the prediction, ``(concepts, children)``.
+        examples: The strongest images of each concept, as indices of the result's thumbnails, ``(concepts, n)``.
+        example_maps: Its maps on them, as bytes ``(concepts, n, h, w)``.
+        shown_maps: Its maps on the result's first thumbnails, which are held-out images, likewise.
+    """
+
+    site: Site
+    weights: Mapping[str, Tensor]
+    names: tuple[str | None, ...]
+    overlaps: Tensor
+    thresholds: Tensor
+    peaks: Tensor
+    frequencies: Tensor
+    effects: Tensor
+    expected: Tensor
+    predicted: Tensor
+    measured: Tensor
+    flips: Tensor
+    arrows: Tensor
+    examples: Tensor
+    example_maps: Tensor
+    shown_maps: Tensor
+
+    def __repr__(self) -> str:
+        return f"LayerConcepts({self.site.layer!r}, {self.site.concepts} concepts)"
+
+    def coder(self) -> Coder:
+        """Build the layer's autoencoder anew."""
+        return ConceptAutoencoder(self.weights).requires_grad_(False) if self.site.learned else NeuronCodes()
+
+    def to_record(self) -> Record:
+        """Take the layer apart for storing."""
+        tensors = {field.name: getattr(self, field.name) for field in fields(self) if field.type is Tensor}
+        tensors |= {f"weights/{key}": tensor for key, tensor in self.weights.items()}
+        site = {**asdict(self.site), "layout": str(self.site.layout)}
+        return Record({"site": site, "names": list(self.names)}, tensors)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Put it together again."""
+        site = record.meta["site"]
+        return cls(
+            site=Site(**{**site, "layout": Layout.parse(site["layout"]), "grid": tuple(site["grid"])}),
+            weights=tensors_under("weights", record.tensors),
+            names=tuple(record.meta["names"]),
+            **{field.name: record.tensors[field.name] for field in fields(cls) if field.type is Tensor},
+        )

@@ -1,0 +1,137 @@
+"""The user's network with autoencoders spliced in. Use these inside `observing`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hint_lightning.causal.autoencoder import Coder
+from hint_lightning.causal.sites import Site
+from hint_lightning.core.hooks import intercept
+from hint_lightning.core.logits import LogitsFn, class_logits, to_model, two_sided
+
+BATCH_SIZE = 32
+_CACHE_BYTES = 2**31
+
+
+def batches(indices: Tensor) -> Sequence[Tensor]:
+    """Split into batches of nearly equal size, so that none is left with a single image."""
+    return indices.tensor_split(-(-len(indices) // BATCH_SIZE))
+
+
+@dataclass
+class Pass:
+    """What one forward pass gave. Rows are ``(images, positions, neurons or concepts)``, by layer.
+
+    Attributes:
+        activations: What reached each autoencoder.
+        codes: Its concept codes, after any zeroing.
+        rebuilt: What it passed on.
+        logits: ``(images, classes)``.
+    """
+
+    activations: dict[str, Tensor] = field(default_factory=dict)
+    codes: dict[str, Tensor] = field(default_factory=dict)
+    rebuilt: dict[str, Tensor] = field(default_factory=dict)
+    logits: Tensor = field(init=False)
+
+    def strengths(self, layer: str) -> Tensor:
+        """Each concept's mean size over the positions, ``(images, concepts)`` on the CPU."""
+        return self.codes[layer].abs().mean(dim=1).cpu()
+
+
+@dataclass(frozen=True)
+class SplicedNetwork:
+    """A model whose activations pass through a coder at some sites."""
+
+    model: nn.Module
+    logits_fn: LogitsFn | None = None
+    coders: Mapping[Site, Coder] = field(default_factory=dict)
+
+    def with_coder(self, site: Site, coder: Coder) -> "SplicedNetwork":
+        """Splice in one more coder."""
+        return SplicedNetwork(self.model, self.logits_fn, {**self.coders, site: coder})
+
+    def run(
+        self, images: Tensor, zeroed: Mapping[str, Tensor] | None = None, *, start: Mapping[str, Tensor] | None = None
+    ) -> Pass:
+        """Run a batch.
+
+        Args:
+            images: The model's inputs, on any device.
+            zeroed: By layer, the concept maps to zero, boolean ``(images or 1, concepts)``.
+            start: One layer's activations for these images. The layers before it then run on one image only.
+        """
+        record = Pass()
+        edits = {
+            site.layer: partial(self._recode, site, record, zeroed or {}, start or {}, torch.is_grad_enabled())
+            for site in self.coders
+        }
+
+        def forward(model: nn.Module, images: Tensor) -> Any:
+            inputs = to_model(images[:1] if start else images, model)
+            return model(inputs) if self.logits_fn is None else self.logits_fn(model, inputs)
+
+        with intercept(self.model, edits):
+            record.logits = two_sided(class_logits(self.model, images, forward)).float()
+        return record
+
+    def _recode(
+        self,
+        site: Site,
+        record: Pass,
+        zeroed: Mapping[str, Tensor],
+        start: Mapping[str, Tensor],
+        with_gradients: bool,
+        output: Tensor,
+    ) -> Tensor:
+        torch.set_grad_enabled(with_gradients)  # a frozen backbone may run under no_grad; leaving that undoes this
+        layer, coder = site.layer, self.coders[site]
+        activations = start[layer].to(output.device) if layer in start else site.to_rows(output)
+        with torch.autocast(output.device.type, enabled=False):
+            codes = coder.to(output.device).encode(activations)
+            if layer in zeroed:
+                codes = codes.masked_fill(zeroed[layer].to(codes.device)[:, None], 0)
+            rebuilt = coder.decode(codes)
+        record.activations[layer], record.codes[layer], record.rebuilt[layer] = activations, codes, rebuilt
+        return site.to_output(rebuilt.clone(), output)  # an in-place operation may follow
+
+
+class Rerun:
+    """Runs a fixed set of images many times, without repeating the work before one site.
+
+    That site's activations are kept, if they fit in 2 GiB and the model gives the same logits when started from them.
+
+    Args:
+        network: Has a coder at ``site``, and the final ones at the sites before it.
+        site: The first site at which later runs differ.
+        images: All the images.
+    """
+
+    def __init__(self, network: SplicedNetwork, site: Site, images: Tensor) -> None:
+        self.images, self._layer = images, site.layer
+        self._kept: Tensor | None = None
+        parts = batches(torch.arange(len(images), device="cpu"))
+        first = network.run(images[parts[0]])
+        rows = first.activations[site.layer]
+        if rows[0].nbytes * len(images) <= _CACHE_BYTES and self._can_start(network, images[parts[0]], first):
+            self._kept = rows.new_empty(len(images), *rows.shape[1:], device="cpu")
+            for part in parts:
+                self._kept[part] = network.run(images[part]).activations[site.layer].cpu()
+
+    def __call__(self, network: SplicedNetwork, index: Tensor, zeroed: Mapping[str, Tensor] | None = None) -> Pass:
+        """Run the images at ``index``; see `SplicedNetwork.run`."""
+        if self._kept is None:
+            return network.run(self.images[index], zeroed)
+        stand_ins = self.images[:1].expand(len(index), *self.images.shape[1:])
+        return network.run(stand_ins, zeroed, start={self._layer: self._kept[index]})
+
+    def _can_start(self, network: SplicedNetwork, images: Tensor, whole: Pass) -> bool:
+        try:
+            logits = network.run(images, start={self._layer: whole.activations[self._layer]}).logits
+        except (RuntimeError, ValueError, AssertionError):  # the model carries its batch size past the site
+            return False
+        return logits.shape == whole.logits.shape and torch.allclose(logits, whole.logits, rtol=1e-3, atol=1e-4)

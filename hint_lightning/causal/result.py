@@ -1,0 +1,219 @@
+"""The result of one causal analysis, and a run's history of them."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from hint_lightning.causal.effects import distance, effect, zeroing_effect
+from hint_lightning.causal.graph import CausalGraph, Concept, Node
+from hint_lightning.causal.layer import LayerConcepts, scale_maps, tensors_under
+from hint_lightning.causal.network import SplicedNetwork, batches
+from hint_lightning.core.colours import resize
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.history import BaseHistory
+from hint_lightning.core.logits import LogitsFn, image_size
+from hint_lightning.core.scope import observing
+from hint_lightning.core.snapshot import Record
+
+
+@dataclass(frozen=True)
+class ConceptEffect:
+    """A concept's effect over the data set. Each effect is a share of the predictions, from 0 to 1.
+
+    Attributes:
+        concept: ``(layer, index)``.
+        name: The known concept whose mask it overlaps most, if any.
+        overlap: Their intersection over union.
+        frequency: The share of images on which it is high.
+        effect: Its expected causal effect in the graph, by which concepts are ranked.
+        predicted: How far zeroing it shifts the predictions between classes, according to the graph.
+        measured: The same, measured in the network on held-out images.
+        gap: The distance between those two shifts, which also counts a shift to the wrong classes.
+        flips: The share of held-out predictions that zeroing it changes.
+        favours: The class that gains most when it is set high rather than low.
+    """
+
+    concept: Concept
+    name: str | None
+    overlap: float
+    frequency: float
+    effect: float
+    predicted: float
+    measured: float
+    gap: float
+    flips: float
+    favours: str
+
+
+@dataclass(frozen=True)
+class ImageEffect:
+    """A concept's effect on the class that the autoencoded network predicts for one image.
+
+    Attributes:
+        concept: ``(layer, index)``.
+        high: Whether the concept is high on this image.
+        prediction: That class.
+        effect: The paper's expected effect, with the image's concepts as evidence: how much likelier the class is
+            with the concept at this level than with the concept unknown.
+        predicted: The change in the class's probability if the concept is zeroed, according to the graph.
+        measured: The change in the network's softmax output for the class when it is zeroed.
+    """
+
+    concept: Concept
+    high: bool
+    prediction: str
+    effect: float
+    predicted: float
+    measured: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CausalResult:
+    """Discovered concepts, the graph over them, and their effects on the prediction.
+
+    Attributes:
+        graph: The fitted Bayesian network, for any other query.
+        layers: What was found at each layer, in forward order.
+        classes: The names of the classes.
+        agreement: The share of held-out images on which the autoencoded network predicts as the original does.
+        divergence: The mean KL divergence between their outputs there.
+        images: How many images were used.
+        held_out: How many of them served only for measuring.
+        thumbnails: The images that pictures show, as bytes ``(images, 3, H, W)``.
+        notes: Reasons for caution.
+    """
+
+    graph: CausalGraph
+    layers: Mapping[str, LayerConcepts]
+    classes: Sequence[str]
+    agreement: float
+    divergence: float
+    images: int
+    held_out: int
+    thumbnails: Tensor
+    notes: Sequence[str] = ()
+
+    def __repr__(self) -> str:
+        return f"CausalResult(layers={list(self.layers)}, agreement={self.agreement:.3f})"
+
+    @property
+    def ranking(self) -> list[ConceptEffect]:
+        """Every concept, the largest expected effect first."""
+        return sorted(map(self.effect, self.graph.concepts), key=lambda entry: -entry.effect)
+
+    def effect(self, concept: Concept) -> ConceptEffect:
+        """The effect of one concept, ``(layer, index)``."""
+        layer, index = self._find(concept)
+        predicted, measured = layer.predicted[index], layer.measured[index]
+        return ConceptEffect(
+            concept=concept,
+            name=layer.names[index],
+            overlap=float(layer.overlaps[index]),
+            frequency=float(layer.frequencies[index]),
+            effect=float(layer.expected[index]),
+            predicted=float(distance(predicted)),
+            measured=float(distance(measured)),
+            gap=float(distance(predicted - measured)),
+            flips=float(layer.flips[index]),
+            favours=self.classes[int(layer.effects[index].diff(dim=0).argmax())],
+        )
+
+    def concept_maps(
+        self, model: nn.Module, images: Tensor, concept: Concept, *, logits_fn: LogitsFn | None = None
+    ) -> Tensor:
+        """Draw a concept on a batch, as ``(images, H, W)`` in [0, 1]. ``model`` must have the analysed weights."""
+        layer, index = self._find(concept)
+        network, site = self._splice(model, logits_fn), layer.site
+        with observing(model), torch.no_grad():
+            parts = batches(torch.arange(len(images), device="cpu"))
+            maps = torch.cat([site.to_maps(network.run(images[part]).codes[site.layer]) for part in parts])
+        return resize(scale_maps(maps, layer.peaks)[:, index, None], image_size(images))[:, 0].to(images.device)
+
+    def intervene(
+        self, model: nn.Module, images: Tensor, zero: Iterable[Concept] = (), *, logits_fn: LogitsFn | None = None
+    ) -> Tensor:
+        """Run the autoencoded network with the concepts in ``zero`` zeroed, and return ``(images, classes)`` logits."""
+        zeroed = {name: torch.zeros_like(layer.flips, dtype=torch.bool)[None] for name, layer in self.layers.items()}
+        for layer, index in map(self._find, zero):
+            zeroed[layer.site.layer][0, index] = True
+        network = self._splice(model, logits_fn)
+        with observing(model), torch.no_grad():
+            parts = batches(torch.arange(len(images), device="cpu"))
+            return torch.cat([network.run(images[part], zeroed).logits for part in parts]).to(images.device)
+
+    def image_effects(self, model: nn.Module, image: Tensor, *, logits_fn: LogitsFn | None = None) -> list[ImageEffect]:
+        """Explain the prediction for one image, given without a batch axis. What it most relies on comes first."""
+        concepts = self.graph.concepts
+        # The first run is untouched, and each of the others lacks one concept.
+        masks = torch.eye(len(concepts) + 1, dtype=torch.bool, device="cpu")[:, 1:]
+        counts = [layer.site.concepts for layer in self.layers.values()]
+        zeroed = dict(zip(self.layers, masks.split(counts, dim=1), strict=True))
+        with observing(model), torch.no_grad():
+            run = self._splice(model, logits_fn).run(image.expand(len(masks), *image.shape), zeroed)
+        levels = torch.cat([run.strengths(name)[0] > layer.thresholds for name, layer in self.layers.items()])
+        given: dict[Node, int] = dict(zip(concepts, levels.int().tolist(), strict=True))
+        chosen = int(run.logits[0].argmax())
+        untouched, *lacking = run.logits.softmax(dim=1)[:, chosen].tolist()
+        entries = [
+            ImageEffect(
+                concept=concept,
+                high=bool(given[concept]),
+                prediction=self.classes[chosen],
+                effect=float(effect(self.graph, concept, given=given)[given[concept], chosen]),
+                predicted=float(zeroing_effect(self.graph, concept, given=given)[chosen]),
+                measured=probability - untouched,
+            )
+            for concept, probability in zip(concepts, lacking, strict=True)
+        ]
+        return sorted(entries, key=lambda entry: (entry.predicted, entry.measured))
+
+    def to_record(self) -> Record:
+        """Take the result apart for storing."""
+        tensors = {"prior": self.graph.prior, "outcome": self.graph.outcome, "thumbnails": self.thumbnails}
+        layers = []
+        for place, (name, layer) in enumerate(self.layers.items()):
+            record = layer.to_record()
+            layers.append(record.meta)
+            tensors |= {f"{place}/{key}": tensor for key, tensor in record.tensors.items()}
+            tensors[f"{place}/table"] = self.graph.tables[name]
+        figures = {name: getattr(self, name) for name in _FIGURES}
+        return Record({"layers": layers, "classes": list(self.classes), "notes": list(self.notes), **figures}, tensors)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Put it together again."""
+        layers, tables = {}, {}
+        for place, meta in enumerate(record.meta["layers"]):
+            tensors = tensors_under(str(place), record.tensors)
+            layer = LayerConcepts.from_record(Record(meta, tensors))
+            layers[layer.site.layer], tables[layer.site.layer] = layer, tensors["table"]
+        return cls(
+            graph=CausalGraph(record.tensors["prior"], tables, record.tensors["outcome"]),
+            layers=layers,
+            classes=tuple(record.meta["classes"]),
+            thumbnails=record.tensors["thumbnails"],
+            notes=tuple(record.meta["notes"]),
+            **{name: record.meta[name] for name in _FIGURES},
+        )
+
+    def _find(self, concept: Concept) -> tuple[LayerConcepts, int]:
+        if isinstance(concept, str):
+            raise ConfigurationError(f"A concept is a pair (layer, index); got {concept!r}.")
+        self.graph.depth(concept)  # refuses one that does not exist
+        return self.layers[concept[0]], concept[1]
+
+    def _splice(self, model: nn.Module, logits_fn: LogitsFn | None) -> SplicedNetwork:
+        return SplicedNetwork(model, logits_fn, {layer.site: layer.coder() for layer in self.layers.values()})
+
+
+_FIGURES = ("agreement", "divergence", "images", "held_out")
+
+
+class CausalHistory(BaseHistory[CausalResult]):
+    """The snapshots of a `CausalConceptCallback`. ``CausalHistory.load(log_dir)[-1].result`` is the latest result."""
+
+    method = "causal"
+    result_type = CausalResult

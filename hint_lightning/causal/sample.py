@@ -1,0 +1,64 @@
+"""Keep the chosen images of one pass over a loader."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hint_lightning.causal.options import MIN_IMAGES, CausalOptions
+from hint_lightning.core.batches import split_batch
+from hint_lightning.core.errors import ConfigurationError, listing
+from hint_lightning.core.feed import Feed, class_names
+from hint_lightning.core.ranks import Ranks
+from hint_lightning.core.selection import Selection
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Images in the data set's order, on the CPU.
+
+    Attributes:
+        images: The model's inputs.
+        labels: As the loader gave them.
+        held_out: Marks the quarter that nothing is fitted to.
+        classes: The class names, if the data set has them.
+    """
+
+    images: Tensor
+    labels: Tensor
+    held_out: Tensor
+    classes: list[str] | None = None
+
+
+class Collector:
+    """Copies the chosen images out of each batch, and joins those of all ranks."""
+
+    def __init__(self, feed: Feed, options: CausalOptions) -> None:
+        self._feed, self._batch_fn = feed, options.batch_fn
+        self._selection = Selection(feed.total, options.max_images, options.seed)
+        self._parts: list[tuple[Tensor, Tensor, Tensor]] = []
+
+    def add(self, batch: Any) -> None:
+        """Take in the loader's next batch."""
+        split = split_batch(batch, self._batch_fn)
+        ordinals = torch.from_numpy(self._selection.ordinals(self._feed.advance(len(split))))
+        if (chosen := ordinals >= 0).any():
+            kept = split[chosen]
+            self._parts.append((ordinals[chosen], kept.images.detach().cpu(), kept.labels.detach().cpu()))
+
+    def gather(self, ranks: Ranks) -> Sample:
+        """Give every rank the whole sample. This is a collective call."""
+        parts = []
+        for index in range(max(ranks.gather(len(self._parts)))):  # batch by batch, as NCCL sends through the GPU
+            parts += [part for own in ranks.gather(self._parts[index : index + 1]) for part in own]
+        self._parts = []
+        if (count := sum(len(ordinals) for ordinals, _, _ in parts)) < MIN_IMAGES:
+            raise ConfigurationError(f"Causal concepts need at least {MIN_IMAGES} images; got {count}.")
+        if len(shapes := {tuple(images.shape[1:]) for _, images, _ in parts}) > 1:
+            raise ConfigurationError(f"Causal concepts need images of one size; got {listing(sorted(shapes), 4)}.")
+        ordinals, images, labels = (torch.cat(column) for column in zip(*parts, strict=True))
+        parts.clear()
+        ordinals, order = ordinals.sort()
+        held_out = torch.from_numpy(self._selection.held_out(ordinals.numpy()))
+        return Sample(images[order], labels[order], held_out, class_names(self._feed.loader))

@@ -1,0 +1,99 @@
+"""From the record of an experiment to the graph's tables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from hint_lightning.causal.graph import CausalGraph, all_levels, states_of
+
+_PRIOR_ROWS = 2.0  # the weight of add-one smoothing in a table of two values
+_FLOOR = 1e-6  # keeps every value possible, so that any new image can serve as evidence
+_NEGLIGIBLE_SPREAD = 0.01
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Runs of the autoencoded network with random concept maps zeroed, one row for each run of an image.
+
+    Attributes:
+        labels: ``(rows,)``.
+        levels: By layer in forward order, whether each concept is high after zeroing, ``(rows, concepts)``.
+        zeroed: By layer, whether each concept was zeroed, ``(rows, concepts)``.
+        predictions: ``(rows,)``.
+    """
+
+    labels: Tensor
+    levels: Mapping[str, Tensor]
+    zeroed: Mapping[str, Tensor]
+    predictions: Tensor
+
+
+def fit_thresholds(strengths: Tensor) -> Tensor:
+    """Split each concept's strengths into low and high so that the two groups are tightest (Otsu's rule).
+
+    The split is made on square roots: strengths have a long tail, which would leave "low" far from zero, and the
+    graph would then understate the effect of zeroing. A concept that hardly varies is not split: it is
+    high unless it is zero. Zero is always low.
+
+    Args:
+        strengths: Non-negative, from runs without interventions, ``(images, concepts)``.
+
+    Returns:
+        ``(concepts,)``; a concept is high above its threshold.
+    """
+    ordered = strengths.double().sqrt().sort(dim=0).values
+    below = torch.arange(1, len(ordered), device=ordered.device)[:, None]
+    between = (ordered - ordered.mean(dim=0)).cumsum(dim=0)[:-1].square() / (below * (len(ordered) - below))
+    cut = between.argmax(dim=0, keepdim=True)
+    thresholds = (ordered.gather(0, cut) + ordered.gather(0, cut + 1))[0] / 2
+    constant = ordered.std(dim=0) <= _NEGLIGIBLE_SPREAD * ordered.mean(dim=0)
+    return torch.where(constant, ordered[0] / 2, thresholds).square().float()
+
+
+def fit_graph(trials: Trials, classes: int) -> CausalGraph:
+    """Estimate every table. A zeroed concept ignored its parents, so that row stays out of its own table."""
+    prior = torch.bincount(trials.labels, minlength=classes).float() + 1
+    parents, features = trials.labels, torch.eye(classes, device="cpu")
+    tables = {}
+    for layer, levels in trials.levels.items():
+        columns = [
+            _table(parents[free], level[free].long(), features, 2)[:, 1]
+            for level, free in zip(levels.T, ~trials.zeroed[layer].T, strict=True)
+        ]
+        tables[layer] = torch.stack(columns, dim=1).clamp(_FLOOR, 1 - _FLOOR)
+        parents, features = states_of(levels), all_levels(levels.shape[1])
+    return CausalGraph(prior / prior.sum(), tables, _table(parents, trials.predictions, features, classes))
+
+
+def _table(parents: Tensor, values: Tensor, features: Tensor, size: int) -> Tensor:
+    """P(value | parents' state) from counts, ``(states, size)``.
+
+    Most states of a dozen parents are never seen. Smoothing towards a logistic model, not towards equal odds, fills
+    those rows, while rows with data keep interactions that the model cannot express.
+
+    Args:
+        parents: Each row's state, ``(rows,)``.
+        values: Each row's value, below ``size``.
+        features: What the logistic model reads in each state, ``(states, features)``.
+        size: The number of values.
+    """
+    counts = torch.bincount(parents * size + values, minlength=len(features) * size).reshape(-1, size)
+    smoothed = counts + _PRIOR_ROWS * _logistic_table(counts, features)
+    return (smoothed / smoothed.sum(dim=1, keepdim=True)).float()
+
+
+def _logistic_table(counts: Tensor, features: Tensor) -> Tensor:
+    table = torch.full(counts.shape, _FLOOR, dtype=torch.float64, device="cpu")
+    states, values = counts.nonzero(as_tuple=True)
+    seen = values.unique()
+    if len(seen) < 2:
+        table[:, seen] = 1.0
+        return table
+    inputs = features.double().numpy()
+    model = LogisticRegression(max_iter=1000)
+    model.fit(inputs[states.numpy()], values.numpy(), sample_weight=counts[states, values].numpy())
+    table[:, seen] += torch.from_numpy(model.predict_proba(inputs))
+    return table

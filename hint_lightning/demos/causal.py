@@ -1,0 +1,105 @@
+"""Tell a cause from a correlate: patch A decides the label, and patch B nearly always comes with it."""
+
+import warnings
+from pathlib import Path
+
+import torch
+from lightning.pytorch import LightningModule, Trainer, seed_everything
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import DataLoader
+
+from hint_lightning.callbacks.causal import CausalConceptCallback
+from hint_lightning.causal import CausalResult, explain_causes
+from hint_lightning.causal.effects import distance
+from hint_lightning.causal.graph import Concept
+from hint_lightning.reporting.causal import effects_table
+from hint_lightning.reporting.report import Table
+from hint_lightning.synthetic.patches import Patches, PatchNet, WiredPatchNet
+
+EPOCHS = 5
+IMAGES = 2048
+
+
+class PatchClassifier(LightningModule):
+    """Trains a `PatchNet`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = PatchNet()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(images)
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        return functional.cross_entropy(self(batch[0]), batch[1])
+
+    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
+        self.log("accuracy", (self(batch[0]).argmax(dim=1) == batch[1]).float().mean(), prog_bar=True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), lr=0.01)
+
+
+def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
+    """Analyse a network with set weights, then a trained one, and print what was found."""
+    validation = Patches.generate(IMAGES, seed=2 * seed + 1)
+    correlation = torch.corrcoef(validation.present.T.float())[0, 1]
+    print(f"The label says whether a red patch A is present. A blue patch B has correlation {correlation:.2f} with A.")
+
+    print("\n1. A network wired to see both patches and use only A. Its neurons are taken as the concepts.\n")
+    wired = explain_causes(WiredPatchNet(), DataLoader(validation, 64), layers="parts", n_concepts=None, seed=seed)
+    print(_seeing_and_doing(wired).to_text())
+
+    print("\n2. A trained network, whose concepts are discovered without labels.\n", flush=True)
+    model, result = train(logdir, validation, epochs=EPOCHS if epochs is None else epochs, seed=seed)
+    print(f"\n{effects_table(result).to_text()}\n")
+    for layer in result.layers:
+        top = next(entry for entry in result.ranking if entry.concept[0] == layer)
+        on_a, on_b = share_on_patches(result, model, validation, top.concept)
+        print(f"The top concept of {layer}, number {top.concept[1]}, lies {on_a:.0%} on A and {on_b:.0%} on B.")
+    a, b = (erasing_flips(model, validation, patch) for patch in (0, 1))
+    print(f"The truth, from the pixels: erasing A changes {a:.1%} of the predictions, and erasing B {b:.1%}.")
+
+
+def train(logdir: Path, validation: Patches, *, epochs: int, seed: int) -> tuple[nn.Module, CausalResult]:
+    """Train a small CNN, with the causal analysis at the end."""
+    seed_everything(seed, verbose=False)
+    model, causal = PatchClassifier(), CausalConceptCallback(layers=["net.stage1", "net.stage2"], seed=seed)
+    trainer = Trainer(
+        max_epochs=epochs,
+        devices=1,
+        logger=TensorBoardLogger(logdir, name="causal", default_hp_metric=False),
+        callbacks=[causal],
+        enable_checkpointing=False,
+        enable_model_summary=False,
+    )
+    training = DataLoader(Patches.generate(IMAGES, seed=2 * seed), batch_size=32, shuffle=True)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)  # the images are in memory, so workers would not help
+        trainer.fit(model, training, DataLoader(validation, batch_size=64))
+    return model.eval(), causal.history[-1].result
+
+
+def share_on_patches(result: CausalResult, model: nn.Module, data: Patches, concept: Concept) -> list[float]:
+    """The shares of a concept's mask that lie on A and on B."""
+    mask = result.concept_maps(model, data.images, concept) >= 0.5
+    return ((mask[:, None] & data.masks).sum(dim=(0, 2, 3)) / mask.sum()).tolist()
+
+
+@torch.no_grad()
+def erasing_flips(model: nn.Module, data: Patches, patch: int) -> float:
+    """The share of predictions that change when patch A (0) or B (1) is erased from the images."""
+    before, after = (model(version.images).argmax(dim=1) for version in (data, data.without(patch)))
+    return float((before != after).float().mean())
+
+
+def _seeing_and_doing(result: CausalResult) -> Table:
+    rows = []
+    for entry in result.ranking:
+        low, high = (result.graph.probability("prediction", given={entry.concept: level}) for level in (0, 1))
+        seen = float(distance(high - low))
+        rows.append([("A", "B", "background")[entry.concept[1]], seen, entry.effect, entry.predicted, entry.measured])
+    return Table(["neuron", "association", "causal effect", "zeroing, predicted", "zeroing, measured"], rows)
