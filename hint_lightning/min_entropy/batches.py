@@ -1,0 +1,106 @@
+"""Batches that carry proposals and boxes with classes."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
+from torch.utils.data import default_collate
+from torchvision.ops import clip_boxes_to_image
+
+from hint_lightning.core.batches import BatchFn, check_label_range, label_slots, split_batch
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.min_entropy.boxes import check_boxes, has_area
+
+UNKNOWN = -1
+_RAGGED = ("proposals", "boxes", "box_labels", "difficult")
+
+
+def collate_regions(items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A loader's ``collate_fn`` for dicts whose proposals and boxes differ in number. It pads them with zeros."""
+    sizes = sorted({tuple(item["image"].shape) for item in items})
+    if len(sizes) > 1:
+        raise ConfigurationError(
+            f"The images of a batch differ in size: {sizes[0]} and {sizes[-1]}. Resize them, or use batch_size=1."
+        )
+    batch = default_collate([{key: value for key, value in item.items() if key not in _RAGGED} for item in items])
+    return batch | {key: _padded([item[key] for item in items]) for key in _RAGGED if key in items[0]}
+
+
+@dataclass(frozen=True)
+class Objects:
+    """The true objects of a batch, for measuring only.
+
+    Attributes:
+        boxes: ``(images, objects, 4)``, clipped to the image and padded with empty boxes.
+        labels: ``(images, objects)``; `UNKNOWN` where the batch does not say.
+        difficult: Boolean ``(images, objects)``: objects that detection may miss.
+        outside: Boolean ``(images, objects)``: boxes that lay wholly off the image, and are now empty.
+    """
+
+    boxes: Tensor
+    labels: Tensor
+    difficult: Tensor
+    outside: Tensor
+
+
+@dataclass(frozen=True)
+class RegionBatch:
+    """A batch as the model reads it.
+
+    Attributes:
+        images: ``(images, channels, H, W)``.
+        labels: Boolean ``(images, classes)``.
+        labelled: ``(images,)``; False where the class index was negative.
+        multilabel: Whether the labels came multi-hot.
+        proposals: Each image's, if the batch has them.
+        annotations: ``boxes``, ``box_labels`` and ``difficult`` as they came, or None.
+    """
+
+    images: Tensor
+    labels: Tensor
+    labelled: Tensor
+    multilabel: bool
+    proposals: Tensor | Sequence[Tensor] | None
+    annotations: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, batch: Any, classes: int, batch_fn: BatchFn | None = None) -> "RegionBatch":
+        """Read ``(images, labels)``, optionally followed by true boxes, or a dict."""
+        batch = batch if batch_fn is None else batch_fn(batch)
+        plain, named = split_batch(batch), batch if isinstance(batch, Mapping) else {}
+        slots = label_slots(plain.labels, classes)
+        check_label_range(int(slots.max()), classes)
+        labels = functional.one_hot(slots + 1, classes + 1)[..., 1:].any(1)
+        multilabel = plain.labels.shape[1:] == (classes,)
+        annotations = {key: named.get(key) for key in _RAGGED[2:]} | {"boxes": plain.boxes}
+        return cls(plain.images, labels, labels.any(1) | multilabel, multilabel, named.get("proposals"), annotations)
+
+    def objects(self) -> Objects:
+        """Check and clip the true boxes. Those without a class take the image's, if it has only one."""
+        given = self.annotations["boxes"]
+        given = self.images.new_zeros(len(self.images), 0, 4).float() if given is None else given
+        check_boxes(given.flatten(0, 1), "boxes")
+        boxes = clip_boxes_to_image(given, (self.images.shape[-2], self.images.shape[-1]))
+        only = torch.where(self.labels.sum(1) == 1, self.labels.byte().argmax(1), UNKNOWN)
+        labels = self._per_box("box_labels", only[:, None].expand(boxes.shape[:2]))
+        difficult = self._per_box("difficult", torch.zeros_like(labels))
+        return Objects(boxes, labels, difficult.bool(), has_area(given) & ~has_area(boxes))
+
+    def _per_box(self, key: str, default: Tensor) -> Tensor:
+        values = self.annotations[key]
+        if values is None:
+            return default
+        values = values if isinstance(values, Tensor) else _padded(values)
+        if values.numel() != default.numel():
+            raise ConfigurationError(
+                f"{key} must have one entry for each box, {tuple(default.shape)}; got {tuple(values.shape)}."
+            )
+        return values.reshape(default.shape).long()
+
+
+def _padded(values: Sequence[Any]) -> Tensor:
+    return pad_sequence([torch.as_tensor(value).as_subclass(Tensor) for value in values], batch_first=True)

@@ -1,0 +1,65 @@
+"""Proposals that are worked out once for each image."""
+
+import hashlib
+import os
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from hint_lightning.core.errors import check_count
+from hint_lightning.min_entropy.proposals import GridProposals, Proposals
+
+
+class CachedProposals:
+    """Remembers proposals by the image's content, so that shuffling and copies of the data set make no difference.
+
+    Args:
+        proposals: The callable to run for an image not seen before.
+        dirpath: Also keep the boxes in this folder, where loader workers and later runs find them. Files are told
+            apart by ``repr(proposals)``, so that should name its options.
+        max_images: How many images' boxes to hold in memory.
+    """
+
+    def __init__(self, proposals: Proposals, *, dirpath: str | Path | None = None, max_images: int = 20_000) -> None:
+        check_count("max_images", max_images, minimum=0)
+        self.proposals, self.max_images = proposals, max_images
+        self.dirpath = None if dirpath is None else Path(dirpath).expanduser()
+        self._memory: dict[str, Tensor] = {}
+
+    def __call__(self, image: Tensor) -> Tensor:
+        digest = hashlib.sha256(f"{self.proposals!r} {tuple(image.shape)}".encode())
+        digest.update(image.detach().cpu().float().contiguous().numpy().data)
+        key = digest.hexdigest()
+        boxes = self._memory.get(key)
+        if boxes is None:
+            boxes = self._find(image) if self.dirpath is None else self._stored(self.dirpath / key, image)
+            if len(self._memory) < self.max_images:  # evicting would always drop what the next epoch needs first
+                self._memory[key] = boxes
+        return boxes.clone()
+
+    def __repr__(self) -> str:
+        return f"CachedProposals({self.proposals!r})"
+
+    def _find(self, image: Tensor) -> Tensor:
+        return torch.as_tensor(self.proposals(image)).detach().cpu().float().contiguous()
+
+    def _stored(self, path: Path, image: Tensor) -> Tensor:
+        try:
+            return load(path.read_bytes())["boxes"]
+        except (FileNotFoundError, SafetensorError):
+            boxes = self._find(image)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")  # two workers may reach one image together
+        partial.write_bytes(save({"boxes": boxes}))
+        partial.replace(path)
+        return boxes
+
+
+def cached(proposals: Proposals | None) -> Proposals:
+    """Wrap proposals in a cache in memory, unless they have one or need none. None gives the default grid."""
+    if proposals is None:
+        return GridProposals()
+    return proposals if isinstance(proposals, GridProposals | CachedProposals) else CachedProposals(proposals)

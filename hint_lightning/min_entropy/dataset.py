@@ -1,0 +1,80 @@
+"""A data set whose proposals are found before augmentation, and then follow the image through it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.utils.data import Dataset
+from torchvision import tv_tensors
+from torchvision.ops import clip_boxes_to_image
+from torchvision.transforms.v2 import functional
+
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.min_entropy.boxes import check_boxes, stack_proposals
+from hint_lightning.min_entropy.cache import cached
+from hint_lightning.min_entropy.proposals import Proposals
+from hint_lightning.min_entropy.voc import VOC_CLASSES, read_voc
+
+
+class RegionDataset(Dataset[dict[str, Any]]):
+    """Adds proposals to the items of another data set. Load it with ``collate_fn=collate_regions``.
+
+    An item is a dict of ``image``, ``label`` and ``proposals``, with ``boxes`` and so on where the source has them.
+    Boxes come out in whole pixels, which half precision leaves alone.
+
+    Args:
+        dataset: Gives ``(image, label)``, ``(image, VOC annotation)`` or dicts with ``image`` and ``label``. Leave
+            random transforms out of it: they would make every image new to the cache.
+        proposals: The default is `GridProposals`. Others are cached in memory, which loader workers lose after each
+            epoch unless they are persistent; `CachedProposals` with a ``dirpath`` lasts.
+        transform: A ``torchvision.transforms.v2`` transform. It gets a float image in [0, 1] and the boxes.
+        classes: The class names in label order; by default the source's, or else VOC's.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        proposals: Proposals | None = None,
+        transform: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None,
+        classes: Sequence[str] | None = None,
+    ) -> None:
+        self.dataset, self.proposals, self.transform = dataset, cached(proposals), transform
+        self.classes = getattr(dataset, "classes", None) if classes is None else list(classes)
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        item = self._read(self.dataset[index])
+        image, truth = item["image"], torch.as_tensor(item.get("boxes", ())).float().reshape(-1, 4)
+        check_boxes(truth, "boxes")
+        proposals = item["proposals"] if "proposals" in item else self.proposals(image)
+        boxes = torch.cat([truth.as_subclass(Tensor), stack_proposals([proposals], image.shape[-2:])[0]])
+        if self.transform is not None:
+            image, boxes = _transformed(self.transform, image, boxes)
+        boxes = boxes.round().long()
+        own = {"image": image, "proposals": clip_boxes_to_image(boxes[len(truth) :], image.shape[-2:])}
+        return item | own | ({"boxes": boxes[: len(truth)]} if "boxes" in item else {})
+
+    def _read(self, source: Any) -> dict[str, Any]:
+        item = dict(source) if isinstance(source, Mapping) else {"image": source[0], "label": source[1]}
+        image = item["image"].convert("RGB") if isinstance(item["image"], Image.Image) else item["image"]
+        item["image"] = functional.to_dtype(functional.to_image(image), torch.float32, scale=True).as_subclass(Tensor)
+        if isinstance(item["label"], Mapping) and "annotation" in item["label"]:
+            item |= read_voc(item["label"], self.classes or VOC_CLASSES, item["image"].shape[-2:])
+        return item
+
+
+def _transformed(transform: Callable[..., Any], image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
+    wrapped = tv_tensors.BoundingBoxes(boxes, format="XYXY", canvas_size=(image.shape[-2], image.shape[-1]))
+    advice = "transform must take and return (image, boxes), as those of torchvision.transforms.v2 do"
+    try:
+        image, moved = transform(tv_tensors.Image(image), wrapped)
+    except TypeError as error:
+        raise ConfigurationError(f"{advice} ({error}).") from error
+    if moved.shape != boxes.shape:
+        raise ConfigurationError(f"{advice}, and keep every box; empty ones are dropped later.")
+    return image.as_subclass(Tensor), moved.as_subclass(Tensor)

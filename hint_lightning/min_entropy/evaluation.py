@@ -1,0 +1,140 @@
+"""Sum a run's findings up in a result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torchmetrics.detection import MeanAveragePrecision
+from torchmetrics.functional.classification import binary_average_precision
+
+from hint_lightning.core.colours import natural_colours, widest_range
+from hint_lightning.core.localization import best_box_iou
+from hint_lightning.core.selection import scramble
+from hint_lightning.min_entropy.batches import UNKNOWN
+from hint_lightning.min_entropy.findings import Finding
+from hint_lightning.min_entropy.result import RegionExample, RegionResult
+
+_REGIONS_DRAWN = 3
+
+
+def evaluate(
+    findings: Sequence[Finding], classes: Sequence[str], *, share: float, run: str, previous: RegionResult | None
+) -> tuple[RegionResult, list[str]]:
+    """Give the result of a run, and notes on what limits it.
+
+    Args:
+        findings: From all ranks, in any order.
+        classes: The class names.
+        share: As given to `examine`.
+        run: A label for this run in the examples' trails.
+        previous: The last result on the same images, against which movement is measured.
+    """
+    sound = sorted((finding for finding in findings if finding.logits.isfinite().all()), key=lambda f: f.place)
+    if not sound:
+        raise ValueError("The model's scores are NaN or infinite." if findings else "No labelled image was seen.")
+    labels, logits = torch.stack([f.labels for f in sound]), torch.stack([f.logits for f in sound])
+    owners, pair_classes = labels.nonzero().unbind(1)
+    per_class = {
+        name: _class_means(torch.cat([f.measures[name] for f in sound]), pair_classes, len(classes))
+        for name in sound[0].measures
+    }
+    per_class["average_precision"] = _average_precisions(logits, labels)
+    keys = torch.from_numpy(scramble([sound[owner].key for owner in owners.tolist()], pair_classes.numpy()))
+    chosen = torch.cat([f.chosen / f.scale for f in sound])
+    metrics = {
+        "accuracy": _accuracy(logits, labels, multilabel=sound[0].multilabel),
+        **{name: float(values.nanmean()) for name, values in per_class.items()},
+        "map_50": _detection_precision(sound),
+        "movement": _movement(keys, chosen, previous),
+    }
+    colours = widest_range([f.colours for f in sound])
+    examples = [example for f in sound if (example := _example(f, colours, share))]
+    result = RegionResult(classes, metrics, per_class | {"images": labels.sum(0)}, share, examples, [run], keys, chosen)
+    return _continued(result, previous), _notes(findings, sound)
+
+
+def _class_means(values: Tensor, owners: Tensor, classes: int) -> Tensor:
+    known = ~values.isnan()
+    return values.new_zeros(classes).index_add(0, owners[known], values[known]) / owners[known].bincount(None, classes)
+
+
+def _accuracy(logits: Tensor, labels: Tensor, *, multilabel: bool) -> float:
+    right = ((logits > 0) == labels).all(1) if multilabel else labels.gather(1, logits.argmax(1, keepdim=True))
+    return float(right.double().mean())
+
+
+def _average_precisions(logits: Tensor, labels: Tensor) -> Tensor:
+    precisions = logits.new_full(logits.shape[1:], torch.nan)
+    for label in labels.any(0).nonzero()[:, 0].tolist():
+        precisions[label] = binary_average_precision(logits[:, label].double().sigmoid(), labels[:, label].long())
+    return precisions
+
+
+def _detection_precision(findings: Sequence[Finding]) -> float:
+    """Mean average precision at IoU 0.5, without the images whose objects are not all boxed and named."""
+    complete = [
+        (f.detections, f.truth)
+        for f in findings
+        if f.detections is not None and set(f.labels.nonzero()[:, 0].tolist()) <= set(f.truth["labels"].tolist())
+    ]
+    if not any(len(truth["boxes"]) for _, truth in complete):
+        return math.nan
+    metric = MeanAveragePrecision(iou_thresholds=[0.5], sync_on_compute=False)
+    metric.update([found for found, _ in complete], [truth for _, truth in complete])
+    value = float(metric.compute()["map_50"])
+    return value if value >= 0 else math.nan
+
+
+def _movement(keys: Tensor, chosen: Tensor, previous: RegionResult | None) -> float:
+    """One minus the mean IoU between each chosen region and the one chosen before."""
+    before = {} if previous is None else {key: row for row, key in enumerate(previous.keys.tolist())}
+    pairs = [(row, before[key]) for row, key in enumerate(keys.tolist()) if key in before]
+    if previous is None or not pairs:
+        return math.nan
+    now, then = map(list, zip(*pairs, strict=True))
+    return float(1 - best_box_iou(chosen[now], previous.chosen[then, None]).mean())
+
+
+def _example(finding: Finding, colours: Tensor, share: float) -> RegionExample | None:
+    if finding.drawn is None:
+        return None
+    image, explanation = finding.drawn
+    needed = len(explanation.fewest(share))
+    kept = max(needed, _REGIONS_DRAWN)
+    return RegionExample(
+        key=finding.key,
+        labels=finding.labels.nonzero()[:, 0].tolist(),
+        predicted=explanation.label,
+        score=explanation.score,
+        needed=needed,
+        pixels=natural_colours(image, colours)[0],
+        boxes=explanation.boxes[:kept] / finding.scale,
+        shares=explanation.shares[:kept].float(),
+        truth=finding.truth["boxes"] / finding.scale,
+        trail=(finding.chosen if len(finding.chosen) else explanation.boxes)[:1] / finding.scale,
+    )
+
+
+def _continued(result: RegionResult, previous: RegionResult | None) -> RegionResult:
+    """Put the earlier trails in front, if the same images are drawn."""
+    if previous is None or [e.key for e in previous.examples] != [e.key for e in result.examples]:
+        return result
+    pairs = zip(previous.examples, result.examples, strict=True)
+    examples = [replace(now, trail=torch.cat([then.trail, now.trail])) for then, now in pairs]
+    return replace(result, examples=examples, runs=[*previous.runs, *result.runs])
+
+
+def _notes(findings: Sequence[Finding], sound: Sequence[Finding]) -> list[str]:
+    notes = []
+    if broken := len(findings) - len(sound):
+        notes.append(f"{broken} of {len(findings)} images have NaN or infinite scores and are left out.")
+    if outside := sum(f.outside for f in sound):
+        notes.append(f"{outside} true boxes lie wholly outside their images and are left out. Boxes are in pixels.")
+    if any((f.truth["labels"] == UNKNOWN).any() for f in sound):
+        notes.append(
+            "Some images have several classes and boxes without box_labels. CorLoc accepts any of their boxes, and "
+            "mAP leaves them out."
+        )
+    return notes

@@ -1,0 +1,126 @@
+"""What is kept of each image during a run: a few numbers, and a thumbnail if it is to be drawn."""
+
+import zlib
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hint_lightning.core.colours import channel_range, shrink
+from hint_lightning.core.selection import Indices, scramble
+from hint_lightning.min_entropy.batches import UNKNOWN, Objects, RegionBatch
+from hint_lightning.min_entropy.boxes import has_area, overlaps
+from hint_lightning.min_entropy.module import MinEntropyClassifier
+from hint_lightning.min_entropy.scores import RegionExplanation, RegionScores
+
+THUMBNAIL = 160
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One image, on the CPU.
+
+    Attributes:
+        place: Its place in the data set.
+        key: A hash of its place and its pixels, so that another data set's images are never taken for it.
+        labels: Boolean ``(classes,)``.
+        multilabel: Whether its labels came multi-hot.
+        logits: ``(classes,)``.
+        measures: A value for each of its true classes, by name; NaN where undefined.
+        chosen: The region that contributes most to each true class, ``(true classes, 4)``.
+        scale: Its width and height, twice; boxes are in pixels.
+        truth: Its true ``boxes``, ``labels`` and ``iscrowd``, as torchmetrics takes them.
+        outside: How many true boxes lay wholly off it.
+        detections: Likewise ``boxes``, ``scores`` and ``labels``; None if the batch had no true boxes.
+        colours: The range of each of its channels.
+        drawn: If it is to be drawn, a small copy and the explanation of its most probable class.
+    """
+
+    place: int
+    key: int
+    labels: Tensor
+    multilabel: bool
+    logits: Tensor
+    measures: dict[str, Tensor]
+    chosen: Tensor
+    scale: Tensor
+    truth: dict[str, Tensor]
+    outside: int
+    detections: dict[str, Tensor] | None
+    colours: Tensor
+    drawn: tuple[Tensor, RegionExplanation] | None
+
+
+def examine(
+    module: MinEntropyClassifier, batch: RegionBatch, rows: Indices, places: Indices, drawn: Indices, *, share: float
+) -> list[Finding]:
+    """Run the model on some rows of a batch.
+
+    Args:
+        module: The model.
+        batch: From ``module.read``.
+        rows: Which of the batch's images to examine.
+        places: The place in the data set of every image in the batch.
+        drawn: The rows that are to be drawn.
+        share: The share of a score for which to count the regions needed.
+    """
+    index = torch.from_numpy(rows)
+    images, objects = batch.images[index], Objects(*(values[index].cpu() for values in vars(batch.objects()).values()))
+    proposals = None if batch.proposals is None else [batch.proposals[row] for row in rows.tolist()]
+    scores = RegionScores(*(values.cpu() for values in vars(module.observe(images, proposals)).values()))
+    scale = torch.tensor([images.shape[-1], images.shape[-2]] * 2, dtype=torch.float32, device="cpu")
+    measures, chosen, labels = _measures(scores, objects, scale, share), scores.chosen(), batch.labels[index].cpu()
+    detections = scores.detections() if batch.annotations["boxes"] is not None else [None] * len(rows)
+    real = has_area(objects.boxes)
+    return [
+        Finding(
+            place=int(places[row]),
+            key=int(scramble(places[row], zlib.crc32(images[i, :, ::4, ::4].float().cpu().numpy().tobytes()))[0]),
+            labels=labels[i].clone(),
+            multilabel=batch.multilabel,
+            logits=scores.logits[i].float().clone(),
+            measures={name: values[i, labels[i]].float() for name, values in measures.items()},
+            chosen=chosen[i, labels[i]],
+            scale=scale,
+            truth={
+                "boxes": objects.boxes[i, real[i]],
+                "labels": objects.labels[i, real[i]],
+                "iscrowd": objects.difficult[i, real[i]].long(),
+            },
+            outside=int(objects.outside[i].sum()),
+            detections=detections[i],
+            colours=channel_range(images[i, None, :3]).cpu(),
+            drawn=(shrink(images[i, None, :3], THUMBNAIL).cpu().clone(), scores.explanation(i))
+            if row in drawn
+            else None,
+        )
+        for i, row in enumerate(rows.tolist())
+    ]
+
+
+def _measures(scores: RegionScores, objects: Objects, scale: Tensor, share: float) -> dict[str, Tensor]:
+    """Measure every class of every image, ``(images, classes)`` each."""
+    ranked = scores.log_contributions.softmax(1).sort(1, descending=True).values
+    regions = scores.log_contributions.isfinite().sum(1)
+    measures = {
+        "global_entropy": scores.global_entropy(),
+        "local_entropy": scores.local_entropy(),
+        "regions_needed": regions if share == 1 else ((ranked.cumsum(1) < share).sum(1) + 1).minimum(regions),
+    }
+    classes = torch.arange(scores.logits.shape[1], device="cpu")
+    labels = objects.labels[..., None]
+    belongs = (((labels == classes) | (labels == UNKNOWN)) & has_area(objects.boxes)[..., None]).float()
+
+    def hits(boxes: Tensor) -> Tensor:
+        return ((overlaps(boxes, objects.boxes) > 0.5).float() @ belongs > 0).float()
+
+    hit, whole = hits(scores.boxes), (scale * scale.new_tensor([0, 0, 1, 1])).expand(len(belongs), 1, 4)
+    located = hit.gather(1, scores.localized().argmax(1, keepdim=True))[:, 0]
+    corloc = {
+        "corloc": hit.gather(1, scores.log_contributions.argmax(1, keepdim=True))[:, 0],
+        "corloc_localization_branch": located if len(scores.localization) else located * torch.nan,
+        "corloc_whole_image": hits(whole)[:, 0],
+        "corloc_random_proposal": hit.sum(1) / has_area(scores.boxes).sum(1, keepdim=True),
+        "corloc_best_proposal": hit.amax(1),
+    }
+    return measures | {name: values.where(belongs.any(1), torch.nan) for name, values in corloc.items()}
