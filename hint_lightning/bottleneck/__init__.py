@@ -1,0 +1,27 @@
+"""The generative concept bottleneck: concepts read from a generator's latents, which can show their evidence."""
+
+from hint_lightning.bottleneck.adversarial import GeneratorTraining
+from hint_lightning.bottleneck.data import ConceptImages
+from hint_lightning.bottleneck.encoder import PyramidEncoder
+from hint_lightning.bottleneck.generator import Discriminator, StyleGenerator
+from hint_lightning.bottleneck.grounding import Grounding, GroundingOptions, ground
+from hint_lightning.bottleneck.inversion import EncoderTraining
+from hint_lightning.bottleneck.model import ConceptBottleneck, Prediction
+from hint_lightning.bottleneck.result import BottleneckHistory, BottleneckResult, ConceptScore
+
+__all__ = [
+    "BottleneckHistory",
+    "BottleneckResult",
+    "ConceptBottleneck",
+    "ConceptImages",
+    "ConceptScore",
+    "Discriminator",
+    "EncoderTraining",
+    "GeneratorTraining",
+    "Grounding",
+    "GroundingOptions",
+    "Prediction",
+    "PyramidEncoder",
+    "StyleGenerator",
+    "ground",
+]

@@ -1,0 +1,100 @@
+"""Stage 1: train the generator against a discriminator."""
+
+from typing import Any
+
+import torch
+from lightning.pytorch import LightningModule
+from torch import Tensor, nn
+from torch.nn import functional
+
+from hint_lightning.bottleneck.batches import read_images
+from hint_lightning.core.batches import BatchFn
+from hint_lightning.core.errors import ConfigurationError, check_count
+
+
+class GeneratorTraining(LightningModule):
+    """Trains a style-based generator with the non-saturating loss, a lazy R1 penalty and style mixing.
+
+    Args:
+        generator: A `StyleGenerator`, or any module with its ``latent_size``, ``map`` and ``forward``.
+        discriminator: Maps images to one logit each.
+        learning_rate: For both networks.
+        r1_weight: The penalty's gamma. It should grow with the number of pixels: 10 suits 256 px, 0.5 suits 32 px.
+        r1_every: Apply the penalty on every n-th batch, n times as strongly.
+        mixing: The share of generated images whose coarse and fine styles come from different latents.
+        batch_fn: Turns a batch into images in [-1, 1].
+    """
+
+    def __init__(
+        self,
+        generator: nn.Module,
+        discriminator: nn.Module,
+        *,
+        learning_rate: float = 0.002,
+        r1_weight: float = 10.0,
+        r1_every: int = 8,
+        mixing: float = 0.5,
+        batch_fn: BatchFn | None = None,
+    ) -> None:
+        super().__init__()
+        check_count("r1_every", r1_every)
+        if not (hasattr(generator, "map") and hasattr(generator, "latent_size")):
+            raise ConfigurationError(
+                f"To be trained here, {type(generator).__name__} needs a latent_size and a map(noise) that returns W+. "
+                f"A generator that is already trained goes straight to EncoderTraining."
+            )
+        self.save_hyperparameters(ignore=["generator", "discriminator", "batch_fn"], logger=False)
+        self.automatic_optimization = False
+        self.generator: Any = generator.requires_grad_(True)
+        self.discriminator = discriminator.requires_grad_(True)
+        self.learning_rate, self.r1_weight, self.r1_every, self.mixing = learning_rate, r1_weight, r1_every, mixing
+        self.batch_fn = batch_fn
+
+    def forward(self, count: int) -> Tensor:
+        """Generate so many images."""
+        first, second = (
+            self.generator.map(torch.randn(count, self.generator.latent_size, device=self.device, dtype=self.dtype))
+            for _ in range(2)
+        )
+        layers = torch.arange(first.shape[1], device=self.device)
+        crossover = torch.randint(1, max(2, len(layers)), (count, 1), device=self.device)
+        mixed = (layers >= crossover) & (torch.rand(count, 1, device=self.device) < self.mixing)
+        return self.generator(torch.where(mixed[..., None], second, first))
+
+    def training_step(self, batch: Any, batch_idx: int) -> None:
+        real = read_images(batch, self.batch_fn)
+        fake = self(len(real))
+        if fake.shape != real.shape:
+            raise ConfigurationError(
+                f"The generator draws images of shape {tuple(fake.shape[1:])}, and the data's are "
+                f"{tuple(real.shape[1:])}. Resize the data, or set the generator's size."
+            )
+        for_generator, for_discriminator = self.optimizers()  # type: ignore[misc]
+        penalised = self.global_step // 2 % self.r1_every == 0  # a batch takes two steps
+        weight = self.r1_weight * self.r1_every if penalised else 0.0
+        loss = discriminator_loss(self.discriminator, real, fake.detach(), r1_weight=weight)
+        self._descend(for_discriminator, loss, "discriminator")
+        self.toggle_optimizer(for_generator)
+        self._descend(for_generator, functional.softplus(-self.discriminator(fake)).mean(), "generator")
+        self.untoggle_optimizer(for_generator)
+
+    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+        networks = self.generator, self.discriminator
+        return [torch.optim.Adam(n.parameters(), self.learning_rate, (0.0, 0.99), foreach=True) for n in networks]
+
+    def _descend(self, optimizer: Any, loss: Tensor, network: str) -> None:
+        optimizer.zero_grad()
+        self.manual_backward(loss)
+        optimizer.step()
+        self.log(f"train/{network}_loss", loss)
+
+
+def discriminator_loss(discriminator: nn.Module, real: Tensor, fake: Tensor, *, r1_weight: float) -> Tensor:
+    """softplus(D(fake)) + softplus(-D(real)) + r1_weight / 2 * |grad D(real)|^2, averaged over images."""
+    real = real.detach().requires_grad_(r1_weight > 0)
+    logits = discriminator(real)
+    loss = functional.softplus(discriminator(fake)).mean() + functional.softplus(-logits).mean()
+    if r1_weight > 0:
+        (gradient,) = torch.autograd.grad(logits.sum(), real, create_graph=True)
+        loss = loss + r1_weight / 2 * gradient.square().sum() / len(real)
+    return loss

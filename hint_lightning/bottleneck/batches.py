@@ -1,0 +1,86 @@
+"""Find the images, concept labels, classes and masks in a user's batch."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from hint_lightning.core.batches import BatchFn
+from hint_lightning.core.errors import ConfigurationError, describe
+
+_KEYS = (("image", "images"), ("concepts",), ("label", "labels"), ("masks",))
+_FORMS = (
+    "A batch must be (images, concepts, labels), optionally followed by masks, or a dict with the keys 'image', "
+    "'concepts', 'label' and optionally 'masks'. batch_fn can convert it."
+)
+
+
+class ConceptBatch(NamedTuple):
+    """A labelled batch.
+
+    Attributes:
+        images: ``(images, channels, H, W)`` in [-1, 1].
+        concepts: ``(images, concepts)`` in [0, 1]; NaN where unknown.
+        labels: ``(images,)`` class indices; negative where unknown.
+        masks: Boolean ``(images, concepts, H, W)``; empty where unknown.
+    """
+
+    images: Tensor
+    concepts: Tensor
+    labels: Tensor
+    masks: Tensor | None = None
+
+
+def read_images(batch: Any, batch_fn: BatchFn | None = None) -> Tensor:
+    """Take the images from a batch, which needs no labels."""
+    return _checked_images(_parts(batch, batch_fn)[0])
+
+
+def read_batch(batch: Any, batch_fn: BatchFn | None = None, *, concepts: int, classes: int) -> ConceptBatch:
+    """Read and check a batch for a model with so many concepts and classes."""
+    images, present, labels, masks = _parts(batch, batch_fn)
+    count, _, *size = _checked_images(images).shape
+    present = _shaped("concepts", present, (count, concepts)).float()
+    labels = _shaped("labels", labels, (count,)).float().nan_to_num(-1).long()
+    if (outside := present[(present < 0) | (present > 1)]).numel():
+        raise ConfigurationError(f"Concept labels must lie in [0, 1], or be NaN if unknown; got {outside[0]:g}.")
+    if labels.max() >= classes:
+        raise ConfigurationError(f"Label {int(labels.max())} is out of range: there are {classes} classes.")
+    if masks is not None:
+        masks = _shaped("masks", masks, (count, concepts, *size)) > 0.5
+    return ConceptBatch(images, present, labels, masks)
+
+
+def _parts(batch: Any, batch_fn: BatchFn | None) -> list[Any]:
+    try:
+        batch = batch if batch_fn is None else batch_fn(batch)
+    except (TypeError, AttributeError, LookupError) as error:
+        raise ConfigurationError(f"batch_fn failed on the batch ({describe(error)}).") from error
+    if isinstance(batch, Mapping):
+        return [next((batch[key] for key in keys if key in batch), None) for keys in _KEYS]
+    return [*(batch if isinstance(batch, tuple | list) else [batch]), None, None, None, None][:4]
+
+
+def _checked_images(images: Any) -> Tensor:
+    if not isinstance(images, Tensor) or images.ndim != 4:
+        raise ConfigurationError(f"Expected images of shape (images, channels, H, W); got {_kind(images)}. {_FORMS}")
+    if not images.is_floating_point() or images.abs().max() > 1.25:  # resampling overshoots a little
+        low, high = torch.aminmax(images.float())
+        raise ConfigurationError(
+            f"Images must be floats in [-1, 1]; got {images.dtype} from {low:.3g} to {high:.3g}. "
+            f"Use ToTensor() and then Normalize(0.5, 0.5)."
+        )
+    return images
+
+
+def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
+    if not isinstance(value, Tensor) or value.shape != shape:
+        raise ConfigurationError(f"Expected {name} of shape {shape}; got {_kind(value)}. {_FORMS}")
+    return value
+
+
+def _kind(value: Any) -> str:
+    if isinstance(value, Tensor):
+        return f"shape {tuple(value.shape)}"
+    return "nothing" if value is None else f"a {type(value).__name__}"

@@ -1,0 +1,110 @@
+"""Stage 4: find the pixels that change when a latent moves along a concept's direction."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torchvision.transforms.v2.functional import gaussian_blur
+
+from hint_lightning.core.errors import ConfigurationError, check_count
+
+_PAPER_SIGMA, _PAPER_SIZE = 3.0, 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroundingOptions:
+    """How counterfactuals become a mask. The last four defaults are the paper's at 256 px.
+
+    Attributes:
+        magnitudes: The steps along the direction, in standard deviations; negative ones weaken a concept that is
+            present. Most do, because strengthening it further draws a halo around it rather than the thing itself.
+        batch_size: How many images the generator draws at once.
+        sigma: The Gaussian's width in pixels; by default 3 at 256 px, and in proportion at other sizes.
+        percentile: A pixel must reach this percentile of its difference map. Lower it for large concepts.
+        floor: A pixel must also change by this much, on a scale of 0 to 255.
+        votes: At how many magnitudes a pixel must pass both tests.
+    """
+
+    magnitudes: tuple[float, ...] = (-4.0, -3.5, -3.0, -2.5, -2.0, -1.5, -1.0, -0.5, 0.5, 1.0)
+    batch_size: int = 32
+    sigma: float | None = None
+    percentile: float = 95.0
+    floor: float = 5.0
+    votes: int = 5
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "magnitudes", tuple(map(float, self.magnitudes)))
+        check_count("batch_size", self.batch_size)
+        check_count("votes", self.votes)
+        rules = {
+            "magnitudes": ("finite numbers other than 0", all(0 < abs(e) < math.inf for e in self.magnitudes)),
+            "votes": (f"at most the number of magnitudes, {len(self.magnitudes)}", self.votes <= len(self.magnitudes)),
+            "sigma": ("0 or more", self.sigma is None or 0 <= self.sigma < math.inf),
+            "percentile": ("from 0 to 100", 0 <= self.percentile <= 100),
+            "floor": ("above 0 and at most 255", 0 < self.floor <= 255),
+        }
+        for option, (rule, holds) in rules.items():
+            if not holds:
+                raise ConfigurationError(f"{option} must be {rule}; got {getattr(self, option)!r}.")
+
+
+@dataclass(frozen=True)
+class Grounding:
+    """The evidence for one concept in some images.
+
+    Attributes:
+        reconstructions: ``(images, channels, H, W)`` in [-1, 1].
+        counterfactuals: ``(images, magnitudes, channels, H, W)`` in [-1, 1].
+        differences: Their smoothed distance from the reconstruction, ``(images, magnitudes, H, W)``, from 0 to 255.
+        votes: At how many magnitudes each pixel passed the threshold, ``(images, H, W)``.
+        masks: The pixels with enough votes, boolean ``(images, H, W)``.
+    """
+
+    reconstructions: Tensor
+    counterfactuals: Tensor
+    differences: Tensor
+    votes: Tensor
+    masks: Tensor
+
+
+@torch.no_grad()
+def ground(
+    generator: nn.Module, latents: Tensor, direction: Tensor, options: GroundingOptions | None = None
+) -> Grounding:
+    """Move latents along a direction, and vote on the pixels that change.
+
+    Args:
+        generator: Maps W+ to images in [-1, 1]; it is put in eval mode.
+        latents: ``(images, styles, latent_size)``.
+        direction: The step of magnitude 1, ``(styles, latent_size)`` or one for each image.
+        options: The magnitudes and thresholds.
+    """
+    options = options or GroundingOptions()
+    magnitudes = direction.new_tensor([0.0, *options.magnitudes])[:, None, None]
+    moved = (latents[:, None] + magnitudes * direction.unsqueeze(-3)).to(latents.dtype)
+    generator.eval()
+    drawn = torch.cat([generator(chunk) for chunk in moved.flatten(0, 1).split(options.batch_size)])
+    drawn = drawn.float().clamp(-1, 1).unflatten(0, moved.shape[:2])
+    differences = smooth(127.5 * (drawn[:, 1:] - drawn[:, :1]).abs().mean(2), options.sigma)
+    votes = above_threshold(differences, percentile=options.percentile, floor=options.floor).sum(1)
+    return Grounding(drawn[:, 0], drawn[:, 1:], differences, votes, votes >= options.votes)
+
+
+def smooth(maps: Tensor, sigma: float | None = None) -> Tensor:
+    """Blur ``(images, maps, H, W)`` with a Gaussian; by default the paper's, scaled to this size."""
+    side = min(maps.shape[-2:])
+    sigma = _PAPER_SIGMA * side / _PAPER_SIZE if sigma is None else sigma
+    if sigma == 0:
+        return maps
+    width = 2 * min(math.ceil(3 * sigma), side - 1) + 1
+    return gaussian_blur(maps, [width, width], [sigma, sigma])
+
+
+def above_threshold(maps: Tensor, *, percentile: float, floor: float) -> Tensor:
+    """Mark where ``(..., H, W)`` maps reach both their own percentile and the floor.
+
+    Reaching it is enough: with a strict test, a flat region of more than ``100 - percentile`` per cent would vanish.
+    """
+    thresholds = maps.flatten(-2).quantile(percentile / 100, dim=-1).clamp_min(floor)
+    return maps >= thresholds[..., None, None]

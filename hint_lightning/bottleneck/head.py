@@ -1,0 +1,90 @@
+"""The layer-wise bottleneck on W+."""
+
+import torch
+from torch import Tensor, nn
+
+_REFERENCE_SIZE = 1024
+
+
+class LayerwiseHead(nn.Module):
+    """Reads each concept from every layer of W+, adds up the layers, and classifies from the concepts alone.
+
+    With x the centred and scaled latent, h[k, l] = A[k, l] . x[l] + a[k, l] and z[k] = sum_l u[k, l] h[k, l] + b[k].
+    So z[k] is affine in W+, and its gradient is one direction for all images.
+
+    The first 1024 training latents are kept, to measure spreads along directions that keep changing.
+    """
+
+    reference: Tensor
+    remembered: Tensor
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(self, latent_shape: tuple[int, int], *, concepts: int, classes: int) -> None:
+        super().__init__()
+        styles, latent_size = latent_shape
+        self.projection = nn.Parameter(torch.zeros(concepts, styles, latent_size))  # A
+        self.projection_bias = nn.Parameter(torch.zeros(concepts, styles))  # a
+        self.aggregation = nn.Parameter(torch.ones(concepts, styles))  # u
+        self.bias = nn.Parameter(torch.zeros(concepts))  # b
+        self.classifier = nn.Linear(concepts, classes)
+        self.register_buffer("reference", torch.zeros(_REFERENCE_SIZE, styles, latent_size))
+        self.register_buffer("remembered", torch.tensor(0))
+        self.register_buffer("centre", torch.zeros(styles, latent_size))
+        self.register_buffer("scale", torch.tensor(1.0))
+
+    @torch.no_grad()
+    def remember(self, latents: Tensor) -> None:
+        """Add training latents to the reference sample, until it is full."""
+        start = int(self.remembered)
+        if not len(new := latents[: _REFERENCE_SIZE - start]):
+            return
+        self.reference[start : start + len(new)] = new
+        self.remembered += len(new)
+        # One scale for all entries: scaling each on its own would bend the directions towards the quiet ones.
+        variance, centre = torch.var_mean(self._sample(), dim=0, correction=0)
+        self.centre.copy_(centre)
+        self.scale.copy_(torch.where(variance.any(), variance.sum().sqrt(), 1))
+
+    def layer_features(self, latents: Tensor) -> Tensor:
+        """The per-layer concept features h, ``(images, concepts, styles)``."""
+        standard = ((latents - self.centre) / self.scale).to(self.projection.dtype)
+        return torch.einsum("iln,kln->ikl", standard, self.projection) + self.projection_bias
+
+    def forward(self, latents: Tensor) -> Tensor:
+        """The concept logits z, ``(images, concepts)``."""
+        return (self.layer_features(latents) * self.aggregation).sum(2) + self.bias
+
+    def classify(self, concepts: Tensor) -> Tensor:
+        """Class logits from concept probabilities, ``(images, concepts)``."""
+        return self.classifier(2 * concepts - 1)
+
+    def weights(self) -> Tensor:
+        """u * A, ``(concepts, styles, latent_size)``, which does not depend on how the scale is split between them."""
+        return self.aggregation[..., None] * self.projection
+
+    @torch.no_grad()
+    def directions(self) -> Tensor:
+        """Each concept's direction in W+, as long as the training latents' standard deviation along it."""
+        return self.scaled_to_spread(self.weights())
+
+    @torch.no_grad()
+    def scaled_to_spread(self, directions: Tensor) -> Tensor:
+        """Make ``(directions, styles, latent_size)`` one standard deviation long; NaN before any training."""
+        unit = nn.functional.normalize(directions.float().flatten(1), dim=1)
+        spread = _variance(self._sample().flatten(1) @ unit.T).sqrt()
+        return (unit * spread[:, None]).view(directions.shape)
+
+    @torch.no_grad()
+    def layer_shares(self) -> Tensor:
+        """Each layer's share of a concept, ``(concepts, styles)``: the variance of u * h, scaled to sum to 1."""
+        variance = _variance(torch.einsum("iln,kln->ikl", self._sample(), self.weights().float()))
+        return variance / variance.sum(1, keepdim=True)
+
+    def _sample(self) -> Tensor:
+        return self.reference[: int(self.remembered)].float()
+
+
+def _variance(values: Tensor) -> Tensor:
+    """Over the first axis; NaN, and no warning, if it is empty."""
+    return (values - values.mean(0)).square().mean(0)

@@ -1,0 +1,135 @@
+"""What one look at a bottleneck found."""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+from torch import Tensor
+
+from hint_lightning.core.errors import unknown_name
+from hint_lightning.core.history import BaseHistory
+from hint_lightning.core.snapshot import Record
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Thumbnails of a few images that have one concept. Pictures are bytes, ``(..., 3, h, w)``.
+
+    Attributes:
+        images: ``(examples, 3, h, w)``.
+        probabilities: The concept's predicted probability in each.
+        masks: The share of each thumbnail pixel that lies in the grounded mask, ``(examples, h, w)`` from 0 to 255.
+        true_masks: The same for the true masks; empty where unknown.
+        strip: The first image's reconstruction, then its counterfactuals, ``(1 + magnitudes, 3, h, w)``.
+    """
+
+    images: Tensor
+    probabilities: Tensor
+    masks: Tensor
+    true_masks: Tensor
+    strip: Tensor
+
+
+@dataclass(frozen=True)
+class ConceptScore:
+    """How well one concept is predicted and grounded. A value is NaN where the data cannot define it.
+
+    Attributes:
+        auc: The ROC area; it needs images with and without the concept.
+        iou: The grounded masks' mean IoU with the true ones.
+        positives: How many images were labelled as having the concept.
+        negatives: How many were labelled as lacking it.
+        true_masks: How many had a true mask.
+    """
+
+    auc: float
+    iou: float
+    positives: int
+    negatives: int
+    true_masks: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BottleneckResult:
+    """Scores and thumbnails from one validation run. During encoder training there are no concepts.
+
+    Attributes:
+        scores: Each concept's scores, by name.
+        label_accuracy: Over the images that have a class label.
+        fidelity: The share of the variance between images that their reconstructions explain.
+        trusted: False if the reconstructions are too poor for the masks to be trusted.
+        image_count: How many images were looked at.
+        magnitudes: The steps of the counterfactuals.
+        layer_shares: ``(concepts, styles)``.
+        images: A few thumbnails, as bytes.
+        reconstructions: Theirs.
+        evidence: The thumbnails of the concepts that are drawn, by name.
+    """
+
+    scores: dict[str, ConceptScore]
+    label_accuracy: float
+    fidelity: float
+    trusted: bool
+    image_count: int
+    magnitudes: list[float]
+    layer_shares: Tensor
+    images: Tensor
+    reconstructions: Tensor
+    evidence: dict[str, Evidence]
+
+    @property
+    def concepts(self) -> list[str]:
+        """The concepts' names, in column order."""
+        return list(self.scores)
+
+    @property
+    def concept_auc(self) -> float:
+        """The mean ROC area of the concepts that have one."""
+        return _defined_mean([score.auc for score in self.scores.values()])
+
+    @property
+    def grounding_iou(self) -> float:
+        """The mean IoU of the concepts that have true masks."""
+        return _defined_mean([score.iou for score in self.scores.values()])
+
+    def score(self, concept: str) -> ConceptScore:
+        """One concept's scores."""
+        if concept not in self.scores:
+            raise unknown_name("concept", concept, self.concepts)
+        return self.scores[concept]
+
+    def to_record(self) -> Record:
+        """Take the result apart for storing."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+        meta = {name: value for name, value in values.items() if name not in tensors}
+        meta.update(scores={name: vars(score) for name, score in self.scores.items()}, evidence=list(self.evidence))
+        for place, evidence in enumerate(self.evidence.values()):
+            tensors.update({f"{place}.{name}": value for name, value in vars(evidence).items()})
+        return Record(meta, tensors)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Put a stored result together again."""
+        values = {**record.meta, **{name: value for name, value in record.tensors.items() if "." not in name}}
+        values["scores"] = {name: ConceptScore(**score) for name, score in record.meta["scores"].items()}
+        values["evidence"] = {
+            concept: Evidence(*(record.tensors[f"{place}.{field.name}"] for field in fields(Evidence)))
+            for place, concept in enumerate(record.meta["evidence"])
+        }
+        return cls(**values)
+
+    def __repr__(self) -> str:
+        names = "concept_auc", "grounding_iou", "label_accuracy", "fidelity"
+        return f"BottleneckResult({', '.join(f'{name}={getattr(self, name):.3f}' for name in names)})"
+
+
+class BottleneckHistory(BaseHistory[BottleneckResult]):
+    """The snapshots of a `ConceptGroundingCallback`; ``BottleneckHistory.load(log_dir)`` reads them from disk."""
+
+    method = "bottleneck"
+    result_type = BottleneckResult
+
+
+def _defined_mean(values: list[float]) -> float:
+    defined = [value for value in values if value == value]
+    return sum(defined) / len(defined) if defined else float("nan")

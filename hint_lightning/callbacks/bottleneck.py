@@ -1,0 +1,142 @@
+"""Watch a generative concept bottleneck's reconstructions, concepts and masks as it trains."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningModule
+
+from hint_lightning.bottleneck import (
+    BottleneckHistory,
+    BottleneckResult,
+    ConceptBottleneck,
+    EncoderTraining,
+    GroundingOptions,
+)
+from hint_lightning.bottleneck.inspection import Inspectable, Inspection, caveats, read_for
+from hint_lightning.callbacks.base import ObservingCallback
+from hint_lightning.callbacks.run import Run
+from hint_lightning.core.batches import BatchFn
+from hint_lightning.core.errors import ConfigurationError, check_count, unknown_name
+from hint_lightning.core.selection import Selection
+from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.reporting import bottleneck as reporting
+from hint_lightning.reporting.report import Report
+
+_SHOWN_BY_DEFAULT = 12
+
+
+class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
+    """Logs reconstructions, counterfactual strips, masks and scores under ``bottleneck/``.
+
+    The module must be, or hold, a `ConceptBottleneck`. On an `EncoderTraining` it logs the reconstructions alone.
+
+    Args:
+        concepts: The concepts to draw; by default the first twelve. All of them are scored.
+        examples: How many images to draw for each concept.
+        grounding: The magnitudes and thresholds.
+        min_fidelity: Warn if the reconstructions explain less than this share of the variance between images.
+        max_images: How many validation images to look at; None for all.
+        seed: Chooses them.
+        batch_fn: Turns a batch into ``(images, concepts, labels, masks)``; by default, the model's own.
+        every_n_epochs: Run in every n-th training epoch.
+        dirpath: The folder for snapshots; by default, one in the logger's folder.
+        name: Tells two of these callbacks apart.
+        dataloader_idx: Which validation loader to watch.
+        strict: Raise on any failure.
+    """
+
+    history_type = BottleneckHistory
+
+    def __init__(
+        self,
+        *,
+        concepts: Sequence[str] | None = None,
+        examples: int = 4,
+        grounding: GroundingOptions | None = None,
+        min_fidelity: float = 0.8,
+        max_images: int | None = 512,
+        seed: int = 0,
+        batch_fn: BatchFn | None = None,
+        every_n_epochs: int = 1,
+        dirpath: str | Path | None = None,
+        name: str | None = None,
+        dataloader_idx: int = 0,
+        strict: bool = False,
+    ) -> None:
+        super().__init__(
+            every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
+        )
+        check_count("examples", examples)
+        check_count("seed", seed, minimum=0)
+        if max_images is not None:
+            check_count("max_images", max_images)
+        if not 0 <= min_fidelity <= 1:
+            raise ConfigurationError(f"min_fidelity must be from 0 to 1; got {min_fidelity!r}.")
+        if not isinstance(grounding, GroundingOptions | None):
+            raise ConfigurationError(f"grounding must be a GroundingOptions; got {grounding!r}.")
+        self.concepts = [concepts] if isinstance(concepts, str) else concepts
+        self.examples, self.grounding, self.min_fidelity = examples, grounding or GroundingOptions(), min_fidelity
+        self.max_images, self.seed, self.batch_fn = max_images, seed, batch_fn
+        self._inspection: Inspection | None = None
+
+    def check(self, module: LightningModule) -> None:
+        self._shown(_find_model(module))
+
+    def rehearse(self, run: Run, batch: Any) -> None:
+        read_for(_find_model(run.module), batch, self.batch_fn)
+
+    def start(self, run: Run) -> None:
+        model = _find_model(run.module)
+        if run.feed.shuffles:
+            run.notes.append("The validation loader shuffles, so each snapshot shows other images.")
+        self._inspection = Inspection(
+            model,
+            run.feed,
+            Selection(run.feed.total, self.max_images, self.seed),
+            shown=self._shown(model),
+            examples=self.examples,
+            options=self.grounding,
+            batch_fn=self.batch_fn,
+        )
+
+    def observe(self, run: Run, batch: Any) -> None:
+        assert self._inspection is not None
+        self._inspection.add(batch)
+
+    def finish(self, run: Run) -> Mapping[str, BottleneckResult]:
+        assert self._inspection is not None
+        result = self._inspection.finish(run.ranks, min_fidelity=self.min_fidelity)
+        run.notes += caveats(result)
+        return {"result": result}
+
+    def release(self) -> None:
+        self._inspection = None
+
+    def report(self, snapshot: Snapshot[BottleneckResult]) -> Report:
+        return reporting.report(snapshot.result)
+
+    def summary(self, snapshot: Snapshot[BottleneckResult]) -> dict[str, float]:
+        return reporting.headline(snapshot.result)
+
+    def identity(self) -> object:
+        return self.concepts, self.examples, self.grounding, self.min_fidelity, self.max_images, self.seed
+
+    def _shown(self, model: Inspectable) -> Sequence[str]:
+        if not isinstance(model, ConceptBottleneck):
+            return ()
+        for name in self.concepts or ():
+            if name not in model.concepts:
+                raise unknown_name("concept", name, model.concepts)
+        return model.concepts[:_SHOWN_BY_DEFAULT] if self.concepts is None else self.concepts
+
+
+def _find_model(module: LightningModule) -> Inspectable:
+    for kind in (ConceptBottleneck, EncoderTraining):
+        found = [part for part in module.modules() if isinstance(part, kind)]
+        if len(found) == 1:
+            return found[0]
+    raise ConfigurationError(
+        f"ConceptGroundingCallback needs a module that is, or holds, one ConceptBottleneck or EncoderTraining; "
+        f"got {type(module).__name__}."
+    )

@@ -1,0 +1,85 @@
+"""A hand-made generator with an exact encoder, so that the right directions and masks are known."""
+
+import torch
+from torch import Tensor, nn
+
+STYLES, LATENT_SIZE, SIZE = 4, 8, 32
+CONCEPTS = ("red", "green", "blue", "watermark")
+CLASSES = ("other", "red and green")
+PATCH_LAYERS = (0, 2, 3)
+
+_CORNERS = ((3, 4), (5, 20), (21, 11))
+_SIDE = 7
+_CONTRAST = 0.18
+
+
+class ExactGenerator(nn.Module):
+    """Draws three 7 x 7 patches on grey, patch k as strongly as ``latents . directions[k]``, and ignores all else.
+
+    Attributes:
+        directions: Unit vectors that each lie within one layer, ``(3, styles, latent_size)``.
+        regions: Boolean ``(3, 32, 32)``.
+        patches: ``(3, channels, 32, 32)``.
+    """
+
+    styles, latent_size = STYLES, LATENT_SIZE
+    directions: Tensor
+    regions: Tensor
+    patches: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        directions, regions = torch.zeros(3, STYLES, LATENT_SIZE), torch.zeros(3, SIZE, SIZE, dtype=torch.bool)
+        vectors = nn.functional.normalize(
+            torch.randn(3, LATENT_SIZE, generator=torch.Generator().manual_seed(0)), dim=1
+        )
+        for patch, (layer, (top, left)) in enumerate(zip(PATCH_LAYERS, _CORNERS, strict=True)):
+            directions[patch, layer] = vectors[patch]
+            regions[patch, top : top + _SIDE, left : left + _SIDE] = True
+        self.register_buffer("directions", directions)
+        self.register_buffer("regions", regions)
+        self.register_buffer("patches", _CONTRAST * (2 * torch.eye(3) - 1)[:, :, None, None] * regions[:, None])
+
+    def forward(self, latents: Tensor) -> Tensor:
+        return torch.einsum("iln,kln,kchw->ichw", latents, self.directions, self.patches)
+
+
+class ExactEncoder(nn.Module):
+    """Inverts an `ExactGenerator`.
+
+    Some images carry a faint watermark that the generator never draws. The encoder reads it into layer 1, which gives
+    the latents a direction that varies and yet changes no pixel.
+    """
+
+    readers: Tensor
+    directions: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        generator = ExactGenerator()
+        patterns = torch.cat([generator.patches, _watermark()[None]])
+        unseen = torch.zeros(1, STYLES, LATENT_SIZE)
+        unseen[0, 1, 0] = 1
+        self.register_buffer("readers", patterns / patterns.square().sum((1, 2, 3), keepdim=True))
+        self.register_buffer("directions", torch.cat([generator.directions, unseen]))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.einsum("ichw,kchw,kln->iln", images, self.readers, self.directions)
+
+
+def exact_samples(count: int, *, seed: int = 0) -> list[dict[str, Tensor]]:
+    """Items like those of ``ConceptImages``: three patches, then the watermark. The class is "red and green"."""
+    generator, source = ExactGenerator(), torch.Generator().manual_seed(seed)
+    present = (torch.rand(count, 4, generator=source) < 0.5).float()
+    strengths = 2 * present + 0.1 * torch.randn(count, 4, generator=source)
+    images = torch.einsum("ik,kchw->ichw", strengths, torch.cat([generator.patches, _watermark()[None]]))
+    masks = torch.cat([generator.regions, torch.zeros_like(generator.regions[:1])]) & present.bool()[:, :, None, None]
+    labels = (present[:, 0] * present[:, 1]).long()
+    keys = "image", "concepts", "label", "masks"
+    return [dict(zip(keys, item, strict=True)) for item in zip(images, present, labels, masks, strict=True)]
+
+
+def _watermark() -> Tensor:
+    mark = torch.zeros(3, SIZE, SIZE)
+    mark[:, -2:] = 0.01
+    return mark

@@ -1,0 +1,88 @@
+"""Cartoon skin lesions whose concepts have known masks."""
+
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+CONCEPTS = ("globule", "veil", "streak", "ring")
+CLASSES = ("benign", "malignant")
+SIZE = 32
+
+_COLOURS = ((0.16, 0.09, 0.07), (0.62, 0.74, 0.90), (0.95, 0.90, 0.62), (0.86, 0.14, 0.20))
+_HOMES = ((-6.5, -6.5), (6.5, -6.5), (-6.5, 6.5), (6.5, 6.5))
+_WANDER = 3.0
+_POINTS = (1.0, 2.0, 1.0, 2.0)
+
+
+class Lesions(Dataset[dict[str, Tensor]]):
+    """32 x 32 images of a lesion on skin, with up to four marks that each cover about 5% of the image.
+
+    Skin tone and the lesion's shade, size and place vary. Each mark is present in half of the images and wanders
+    within its own quarter. As on a dermatologist's checklist, a veil or a ring scores two points and a globule or a
+    streak one; three points make the lesion malignant. Items are laid out like those of ``ConceptImages``.
+    """
+
+    concepts = CONCEPTS
+    classes = CLASSES
+
+    def __init__(self, count: int, *, seed: int = 0) -> None:
+        generator = torch.Generator().manual_seed(seed)
+        self.present = (torch.rand(count, len(CONCEPTS), generator=generator) < 0.5).float()
+        self.labels = (self.present @ torch.tensor(_POINTS) >= 3).long()
+        cover = _marks(count, generator) * self.present[:, :, None, None]
+        images = _skin_with_lesion(count, generator)
+        for alpha, colour in zip(cover.unbind(1), _COLOURS, strict=True):
+            images = images.lerp(torch.tensor(colour)[:, None, None], alpha[:, None])
+        images += 0.01 * torch.randn(images.shape, generator=generator)
+        self.images = images.clamp(0, 1) * 2 - 1
+        self.masks = cover >= 0.5
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        return {
+            "image": self.images[index],
+            "concepts": self.present[index],
+            "label": self.labels[index],
+            "masks": self.masks[index],
+        }
+
+
+def _uniform(low: float, high: float, count: int, generator: torch.Generator) -> Tensor:
+    return low + (high - low) * torch.rand(count, 1, 1, generator=generator)
+
+
+def _offsets(home: tuple[float, float], wander: float, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Each pixel's x and y distance from a point near ``home``, which is measured from the image's centre."""
+    axis = torch.arange(SIZE) - (SIZE - 1) / 2
+    x, y = (_uniform(centre - wander, centre + wander, count, generator) for centre in home)
+    return axis[None, None, :] - x, axis[None, :, None] - y
+
+
+def _fill(distance: Tensor, softness: float = 1.0) -> Tensor:
+    """Turn a signed distance from an outline into anti-aliased coverage."""
+    return (0.5 - distance / softness).clamp(0, 1)
+
+
+def _skin_with_lesion(count: int, generator: torch.Generator) -> Tensor:
+    def shade(first: tuple[float, ...], second: tuple[float, ...]) -> Tensor:
+        ends = torch.tensor([first, second])[:, :, None, None]
+        return ends[0].lerp(ends[1], _uniform(0, 1, count, generator)[:, None])
+
+    skin = shade((0.93, 0.78, 0.70), (0.76, 0.58, 0.46))
+    lesion = shade((0.62, 0.43, 0.30), (0.46, 0.30, 0.23))
+    distance = torch.hypot(*_offsets((0, 0), 1.5, count, generator)) - _uniform(12, 15, count, generator)
+    return skin.lerp(lesion, _fill(distance, softness=3)[:, None])
+
+
+def _marks(count: int, generator: torch.Generator) -> Tensor:
+    """The coverage of every mark, ``(images, concepts, SIZE, SIZE)``."""
+    globule, veil, streak, ring = (_offsets(home, _WANDER, count, generator) for home in _HOMES)
+    distances = [
+        torch.hypot(*globule) - 4,
+        torch.maximum(veil[0].abs(), veil[1].abs()) - 3.5,
+        torch.maximum(streak[0].abs() - 6, streak[1].abs() - 2),
+        (torch.hypot(*ring) - 3.6).abs() - 1.1,
+    ]
+    return _fill(torch.stack(distances, 1))
