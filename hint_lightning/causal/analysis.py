@@ -29,7 +29,7 @@ from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import observing
 
 _MAPPED_IMAGES = 256
-_LARGE_GAP = 0.2
+_LARGE_GAP = 0.25
 
 
 def explain_causes(
@@ -89,7 +89,7 @@ class _Study:
         self.untouched = self.lab.run(everything)
         strengths = self.untouched.strengths
         self.thresholds = {layer: fit_thresholds(values[self.fitted]) for layer, values in strengths.items()}
-        self.gallery = Gallery.choose(self.held_out, strengths)
+        self.gallery = Gallery.choose(self.held_out, self.untouched.predictions, strengths)
         # Peaks and names come from a spread of the images, and from the strongest ones, lest a rare concept be missed.
         self.mapped = torch.cat([self.gallery.kept, everything[:: -(-len(everything) // _MAPPED_IMAGES)]])
         self.maps = self.lab.maps(self.mapped)
@@ -119,7 +119,8 @@ class _Study:
         effects = torch.stack([effect(graph, concept) for concept in concepts])
         levels = torch.stack([graph.probability(concept) for concept in concepts])
         measured, flips = self.lab.zero_each(self.held_out, layer, self.untouched.predictions[self.held_out])
-        pictures, examples = (maps.transpose(0, 1) * 255).round().byte(), self.gallery.examples(layer)
+        examples = self.gallery.examples(layer)
+        strongest = self.maps[layer].transpose(0, 1).take_along_dim(examples[..., None, None], dim=1)
         return LayerConcepts(
             site=site,
             weights={key: tensor.cpu() for key, tensor in coder.state_dict().items()},
@@ -135,8 +136,8 @@ class _Study:
             flips=flips,
             arrows=arrow_strengths(graph, layer).float(),
             examples=examples,
-            example_maps=pictures.take_along_dim(examples[..., None, None], dim=1),
-            shown_maps=pictures[:, : len(self.gallery.shown)].clone(),
+            example_maps=_bytes(strongest / strongest.amax(dim=(2, 3), keepdim=True)),
+            shown_maps=_bytes(maps[: len(self.gallery.shown)].transpose(0, 1)),
         )
 
     def _names(self, layer: str, maps: Tensor) -> tuple[list[str | None], Tensor]:
@@ -148,6 +149,10 @@ class _Study:
 
 def _everything(sample: Sample) -> Tensor:
     return torch.arange(len(sample.images), device="cpu")
+
+
+def _bytes(maps: Tensor) -> Tensor:
+    return (maps.nan_to_num(0) * 255).round().byte()
 
 
 def _typical_peaks(maps: Tensor, high: Tensor) -> Tensor:

@@ -39,9 +39,9 @@ def zeroing_effect(graph: CausalGraph, concept: Concept, *, given: Assignment | 
     """How the prediction's distribution changes when a concept is set low rather than left alone, ``(classes,)``."""
     given = given or {}
     kept = _not_downstream(graph, concept, given)
-    untouched = {**kept, concept: given[concept]} if concept in given else kept
+    untouched: Assignment = {concept: given[concept]} if concept in given else {}
     zeroed = graph.probability("prediction", do={concept: 0}, given=kept)
-    return zeroed - graph.probability("prediction", given=untouched)
+    return zeroed - graph.probability("prediction", do=untouched, given=kept)
 
 
 def arrow_strengths(graph: CausalGraph, layer: str) -> Tensor:

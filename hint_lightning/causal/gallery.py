@@ -18,7 +18,7 @@ class Gallery:
     """Indices into the sample.
 
     Attributes:
-        shown: A spread of held-out images, on which every concept is drawn.
+        shown: Held-out images, spread over the predicted classes, on which every concept is drawn.
         strongest: By layer, the images on which each concept is strongest, ``(concepts, examples)``.
         kept: All of these without repeats, ``shown`` first.
     """
@@ -28,8 +28,9 @@ class Gallery:
     kept: Tensor
 
     @classmethod
-    def choose(cls, held_out: Tensor, strengths: Mapping[str, Tensor]) -> "Gallery":
-        """Choose from the held-out images' indices, and all images' strengths ``(images, concepts)`` by layer."""
+    def choose(cls, held_out: Tensor, predictions: Tensor, strengths: Mapping[str, Tensor]) -> "Gallery":
+        """Choose from the held-out images' indices, and every image's prediction and concept strengths."""
+        held_out = held_out[predictions[held_out].argsort(stable=True)]
         shown = torch.stack([part[0] for part in held_out.tensor_split(min(_SHOWN, len(held_out)))])
         strongest = {
             layer: values.argsort(dim=0, descending=True, stable=True)[:_EXAMPLES].T

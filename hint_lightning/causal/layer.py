@@ -41,8 +41,8 @@ class LayerConcepts:
         flips: The share of held-out predictions that zeroing changes.
         arrows: The strength of the arrows to the next layer or the prediction, ``(concepts, children)``.
         examples: The strongest images of each concept, as indices of the result's thumbnails, ``(concepts, n)``.
-        example_maps: Its maps on them, as bytes ``(concepts, n, h, w)``.
-        shown_maps: Its maps on the result's first thumbnails, which are held-out images, likewise.
+        example_maps: Its maps on them, each scaled to its own peak, as bytes ``(concepts, n, h, w)``.
+        shown_maps: Its maps on the result's first thumbnails, which are held-out images, scaled to ``peaks``.
     """
 
     site: Site

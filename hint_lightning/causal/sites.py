@@ -57,7 +57,7 @@ class Site:
 def find_sites(model: nn.Module, images: Tensor, options: CausalOptions) -> list[Site]:
     """List the chosen layers in forward order, refusing any on which the method cannot work."""
     traced = trace(model, to_model(images[[0, -1]], model), logits_fn=options.logits_fn, layouts=options.layouts)
-    names = options.named_layers or last_stages(traced, 1)
+    names = options.named_layers or last_stages(traced)[-1:]
     places = {name: traced.layers.index(traced[name]) for name in names}
     if len(set(places.values())) < len(names):
         raise ConfigurationError(f"layers names the same layer twice: {listing(names)}.")

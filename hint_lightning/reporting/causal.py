@@ -14,6 +14,7 @@ _RANKED = 24
 _CELL = 88
 _NAMING_OVERLAP = 0.1
 _WEAKEST_ARROW = 0.02
+_ARROWS_IN = 3
 _BLUE, _ORANGE, _GREY = "#0969da", "#e16f24", "#afb8c1"
 
 _RANKING = (
@@ -21,8 +22,9 @@ _RANKING = (
     "Orange: the shift measured by zeroing it in the network. Where those two differ, trust orange."
 )
 _GRAPH = (
-    "An arrow is as thick as the change in its target when its source is set high rather than low; arrows below "
-    f"{_WEAKEST_ARROW} are left out. Grey lines tie the true label to the first layer. Boxes give the expected effect."
+    "An arrow is as thick as the change in its target when its source is set high rather than low. "
+    f"Only a concept's {_ARROWS_IN} strongest incoming arrows are drawn, and none below {_WEAKEST_ARROW}. "
+    "Grey lines tie the true label to the first layer. Boxes give the expected effect."
 )
 _MAPS = "Each concept on the same held-out images. It is lit and outlined where it reaches half of its typical peak."
 _EXAMPLES = "The images nearest to each concept, that is, those on which it is strongest. The outline marks its place."
@@ -99,9 +101,10 @@ def draw_graph(result: CausalResult) -> Image.Image:
         _arrow(axes, (label[0] + 0.11, 0), (place[0] - 0.25, place[1]), 0, _GREY)
     for (name, layer), sources, targets in zip(result.layers.items(), places, [*places[1:], None], strict=True):
         ends = {j: (x - 0.25, y) for j, (x, y) in targets.items()} if targets else {0: (prediction[0] - 0.17, 0.0)}
-        for i, (x, y) in sources.items():
-            for j, end in ends.items():
-                if (strength := float(layer.arrows[i, j])) >= _WEAKEST_ARROW:
+        for target, end in ends.items():
+            arrows = sorted(((float(layer.arrows[i, target]), place) for i, place in sources.items()), reverse=True)
+            for strength, (x, y) in arrows[: _ARROWS_IN if targets else None]:
+                if strength >= _WEAKEST_ARROW:
                     _arrow(axes, (x + 0.25, y), end, strength, _BLUE)
         _write(axes, (list(result.layers).index(name) + 1, -height / 2 - 0.25), _short(name, 26), weight="bold")
     for entries, spots in zip(columns, places, strict=True):

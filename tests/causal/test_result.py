@@ -1,0 +1,84 @@
+from pathlib import Path
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from hint_lightning.causal import CausalHistory, CausalResult, expected_effect
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.core.store import read_snapshot, write_snapshot
+from hint_lightning.reporting.causal import report
+from hint_lightning.synthetic.patches import WiredPatchNet
+
+
+def first_with(patches, a, b):
+    return patches.images[(patches.present == torch.tensor([a, b])).all(dim=1)][0]
+
+
+def test_one_image_relies_on_a_and_not_on_b(wired, patches):
+    entries = wired.image_effects(WiredPatchNet(), first_with(patches, True, True))
+    by_concept = {entry.concept: entry for entry in entries}
+    assert {entry.concept for entry in entries[:2]} == {("colours", 0), ("parts", 0)}
+    a, b = by_concept["parts", 0], by_concept["parts", 1]
+    assert (a.high, b.high, a.prediction) == (True, True, "with A")
+    assert a.predicted == pytest.approx(-1, abs=0.05)
+    assert a.measured == pytest.approx(float(torch.tensor(-4.0).sigmoid() - torch.tensor(4.0).sigmoid()), abs=1e-4)
+    assert (b.effect, b.predicted, b.measured) == pytest.approx((0, 0, 0), abs=0.02)
+
+
+def test_the_absence_of_a_explains_an_image_with_b_alone(wired, patches):
+    entries = wired.image_effects(WiredPatchNet(), first_with(patches, False, True))
+    a = max(entries, key=lambda entry: entry.effect)
+    assert (a.concept, a.high, a.prediction, a.predicted, a.measured) == (("colours", 0), False, "without A", 0, 0)
+    assert a.effect > 0.05
+
+
+def test_zeroing_a_concept_equals_erasing_its_patch(wired, patches):
+    model = WiredPatchNet()
+    assert_close(wired.intervene(model, patches.images), model(patches.images))
+    assert_close(wired.intervene(model, patches.images, [("colours", 0)]), model(patches.without(0).images))
+
+
+def test_the_ranking_is_the_graphs_expected_effect(learned):
+    for entry in learned.ranking:
+        assert entry.effect == pytest.approx(expected_effect(learned.graph, entry.concept), abs=1e-6)
+
+
+def test_the_examples_show_their_concept(wired):
+    layer = wired.layers["colours"]
+    red = wired.thumbnails[layer.examples[0], 0] > 220
+    assert (red.sum(dim=(1, 2)) == 64).all()
+    assert_close(layer.example_maps[0] / 255, torch.nn.functional.avg_pool2d(red.float(), 2), rtol=0, atol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("concept", "message"), [("label", "a pair"), (3, "a pair"), (("part", 0), "'parts'"), (("parts", -1), "0 to 2")]
+)
+def test_unknown_concepts_are_refused(wired, concept, message):
+    with pytest.raises(ConfigurationError, match=message):
+        wired.effect(concept)
+
+
+@pytest.mark.parametrize("kind", ["wired", "learned"])
+def test_a_stored_result_is_whole(kind, request, patches, tmp_path):
+    result, model, images = request.getfixturevalue(kind), WiredPatchNet(), patches.images[:4]
+    write_snapshot(tmp_path / "file", Snapshot({"result": result}))
+    loaded = read_snapshot(tmp_path / "file", CausalResult).result
+    assert loaded.to_record().meta == result.to_record().meta
+    assert_close(loaded.to_record().tensors, result.to_record().tensors, rtol=0, atol=0, equal_nan=True)
+    assert loaded.image_effects(model, images[0]) == result.image_effects(model, images[0])
+    assert torch.equal(
+        loaded.concept_maps(model, images, ("parts", 1)), result.concept_maps(model, images, ("parts", 1))
+    )
+
+
+def test_format_1_still_loads(patches):
+    result = CausalHistory.load(Path(__file__).parents[1] / "compatibility" / "v1" / "causal")[-1].result
+    top, images = result.ranking[0], patches.images[:64]
+    assert (result.agreement, result.images, result.held_out) == (1, 128, 32)
+    assert (top.favours, top.effect) == ("with A", pytest.approx(0.5, abs=0.02))
+    assert torch.equal(result.intervene(WiredPatchNet(), images).argmax(dim=1), patches.present[:64, 0].long())
+    assert not result.intervene(WiredPatchNet(), images, [top.concept]).argmax(dim=1).any()
+    assert result.graph.probability("prediction", do={top.concept: 1})[1] > 0.95
+    assert all(picture.draw().width > 300 for picture in report(result).pictures.values())
