@@ -1,9 +1,11 @@
 """The min-entropy demo: find patterned objects in clutter, from image labels alone."""
 
+import warnings
 from pathlib import Path
 
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch.utils.data import DataLoader
 
 from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
@@ -11,6 +13,7 @@ from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier, Regi
 from hint_lightning.reporting.report import Table
 from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
 
+EPOCHS = 6
 _COLUMNS = {
     "accuracy": "accuracy",
     "corloc": "CorLoc",
@@ -27,11 +30,16 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     train = DataLoader(PatternScenes(800, seed=2 * seed), batch_size=16, shuffle=True)
     validation = DataLoader(PatternScenes(300, seed=2 * seed + 1), batch_size=50)
     model = MinEntropyClassifier(
-        scene_backbone(), PatternScenes.classes, proposals=GridProposals(step=0.25), lr=1e-2, backbone_lr=1e-2
+        scene_backbone(),
+        PatternScenes.classes,
+        proposals=GridProposals(step=0.25),
+        extent=0.5,  # these objects show their pattern right up to the edge; photographs need the default
+        lr=1e-2,
+        backbone_lr=1e-2,
     )
     callback = RegionEntropyCallback(seed=seed)
     trainer = Trainer(
-        max_epochs=8 if epochs is None else epochs,
+        max_epochs=EPOCHS if epochs is None else epochs,
         callbacks=[callback],
         logger=TensorBoardLogger(logdir, name="min_entropy", default_hp_metric=False),
         devices=1,
@@ -39,8 +47,10 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
         enable_checkpointing=False,
         enable_model_summary=False,
     )
-    trainer.validate(model, validation, verbose=False)
-    trainer.fit(model, train, validation)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)  # advice on loader workers, for data that is in memory
+        trainer.validate(model, validation, verbose=False)
+        trainer.fit(model, train, validation)
     print(_findings(callback.history))
 
 

@@ -46,6 +46,9 @@ class Objects:
     difficult: Tensor
     outside: Tensor
 
+    def __getitem__(self, index: Tensor) -> "Objects":
+        return Objects(self.boxes[index], self.labels[index], self.difficult[index], self.outside[index])
+
 
 @dataclass(frozen=True)
 class RegionBatch:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
+from torch.types import Device
 from torchvision.ops import box_iou, clip_boxes_to_image, roi_align
 
 from hint_lightning.core.errors import ConfigurationError
@@ -32,7 +33,7 @@ def check_boxes(boxes: Tensor, name: str) -> None:
         )
 
 
-def stack_proposals(proposals: Tensor | Sequence[Tensor], size: Sequence[int]) -> Tensor:
+def stack_proposals(proposals: Tensor | Sequence[Tensor], size: Sequence[int], device: Device = "cpu") -> Tensor:
     """Clip each image's proposals to the image, drop the empty and the repeated, sort the rest and pad.
 
     Sorting makes every later tie fall the same way whatever order the boxes came in. An image that is left with
@@ -41,11 +42,12 @@ def stack_proposals(proposals: Tensor | Sequence[Tensor], size: Sequence[int]) -
     Args:
         proposals: For each image, ``(proposals, 4)``.
         size: The images' height and width.
+        device: Where the result goes.
 
     Returns:
         ``(images, proposals, 4)`` in float32.
     """
-    boxes = pad_sequence([_as_rows(torch.as_tensor(own)) for own in proposals], batch_first=True)
+    boxes = pad_sequence([_as_rows(torch.as_tensor(own, device=device)) for own in proposals], batch_first=True)
     check_boxes(boxes.flatten(0, 1), "proposals")
     boxes = clip_boxes_to_image(torch.cat([boxes, boxes.new_zeros(len(boxes), 1, 4)], 1), (size[0], size[1]))
     boxes[~has_area(boxes).any(1), -1] = boxes.new_tensor([0, 0, size[1], size[0]])

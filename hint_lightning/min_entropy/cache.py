@@ -9,7 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from hint_lightning.core.errors import check_count
+from hint_lightning.core.errors import ConfigurationError, check_count
 from hint_lightning.min_entropy.proposals import GridProposals, Proposals
 
 
@@ -44,7 +44,7 @@ class CachedProposals:
         return f"CachedProposals({self.proposals!r})"
 
     def _find(self, image: Tensor) -> Tensor:
-        return torch.as_tensor(self.proposals(image)).detach().cpu().float().contiguous()
+        return torch.as_tensor(self.proposals(image), device="cpu").detach().float().contiguous()
 
     def _stored(self, path: Path, image: Tensor) -> Tensor:
         try:
@@ -62,4 +62,6 @@ def cached(proposals: Proposals | None) -> Proposals:
     """Wrap proposals in a cache in memory, unless they have one or need none. None gives the default grid."""
     if proposals is None:
         return GridProposals()
+    if not callable(proposals) or isinstance(proposals, type):
+        raise ConfigurationError(f"proposals must be a callable such as SegmentProposals(); got {proposals!r}.")
     return proposals if isinstance(proposals, GridProposals | CachedProposals) else CachedProposals(proposals)

@@ -1,6 +1,7 @@
 """What is kept of each image during a run: a few numbers, and a thumbnail if it is to be drawn."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -65,40 +66,50 @@ def examine(
         share: The share of a score for which to count the regions needed.
     """
     index = torch.from_numpy(rows)
-    images, objects = batch.images[index], Objects(*(values[index].cpu() for values in vars(batch.objects()).values()))
-    proposals = None if batch.proposals is None else [batch.proposals[row] for row in rows.tolist()]
-    scores = RegionScores(*(values.cpu() for values in vars(module.observe(images, proposals)).values()))
-    scale = torch.tensor([images.shape[-1], images.shape[-2]] * 2, dtype=torch.float32, device="cpu")
-    measures, chosen, labels = _measures(scores, objects, scale, share), scores.chosen(), batch.labels[index].cpu()
-    detections = scores.detections() if batch.annotations["boxes"] is not None else [None] * len(rows)
-    real = has_area(objects.boxes)
+    images, labels, objects = batch.images[index], batch.labels[index].cpu(), batch.objects()[index]
+    scores = module.observe(images, None if batch.proposals is None else [batch.proposals[r] for r in rows.tolist()])
+    scale = torch.tensor([images.shape[-1], images.shape[-2]] * 2, device="cpu")
+    measures = _on_cpu(_measures(scores, objects, images.shape[-2:], share))
+    logits, chosen = scores.logits.float().cpu(), scores.chosen().cpu()
+    detections = scores.detections() if batch.annotations["boxes"] is not None else None
     return [
         Finding(
             place=int(places[row]),
-            key=int(scramble(places[row], zlib.crc32(images[i, :, ::4, ::4].float().cpu().numpy().tobytes()))[0]),
+            key=_key(images[i], places[row]),
             labels=labels[i].clone(),
             multilabel=batch.multilabel,
-            logits=scores.logits[i].float().clone(),
+            logits=logits[i].clone(),
             measures={name: values[i, labels[i]].float() for name, values in measures.items()},
             chosen=chosen[i, labels[i]],
             scale=scale,
-            truth={
-                "boxes": objects.boxes[i, real[i]],
-                "labels": objects.labels[i, real[i]],
-                "iscrowd": objects.difficult[i, real[i]].long(),
-            },
+            truth=_truth(objects, i),
             outside=int(objects.outside[i].sum()),
-            detections=detections[i],
+            detections=None if detections is None else _on_cpu(detections[i]),
             colours=channel_range(images[i, None, :3]).cpu(),
-            drawn=(shrink(images[i, None, :3], THUMBNAIL).cpu().clone(), scores.explanation(i))
-            if row in drawn
-            else None,
+            drawn=(_thumbnail(images[i]), scores.explanation(i)) if row in drawn else None,
         )
         for i, row in enumerate(rows.tolist())
     ]
 
 
-def _measures(scores: RegionScores, objects: Objects, scale: Tensor, share: float) -> dict[str, Tensor]:
+def _key(image: Tensor, place: int) -> int:
+    return int(scramble(place, zlib.crc32(image[:, ::4, ::4].float().cpu().numpy().tobytes()))[0])
+
+
+def _thumbnail(image: Tensor) -> Tensor:
+    return shrink(image[None, :3], THUMBNAIL).to("cpu", copy=True)
+
+
+def _truth(objects: Objects, image: int) -> dict[str, Tensor]:
+    named = {"boxes": objects.boxes, "labels": objects.labels, "iscrowd": objects.difficult.long()}
+    return _on_cpu({name: values[image, has_area(objects.boxes[image])] for name, values in named.items()})
+
+
+def _on_cpu(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor.cpu() for name, tensor in tensors.items()}
+
+
+def _measures(scores: RegionScores, objects: Objects, size: Sequence[int], share: float) -> dict[str, Tensor]:
     """Measure every class of every image, ``(images, classes)`` each."""
     ranked = scores.log_contributions.softmax(1).sort(1, descending=True).values
     regions = scores.log_contributions.isfinite().sum(1)
@@ -107,14 +118,14 @@ def _measures(scores: RegionScores, objects: Objects, scale: Tensor, share: floa
         "local_entropy": scores.local_entropy(),
         "regions_needed": regions if share == 1 else ((ranked.cumsum(1) < share).sum(1) + 1).minimum(regions),
     }
-    classes = torch.arange(scores.logits.shape[1], device="cpu")
+    classes = torch.arange(scores.logits.shape[1], device=scores.logits.device)
     labels = objects.labels[..., None]
     belongs = (((labels == classes) | (labels == UNKNOWN)) & has_area(objects.boxes)[..., None]).float()
 
     def hits(boxes: Tensor) -> Tensor:
         return ((overlaps(boxes, objects.boxes) > 0.5).float() @ belongs > 0).float()
 
-    hit, whole = hits(scores.boxes), (scale * scale.new_tensor([0, 0, 1, 1])).expand(len(belongs), 1, 4)
+    hit, whole = hits(scores.boxes), scores.boxes.new_tensor([0, 0, size[1], size[0]]).expand(len(belongs), 1, 4)
     located = hit.gather(1, scores.localized().argmax(1, keepdim=True))[:, 0]
     corloc = {
         "corloc": hit.gather(1, scores.log_contributions.argmax(1, keepdim=True))[:, 0],

@@ -57,6 +57,8 @@ class RegionHead(nn.Module):
         check_count("localizers", localizers, minimum=0)
         check_count("clique_boxes", clique_boxes)
         check_choice("linkage", linkage, get_args(Linkage))
+        if not isinstance(hidden, Sequence) or not all(isinstance(width, int) and width > 0 for width in hidden):
+            raise ConfigurationError(f"hidden must be a list of widths, such as [256]; got {hidden!r}.")
         for option, value in {"extent": extent, "recurrence": recurrence}.items():
             if not 0 <= value <= 1:
                 raise ConfigurationError(f"{option} must lie in [0, 1]; got {value!r}.")

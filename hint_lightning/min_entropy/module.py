@@ -158,7 +158,7 @@ class MinEntropyClassifier(LightningModule):
             proposals = [self.proposals(image) for image in distinct.detach()]
         elif len(proposals) != len(images):
             raise ConfigurationError(f"There are {len(images)} images, but proposals for {len(proposals)}.")
-        return stack_proposals(proposals, images.shape[-2:]).to(images.device).expand(len(images), -1, -1)
+        return stack_proposals(proposals, images.shape[-2:], images.device).expand(len(images), -1, -1)
 
 
 def _feature_map(output: Any) -> Tensor:

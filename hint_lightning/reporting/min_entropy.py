@@ -26,8 +26,9 @@ _TRUTH = "True boxes, where there are any, are dashed."
 def report(result: RegionResult) -> Report:
     """Show which regions decided, and how they have moved."""
     ranked = (
-        "Above: the three regions that give most to the predicted class (yellow, orange, pink), and their shares of "
-        f"its probability. Below: the fewest regions that give {result.share:.0%} of it. {_TRUTH}"
+        "Each image is headed by its most probable class and that probability. Above: the three regions that give "
+        "most to it (yellow, orange, pink), and their shares. "
+        f"Below: the fewest regions that give {result.share:.0%}. {_TRUTH}"
     )
     moved = f"The region that gives most to each image's true class, epoch by epoch. It should settle. {_TRUTH}"
     pictures = {
@@ -43,9 +44,8 @@ def _class_table(result: RegionResult) -> Table:
 
 
 def _ranked_regions(result: RegionResult, note: str) -> Image.Image:
-    rows = []
-    for start in range(0, len(result.examples), _PER_ROW):
-        rows.append([_card(result, example) for example in result.examples[start : start + _PER_ROW]])
+    cards = [_card(result, example) for example in result.examples]
+    rows = [cards[start : start + _PER_ROW] for start in range(0, len(cards), _PER_ROW)]
     return image_grid(rows, title="Which regions decided", note=note)
 
 

@@ -1,0 +1,64 @@
+"""The method finds planted objects, and the programs that show it run."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
+from hint_lightning.demos import min_entropy as demo
+from hint_lightning.min_entropy import MinEntropyClassifier, RegionHistory, collate_regions
+from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    def run_example(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(Path(__file__).parents[2] / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run_example
+
+
+def test_the_demo_classifies_and_localizes(tmp_path, capsys):
+    demo.run(tmp_path)
+    metrics = RegionHistory.load(tmp_path)[-1].result.metrics
+    assert metrics["accuracy"] >= 0.95
+    assert metrics["corloc"] >= 0.6
+    assert metrics["corloc_random_proposal"] < 0.1
+    assert f"{metrics['corloc']:.1%}" in capsys.readouterr().out
+
+
+def test_several_objects_or_none(trainer):
+    torch.manual_seed(0)
+    model = MinEntropyClassifier(scene_backbone(), 4, extent=0.5, lr=1e-2, backbone_lr=1e-2)
+    train, validation = (
+        DataLoader(PatternScenes(count, multilabel=True, seed=count), 8, collate_fn=collate_regions)
+        for count in (600, 150)
+    )
+    callback = RegionEntropyCallback(strict=True)
+    trainer(callback, max_epochs=5, check_val_every_n_epoch=5).fit(model, train, validation)
+    metrics = callback.history[-1].result.metrics
+    assert metrics["accuracy"] >= 0.9
+    assert metrics["corloc"] >= 0.6
+    assert metrics["map_50"] >= 0.5
+
+
+def test_the_voc_example(voc_folder, run_example):
+    tiny = ["--size", 64, "--epochs", 1, "--workers", 0]
+    assert "aeroplane" in run_example("min_entropy_voc.py", voc_folder, "--logdir", voc_folder / "logs", *tiny)
+    assert len(list((voc_folder / "logs" / "proposals").iterdir())) == 10
+    assert RegionHistory.load(voc_folder / "logs")[-1].result.per_class["images"].sum() == 12
+
+
+def test_the_benchmark(shared_data, run_example):
+    tiny = ["--size", 96, "--every", 25, "--epochs", 1, "--seeds", 1]
+    lines = run_example("benchmarks/min_entropy.py", shared_data / "tiny-imagenet-20", *tiny).splitlines()
+    assert [line.partition(":")[0] for line in lines[2:5]] == ["plain head, CAM", "min-entropy", "no local loss"]
+    assert "nan" not in "".join(lines)
