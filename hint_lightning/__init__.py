@@ -1,1 +1,56 @@
 """Lightning callbacks that show concepts emerging in a network's neurons."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hint_lightning.callbacks.bottleneck import ConceptGroundingCallback
+    from hint_lightning.callbacks.causal import CausalConceptCallback
+    from hint_lightning.callbacks.hint import HintCallback
+    from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
+    from hint_lightning.concepts import ConceptHierarchy
+    from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
+    from hint_lightning.core.snapshot import Snapshot
+    from hint_lightning.hint import History, LayerResult, ablate, explain
+    from hint_lightning.reporting.methods import load_history
+
+__all__ = [
+    "CausalConceptCallback",
+    "ConceptGroundingCallback",
+    "ConceptHierarchy",
+    "ConfigurationError",
+    "HintCallback",
+    "HintWarning",
+    "History",
+    "LayerResult",
+    "RegionEntropyCallback",
+    "Snapshot",
+    "StoreError",
+    "ablate",
+    "explain",
+    "load_history",
+]
+
+# Names load on first use: TensorBoard imports this package at every start, and must not wait for torch.
+_HOMES = {
+    "callbacks.bottleneck": ["ConceptGroundingCallback"],
+    "callbacks.causal": ["CausalConceptCallback"],
+    "callbacks.hint": ["HintCallback"],
+    "callbacks.min_entropy": ["RegionEntropyCallback"],
+    "concepts": ["ConceptHierarchy"],
+    "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
+    "core.snapshot": ["Snapshot"],
+    "hint": ["History", "LayerResult", "ablate", "explain"],
+    "reporting.methods": ["load_history"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -26,7 +26,7 @@ class GroundingOptions:
         votes: At how many magnitudes a pixel must pass both tests.
     """
 
-    magnitudes: tuple[float, ...] = (-4.0, -3.5, -3.0, -2.5, -2.0, -1.5, -1.0, -0.5, 0.5, 1.0)
+    magnitudes: tuple[float, ...] = (-5.0, -4.5, -4.0, -3.5, -3.0, -2.5, -2.0, -1.5, -1.0, 1.0)
     batch_size: int = 32
     sigma: float | None = None
     percentile: float = 95.0

@@ -1,6 +1,8 @@
 """Everything that the callbacks read from a Trainer."""
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,7 @@ from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
 
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.feed import class_names
 from hint_lightning.core.ranks import Ranks
 
 _SHARDED = {"FSDPStrategy", "XLAFSDPStrategy", "XLAStrategy", "DeepSpeedStrategy", "ModelParallelStrategy"}
@@ -34,6 +37,18 @@ def evaluation_loader(trainer: Trainer, index: int) -> tuple[Any, float]:
         raise ConfigurationError(f"dataloader_idx must be below {len(loaders)}, the number of loaders; got {index}.")
     batches = trainer.num_test_batches if trainer.testing else trainer.num_val_batches
     return loaders[index], batches[index] if index < len(batches) else math.inf
+
+
+def validation_classes(trainer: Trainer, index: int) -> list[str] | None:
+    """The class names of a validation loader, or of the training loader until Lightning has set that one up."""
+    if trainer.val_dataloaders is None:
+        return class_names(trainer.train_dataloader)
+    return next(map(class_names, CombinedLoader(trainer.val_dataloaders).flattened[index:]), None)
+
+
+def forward_precision(trainer: Trainer) -> Callable[[], AbstractContextManager[Any]]:
+    """The context for extra forward passes. Mixed precision gets none: 16-bit gradients are several percent off."""
+    return trainer.precision_plugin.forward_context if str(trainer.precision).endswith("-true") else nullcontext
 
 
 def results_directory(trainer: Trainer, dirpath: str | Path | None, method: str) -> Path | None:

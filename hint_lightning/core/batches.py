@@ -41,6 +41,11 @@ class Batch:
         boxes, masks = (None if tensor is None else tensor[index] for tensor in (self.boxes, self.masks))
         return Batch(self.images[index], self.labels[index], boxes, masks)
 
+    def copy(self) -> "Batch":
+        """Detach the batch from the loader's memory, and from inference mode."""
+        boxes, masks = (None if tensor is None else tensor.clone() for tensor in (self.boxes, self.masks))
+        return Batch(self.images.detach().clone(), self.labels.detach().clone(), boxes, masks)
+
 
 def split_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
     """Read ``batch_fn(batch)``, or the batch itself.

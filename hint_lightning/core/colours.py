@@ -22,7 +22,7 @@ def natural_colours(images: Tensor, value_range: Tensor | None = None) -> Tensor
     """Undo any per-channel normalisation, giving ``(images, 3, H, W)`` bytes.
 
     Over a set of photographs each channel reaches both black and full brightness, so its range gives away the
-    normalisation. Values that already lie in [0, 1] are kept. One or two channels show as grey; of more, the first three.
+    normalisation. Values that already lie in [0, 1] are kept. One or two channels show as grey.
 
     Args:
         images: ``(images, channels, H, W)``.

@@ -1,1 +1,26 @@
 """HINT: hierarchical neuron concept explanations (Wang, Lee and Qi, CVPR 2022)."""
+
+from hint_lightning.hint.ablation import Ablation
+from hint_lightning.hint.associations import Link, SharedNeuron
+from hint_lightning.hint.emergence import Comparison, Curves, Event, Order
+from hint_lightning.hint.fit import ConceptClassifier
+from hint_lightning.hint.history import History
+from hint_lightning.hint.result import LayerResult
+from hint_lightning.hint.score import Score
+from hint_lightning.hint.standalone import ablate, explain
+
+__all__ = [
+    "Ablation",
+    "Comparison",
+    "ConceptClassifier",
+    "Curves",
+    "Event",
+    "History",
+    "LayerResult",
+    "Link",
+    "Order",
+    "Score",
+    "SharedNeuron",
+    "ablate",
+    "explain",
+]

@@ -1,0 +1,177 @@
+"""HINT in a Trainer."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import LightningModule, Trainer
+from lightning.pytorch.utilities import rank_zero_info
+from torch.nn.parameter import is_lazy
+
+from hint_lightning.callbacks.base import ObservingCallback
+from hint_lightning.callbacks.run import Run
+from hint_lightning.callbacks.trainer import forward_precision, validation_classes
+from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.core.batches import split_batch
+from hint_lightning.core.logits import to_model
+from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.hint import History, LayerResult
+from hint_lightning.hint.explainer import Explainer
+from hint_lightning.hint.options import Options
+from hint_lightning.hint.plan import Plan, check_names, make_plan
+from hint_lightning.reporting import hint as reporting
+from hint_lightning.reporting import hint_tables
+from hint_lightning.reporting.report import Report, tag_part
+
+
+class HintCallback(ObservingCallback[History]):
+    """Follows which neurons carry which concepts, at every validation run. Training stays bit-identical.
+
+    Args:
+        layers: Dotted module names; ``"name#1"`` is the second call of a module that runs several times. By default,
+            the outputs of the last three stages.
+        hierarchy: A `ConceptHierarchy`, a mapping, a file, or a ready-made one's name. By default, WordNet's where
+            the data set's classes are ImageNet ids, else one concept per class.
+        concepts: A list of concepts, or ``"all"``. By default, about 32 from all depths of the hierarchy.
+        saliency: ``"gradient"``, ``"gradient_x_input"``, ``"guided_backprop"``, ``"integrated_gradients"``,
+            ``"smoothgrad"``, or ``f(model, images, labels, layer_module)`` returning a tensor like the layer's output.
+        aggregation: How saliency is merged over channels: ``"norm"``, ``"filter_norm"``, ``"max"``, ``"abs_max"``,
+            ``"abs_sum"`` or ``"sum"``.
+        threshold: The scaled saliency from which a position is responsible.
+        classifier: ``"least_squares"``, ``"logistic"``, or a scikit-learn estimator.
+        shapley: ``"variance"``, or ``"paper"`` for the paper's slower equation 2.
+        permutations: The sampling effort for Shapley values. Four times as many halve the standard error.
+        neurons: The channels to analyse, for all layers or by layer. Regions still come from the whole layer.
+        max_images: How many images to probe, spread over the loader; None for all. A quarter is held out.
+        seed: Fixes every random choice.
+        batch_fn: Takes a batch to ``(images, labels)``, optionally followed by boxes or masks.
+        logits_fn: Takes ``(module, images)`` to class logits, where ``module(images)`` does not.
+        layouts: Layouts by layer, such as ``{"blocks.3": "tokens:1"}``, in place of the inferred ones.
+        ablation: Also silence this many top neurons of each concept, and measure the accuracy lost.
+        every_n_epochs: Run in every n-th training epoch.
+        dirpath: The folder for snapshots; by default, ``hint`` in the logger's folder.
+        name: Tells two instances apart in tags and files.
+        dataloader_idx: Which of several validation loaders to watch.
+        strict: Raise on any failure, in place of a warning.
+    """
+
+    history_type = History
+
+    def __init__(
+        self,
+        layers: str | list[str] | None = None,
+        hierarchy: ConceptHierarchy | dict[str, Any] | str | Path | None = None,
+        *,
+        concepts: str | list[str] | None = None,
+        saliency: str | Callable[..., Any] = "gradient_x_input",
+        aggregation: str = "norm",
+        threshold: float = 0.5,
+        classifier: Any = "least_squares",
+        shapley: str = "variance",
+        permutations: int = 64,
+        neurons: list[int] | dict[str, list[int]] | None = None,
+        max_images: int | None = 2048,
+        seed: int = 0,
+        batch_fn: Callable[..., Any] | None = None,
+        logits_fn: Callable[..., Any] | None = None,
+        layouts: dict[str, str] | None = None,
+        ablation: int | None = None,
+        every_n_epochs: int = 1,
+        dirpath: str | Path | None = None,
+        name: str | None = None,
+        dataloader_idx: int = 0,
+        strict: bool = False,
+    ) -> None:
+        super().__init__(
+            every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
+        )
+        self.options = Options(
+            layers=layers,
+            hierarchy=hierarchy,
+            concepts=concepts,
+            saliency=saliency,
+            aggregation=aggregation,
+            threshold=threshold,
+            classifier=classifier,
+            shapley=shapley,
+            permutations=permutations,
+            neurons=neurons,
+            max_images=max_images,
+            seed=seed,
+            batch_fn=batch_fn,
+            logits_fn=logits_fn,
+            layouts=layouts,
+            ablation=ablation,
+        )
+        self._plan: Plan | None = None
+        self._announced = ""
+        self._explainer: Explainer | None = None
+
+    def identity(self) -> object:
+        return self.options.identity()
+
+    def check(self, module: LightningModule) -> None:
+        self._plan = None
+        check_names(module, self.options)
+
+    def rehearse(self, run: Run, batch: Any) -> None:
+        self._adopt(self._new_explainer(run).check(split_batch(batch, self.options.batch_fn)))
+
+    def start(self, run: Run) -> None:
+        self._explainer = self._new_explainer(run)
+
+    def observe(self, run: Run, batch: Any) -> None:
+        if self._explainer is not None:
+            self._explainer.update(batch, may_end=run.may_end)
+            self._adopt(self._explainer.plan)
+
+    def finish(self, run: Run) -> Mapping[str, LayerResult]:
+        results, notes = (self._explainer or self._new_explainer(run)).finish(run.ranks)
+        run.notes += notes
+        return results
+
+    def release(self) -> None:
+        self._explainer = None
+
+    def report(self, snapshot: Snapshot[LayerResult]) -> Report:
+        return reporting.report(snapshot, self.history)
+
+    def summary(self, snapshot: Snapshot[LayerResult]) -> dict[str, float]:
+        return reporting.summary(snapshot)
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        """Without a sanity check, a training batch is the last chance to fail before the first step."""
+        if (
+            self._has_trained
+            or self._plan
+            or not trainer.enable_validation
+            or any(map(is_lazy, pl_module.parameters()))
+        ):
+            return
+        with self._guarded("check its configuration"), forward_precision(trainer)():
+            try:
+                images = to_model(split_batch(batch, self.options.batch_fn).images[:2], pl_module)
+            except Exception:  # training batches may have a form of their own
+                return
+            with suppress(RuntimeError):  # and so may their images
+                make_plan(pl_module, images, self.options, validation_classes(trainer, self.dataloader_idx))
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not trainer.is_global_zero:
+            return
+        with self._guarded("sum up the run"):
+            layers = self.history.layers
+            tables = {f"{tag_part(layer)}/emergence": hint_tables.emergence(self.history, layer) for layer in layers}
+            self.publish(trainer, Report(tables=tables))
+            for table in list(tables.values())[-1:]:
+                rank_zero_info(f"\n{table.to_text()}")
+
+    def _new_explainer(self, run: Run) -> Explainer:
+        return Explainer(run.module, self.options, run.feed, self._plan, forward_precision(run.trainer))
+
+    def _adopt(self, plan: Plan | None) -> None:
+        if plan is not None and plan is not self._plan and str(plan) != self._announced:
+            self._announced = str(plan)
+            rank_zero_info(self._announced)
+        self._plan = plan

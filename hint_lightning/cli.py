@@ -1,0 +1,92 @@
+"""The ``hint-lightning`` command line."""
+
+import argparse
+import logging
+import shlex
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from hint_lightning.core.errors import ConfigurationError, StoreError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    options = vars(build_parser().parse_args(argv))
+    command = import_module(f"hint_lightning.commands.{options.pop('command')}")
+    _quieten_lightning()
+    try:
+        command.run(**options)
+    except (ConfigurationError, StoreError, OSError) as error:
+        print(f"hint-lightning: {error}", file=sys.stderr)
+        return 2
+    if "logdir" in options:
+        tensorboard = Path(sys.executable).with_name("tensorboard")
+        program = str(tensorboard) if tensorboard.exists() else "tensorboard"
+        print(
+            f"\nTo see the pictures, and the Concepts tab:\n  {shlex.join([program, '--logdir', str(options['logdir'])])}"
+        )
+    return 0
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Describe the commands and their flags."""
+    parser = argparse.ArgumentParser(prog="hint-lightning", description="Watch concepts emerge in a network's neurons.")
+    parser.add_argument("--version", action="version", version=version("hint-lightning"))
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    demo = commands.add_parser("demo", help="train a small model offline, with a callback watching")
+    demo.add_argument("--logdir", type=Path, default=Path("logs"), help="where to write (default: logs)")
+    demo.add_argument("--method", choices=["hint", "causal", "bottleneck", "min-entropy"], default="hint")
+    demo.add_argument("--data", type=Path, help="for hint: a folder with train/ and val/, each with a folder per class")
+    demo.add_argument("--epochs", type=_positive)
+    demo.add_argument("--seed", type=int, default=0)
+
+    analyze = commands.add_parser("analyze", help="run HINT on saved checkpoints")
+    analyze.add_argument("checkpoints", type=Path, help="a checkpoint, or a folder of them")
+    _add_model(analyze)
+    analyze.add_argument(
+        "--data",
+        required=True,
+        help="a folder with a folder per class, or module:name of a loader, data set or DataModule",
+    )
+    analyze.add_argument("--logdir", type=Path, default=Path("logs"), help="where to write (default: logs)")
+    analyze.add_argument("--layers", nargs="+", help="default: the last three stages")
+    analyze.add_argument("--hierarchy", help="a file, or a ready-made name such as imagenet or cifar100")
+    analyze.add_argument("--concepts", nargs="+", help="names, or all")
+    analyze.add_argument("--options", type=Path, help="a YAML file with any other options of HintCallback")
+    analyze.add_argument("--batch-size", type=_positive, default=64)
+    analyze.add_argument("--device", help="default: cuda if there is one")
+    analyze.add_argument("--mean", type=float, nargs=3, help="for a folder of images (default: ImageNet's)")
+    analyze.add_argument("--std", type=float, nargs=3, help="for a folder of images (default: ImageNet's)")
+
+    layers = commands.add_parser("layers", help="list a model's layers and their shapes")
+    _add_model(layers)
+    layers.add_argument("--checkpoint", type=Path, help="supplies the arguments of a LightningModule")
+    layers.add_argument("--channels", type=_positive, default=3, help="of the input (default: 3)")
+    layers.add_argument("--all", action="store_true", dest="every", help="also the layers inside branches")
+    return parser
+
+
+def _add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", required=True, help="module:name or file.py:name of a model's class, or of a function that builds it"
+    )
+    parser.add_argument("--image-size", type=_positive, default=224, help="default: 224")
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"must be a whole number of at least 1; got {text!r}")
+    return int(text)
+
+
+def _quieten_lightning() -> None:
+    """Hide advice about loaders and services that the person at the terminal did not set up."""
+    warnings.filterwarnings("ignore", module=r"lightning\.")
+    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(
+        lambda record: "Tip:" not in record.getMessage()
+    )

@@ -1,0 +1,101 @@
+"""Silence neurons in the real network. A Shapley value explains a classifier; this shows what the network relies on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from hint_lightning.core.hooks import intercept
+from hint_lightning.core.layouts import Layout
+from hint_lightning.core.logits import LogitsFn, class_logits, two_sided
+from hint_lightning.core.ranks import Ranks
+
+
+@dataclass(frozen=True)
+class Ablation:
+    """What silencing one concept's top neurons costs. Accuracies are shares of images; NaN where there are none.
+
+    Attributes:
+        neurons: The silenced channels.
+        images: The images of the concept's classes.
+        accuracy: On those images, with nothing silenced.
+        lost: The accuracy lost on them.
+        lost_on_others: The accuracy lost on all other images.
+        random_lost: ``lost`` for as many random neurons, averaged over several draws.
+        random_lost_on_others: The same for ``lost_on_others``.
+    """
+
+    neurons: tuple[int, ...]
+    images: int
+    accuracy: float
+    lost: float
+    lost_on_others: float
+    random_lost: float
+    random_lost_on_others: float
+
+
+class AblationTally:
+    """Counts right answers with each set of neurons set to zero.
+
+    Args:
+        layer: The layer's name.
+        layout: Its layout.
+        silenced: Each concept's neurons, all as many.
+        membership: ``(classes, concepts)``, in the order of ``silenced``.
+        pool: The channels to draw random sets from.
+        controls: How many random sets.
+        seed: Fixes them.
+    """
+
+    def __init__(
+        self,
+        layer: str,
+        layout: Layout,
+        silenced: Mapping[str, Sequence[int]],
+        membership: Tensor,
+        *,
+        pool: Sequence[int],
+        controls: int,
+        seed: int,
+    ) -> None:
+        self._layer, self._layout, self._silenced, self._membership = layer, layout, silenced, membership
+        generator, size = np.random.default_rng(seed), max(map(len, silenced.values()), default=0)
+        random = [generator.choice(pool, size, replace=False).tolist() for _ in range(controls)]
+        self._sets = [[], *silenced.values(), *random]
+        # The last row counts images, and the last axis is inside, then outside, the concept.
+        self._right = torch.zeros(len(self._sets) + 1, len(silenced), 2, dtype=torch.float64, device="cpu")
+
+    def update(self, model: nn.Module, images: Tensor, labels: Tensor, logits_fn: LogitsFn | None) -> None:
+        """Add a batch with ``(images, slots)`` labels; any of an image's labels is right. Call inside `observing`."""
+        labels = labels.cpu()
+        inside = (self._membership[labels] & (labels >= 0)[:, :, None]).any(1)
+        sides = (torch.stack([inside, ~inside], dim=2) & (labels >= 0).any(1)[:, None, None]).double()
+        self._right[-1] += sides.sum(0)
+        for right, neurons in zip(self._right, self._sets, strict=False):
+            with torch.no_grad(), intercept(model, {self._layer: partial(self._silence, neurons)}):
+                answers = two_sided(class_logits(model, images.clone(), logits_fn)).argmax(1, keepdim=True)
+            right += sides[(answers.cpu() == labels).any(1)].sum(0)
+
+    def ablations(self, ranks: Ranks) -> dict[str, Ablation]:
+        """The outcome by concept. This is a collective call."""
+        right = ranks.sum(self._right)
+        accuracy = right[:-1] / right[-1]
+        lost = accuracy[0] - accuracy[1:]
+        random = lost[len(self._silenced) :].mean(0)
+        return {
+            concept: Ablation(
+                tuple(neurons),
+                int(right[-1, c, 0]),
+                float(accuracy[0, c, 0]),
+                *lost[c, c].tolist(),
+                *random[c].tolist(),
+            )
+            for c, (concept, neurons) in enumerate(self._silenced.items())
+        }
+
+    def _silence(self, neurons: Sequence[int], output: Tensor) -> Tensor:
+        index = torch.tensor(neurons, dtype=torch.long, device=output.device)
+        return output.index_fill(self._layout.neuron_axis, index, 0)

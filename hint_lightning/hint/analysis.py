@@ -1,0 +1,188 @@
+"""The end of a run, for one layer: merge the ranks, fit, share out the credit, and score."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from hint_lightning.core.precision import working_dtype
+from hint_lightning.core.ranks import Ranks
+from hint_lightning.hint import crops, localization, scores
+from hint_lightning.hint.classifiers import (
+    Classifier,
+    Linear,
+    fit_to_rows,
+    least_squares,
+    target_correlations,
+    with_ridge,
+)
+from hint_lightning.hint.controls import control_groups
+from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle
+from hint_lightning.hint.gallery import make_gallery
+from hint_lightning.hint.layer_state import COUNTS, LayerState
+from hint_lightning.hint.options import Options
+from hint_lightning.hint.paper_shapley import paper_shapley
+from hint_lightning.hint.plan import Plan
+from hint_lightning.hint.result import LayerResult
+from hint_lightning.hint.samples import Rows
+from hint_lightning.hint.shapley import Shapley, variance_shapley
+from hint_lightning.hint.thumbnails import Thumbnails
+
+TOP = 10
+_PAPER_ROWS = 1024
+_CONCEPTS_AT_ONCE = 128
+
+
+class LayerAnalysis:
+    """Turns a layer's gathered state into its result, on the state's device. All ranks must build and run it."""
+
+    def __init__(self, state: LayerState, plan: Plan, options: Options, ranks: Ranks) -> None:
+        self._state, self._plan, self._options, self._ranks = state, plan, options, ranks
+        self._dtype = working_dtype()
+        self._membership = plan.hierarchy.membership(plan.hierarchy.concepts).to(state.device)
+        self._statistics = statistics = state.moments.statistics(ranks)
+        self._gram = with_ridge(statistics.correlation)
+        self._factor = torch.linalg.cholesky(self._gram)
+        self._prevalence = statistics.class_share @ self._membership.double()
+        self._defined = self._prevalence * (1 - self._prevalence) > 1e-12
+        self._targets = self._for_concepts(statistics.class_covariance)
+        self._fit_rows = self._standardised(state.fit_sample.rows(ranks))
+        self._held_out = self._standardised(state.held_out_sample.rows(ranks))
+
+    def result(self, layer: str, thumbnails: Thumbnails | None) -> LayerResult:
+        """Compute everything; without ``thumbnails``, no pictures."""
+        state, plan, options, ranks, statistics = self._state, self._plan, self._options, self._ranks, self._statistics
+        linear, logits = self._classifiers()
+        cutoffs = self._cutoffs(logits)
+        classifier = ConceptClassifier(state.plan.neurons, statistics.mean, statistics.inverse_std, logits, cutoffs)
+        shapley, noise_turnover = self._shapley()
+        membership = self._membership.cpu()
+        located = localization.score_localization(state.annotated, classifier.margins, membership, ranks)
+        found = self._scores(logits, cutoffs) | self._controls() | dict(zip(localization.METRICS, located, strict=True))
+        found["noise_turnover"] = self._or_nan(noise_turnover)
+        found["fit_images"] = ranks.sum(state.fit_images).double() @ self._membership.double()
+        gallery = thumbnails and make_gallery(state.candidates, classifier.margins, membership, thumbnails, ranks)
+        fit = statistics.mean, statistics.inverse_std, pack_triangle(self._gram), self._targets, self._prevalence
+        return LayerResult(
+            layer=layer,
+            layout=state.plan.layout,
+            grid=state.plan.maps[1:],
+            hierarchy=plan.hierarchy,
+            neurons=state.plan.neurons,
+            shapley=_stored(self._or_nan(shapley.values)),
+            shapley_error=_stored(self._or_nan(shapley.errors)),
+            scores={name: _stored(values) for name, values in found.items()},
+            counts=dict(zip(COUNTS, ranks.sum(state.counts).tolist(), strict=True)),
+            fit=Fit(*map(_stored, (*fit, linear.weights, linear.bias, cutoffs))),
+            classifier=options.classifier,
+            method=options.shapley,
+            seed=options.seed,
+            sample=None if options.classifier == "least_squares" else _stored_rows(self._fit_rows),
+            gallery=gallery,
+            gallery_labels=tuple(plan.class_names[label] for label in gallery.labels.tolist()) if gallery else (),
+            crops=thumbnails and self._crops(shapley.values, thumbnails),
+            logits_fn=options.logits_fn,
+        )
+
+    def _for_concepts(self, class_covariance: Tensor) -> Tensor:
+        return target_correlations(class_covariance.T @ self._membership.double(), self._prevalence)
+
+    def _standardised(self, rows: Rows) -> Rows:
+        values = rows.values.to(self._dtype)
+        mean, inverse_std = self._statistics.mean.to(values), self._statistics.inverse_std.to(values)
+        return replace(rows, values=values.sub_(mean).mul_(inverse_std))
+
+    def _or_nan(self, values: Tensor) -> Tensor:
+        return torch.where(self._defined, values, torch.nan)
+
+    def _classifiers(self) -> tuple[Linear, Classifier]:
+        """The linear classifiers to store, and the ones that the user chose."""
+        linear, rows, kind = (
+            least_squares(self._factor, self._targets, self._prevalence),
+            self._fit_rows,
+            self._options.classifier,
+        )
+        if kind == "least_squares" or not len(rows):
+            return linear, linear
+        chosen = fit_to_rows(
+            kind, rows.values, rows.targets(self._membership), rows.weights, self._factor, seed=self._options.seed
+        )
+        return chosen if isinstance(chosen, Linear) else linear, chosen
+
+    def _cutoffs(self, logits: Classifier) -> Tensor:
+        rows = self._fit_rows
+        parts = _by_concepts(logits(rows.values), rows.targets(self._membership))
+        cutoffs = torch.cat([scores.best_cutoffs(*part, rows.weights) for part in parts])
+        return self._or_nan(cutoffs.nan_to_num(0))  # a concept that the sample missed is cut at even odds
+
+    def _shapley(self) -> tuple[Shapley, Tensor]:
+        """The values, and the turnover of top neurons that noise alone gives.
+
+        Two samples of images differ by sqrt(2) times the error of one, so the targets are moved by that much.
+        """
+        options, concepts = self._options, self._targets.shape[1]
+        moved = self._targets + 2**0.5 * self._for_concepts(self._statistics.class_noise)
+        gram, targets = self._gram.to(self._dtype), torch.cat([self._targets, moved], dim=1).to(self._dtype)
+        sampling = {"permutations": options.permutations, "seed": options.seed, "ranks": self._ranks}
+        if options.shapley == "paper":
+            rows = _thinned(self._fit_rows, _PAPER_ROWS, options.seed)
+            both = paper_shapley(
+                gram, targets, self._prevalence.repeat(2).to(gram), rows.values, rows.weights, **sampling
+            )  # type: ignore[arg-type]
+        else:
+            both = variance_shapley(gram, targets, **sampling)  # type: ignore[arg-type]
+        (values, other), errors = both.values.split(concepts, dim=1), both.errors[:, :concepts]
+        jitter = torch.randn(values.shape, generator=torch.Generator().manual_seed(options.seed), device="cpu")
+        top, other_top = _top_rows(values), _top_rows(other + 2**0.5 * errors * jitter.to(errors))
+        return Shapley(values, errors), 1 - (top[:, None] == other_top).any(1).double().mean(0)
+
+    def _scores(self, logits: Classifier, cutoffs: Tensor) -> dict[str, Tensor]:
+        rows, chunks = self._held_out, []
+        responsible = rows.classes >= 0
+        for margins, targets in _by_concepts(logits(rows.values) - cutoffs, rows.targets(self._membership)):
+            roc = scores.roc_area(*(part[responsible] for part in (margins, targets, rows.weights, rows.images)))
+            low, high = scores.wilson_interval(roc.area, roc.trials)
+            f1, precision = (
+                scores.f1(margins, targets, rows.weights),
+                scores.average_precision(margins, targets, rows.weights),
+            )
+            chunks.append(torch.stack([roc.area, f1, precision, low, high, roc.trials, roc.images, roc.other_images]))
+        *measured, images, other_images = torch.cat(chunks, dim=1)
+        names = "selectivity", "f1", "average_precision", "low", "high", "trials"
+        found = {name: self._or_nan(values) for name, values in zip(names, measured, strict=True)}
+        return found | {"images": images, "other_images": other_images}
+
+    def _controls(self) -> dict[str, Tensor]:
+        rows = self._held_out[self._held_out.classes >= 0]
+        seen = (self._statistics.class_share > 0).index_fill(0, rows.classes, True)
+        weights = torch.cholesky_solve(self._statistics.class_covariance[seen].T, self._factor)
+        rows = replace(rows, classes=(seen.cumsum(0) - 1)[rows.classes])
+        controls = control_groups(rows, weights, self._membership[seen], seed=self._options.seed)
+        found = {"control_mean": controls.mean, "control_high": controls.high, "p_value": controls.p_value}
+        return {name: self._or_nan(values) for name, values in found.items()}
+
+    def _crops(self, values: Tensor, thumbnails: Thumbnails) -> crops.Crops:
+        by_rank = _top_rows(values[:, self._defined]).flatten().tolist()
+        rows = list(dict.fromkeys(by_rank))[: crops.MAX_NEURONS]
+        return self._state.peaks.crops(rows, [self._state.plan.neurons[row] for row in rows], thumbnails, self._ranks)
+
+
+def _by_concepts(logits: Tensor, targets: Tensor) -> "zip[tuple[Tensor, Tensor]]":
+    return zip(logits.split(_CONCEPTS_AT_ONCE, dim=1), targets.split(_CONCEPTS_AT_ONCE, dim=1), strict=True)
+
+
+def _top_rows(values: Tensor) -> Tensor:
+    return values.topk(min(TOP, len(values)), dim=0).indices
+
+
+def _thinned(rows: Rows, limit: int, seed: int) -> Rows:
+    order = torch.randperm(len(rows), generator=torch.Generator().manual_seed(seed), device="cpu")
+    return rows[order[:limit].to(rows.values.device)]
+
+
+def _stored(tensor: Tensor) -> Tensor:
+    return tensor.to("cpu", torch.float32).contiguous()
+
+
+def _stored_rows(rows: Rows) -> Rows:
+    return replace(rows, values=rows.values.half()).to(torch.device("cpu"))

@@ -1,0 +1,111 @@
+"""The Shapley matrix read both ways: a concept's neurons, and a neuron's concepts."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.core.errors import check_count
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True)
+class Link:
+    """One neuron's part in one concept.
+
+    Attributes:
+        concept: The concept's name.
+        neuron: The channel index.
+        rank: 1 for the concept's best neuron.
+        shapley: The Shapley value.
+        error: Its standard error.
+        share: Its share of the concept's total.
+        sign: 1 if the neuron speaks for the concept, -1 if against it.
+    """
+
+    concept: str
+    neuron: int
+    rank: int
+    shapley: float
+    error: float
+    share: float
+    sign: int
+
+
+@dataclass(frozen=True)
+class SharedNeuron:
+    """A neuron that speaks for several concepts.
+
+    Attributes:
+        neuron: The channel index.
+        concepts: In hierarchy order.
+        unrelated: Whether two of them have no class in common and lie under no third one. If not, they are one
+            branch, such as animal, dog and cat, and the neuron may well detect one thing.
+    """
+
+    neuron: int
+    concepts: tuple[str, ...]
+    unrelated: bool
+
+
+def top_links(
+    concepts: Sequence[str], neurons: Sequence[int], shapley: Tensor, errors: Tensor, signs: Tensor, k: int
+) -> list[Link]:
+    """List each concept's best ``k`` neurons, leaving out concepts that are undefined."""
+    check_count("k", k)
+    values, rows = (part[:k] for part in shapley.sort(dim=0, descending=True, stable=True))
+    parts = rows, values, errors.gather(0, rows), values / shapley.sum(0).clamp_min(1e-30), signs.gather(0, rows)
+    return [
+        Link(concept, neurons[row], rank, value, error, share, int(sign))
+        for concept, *columns in zip(concepts, *(part.T.tolist() for part in parts), strict=True)
+        for rank, (row, value, error, share, sign) in enumerate(zip(*columns, strict=True), start=1)
+        if value == value
+    ]
+
+
+def shared_neurons(links: Sequence[Link], hierarchy: ConceptHierarchy) -> list[SharedNeuron]:
+    """Find the neurons that speak for more than one concept."""
+    concepts = defaultdict(list)
+    for link in links:
+        if link.sign > 0:
+            concepts[link.neuron].append(link.concept)
+    classes = {concept: frozenset(hierarchy.classes_of(concept)) for concept in hierarchy.concepts}
+    shared = [
+        SharedNeuron(neuron, tuple(names), _unrelated([classes[name] for name in names]))
+        for neuron, names in concepts.items()
+        if len(names) > 1
+    ]
+    return sorted(shared, key=lambda item: (not item.unrelated, -len(item.concepts), item.neuron))
+
+
+def _unrelated(class_sets: list[frozenset[int]]) -> bool:
+    broadest = [one for one in class_sets if not any(one < other for other in class_sets)]
+    return any(one.isdisjoint(other) for one, other in itertools.combinations(broadest, 2))
+
+
+def to_dataframe(
+    layer: str, links: Sequence[Link], concepts: Sequence[str], scores: Mapping[str, Tensor]
+) -> "pandas.DataFrame":
+    """Put links in rows, each with its concept's main scores."""
+    import pandas
+
+    table = pandas.DataFrame(map(vars, links), columns=[part.name for part in fields(Link)])
+    table.insert(0, "layer", layer)
+    for name in ("selectivity", "f1", "average_precision"):
+        table[name] = table["concept"].map(dict(zip(concepts, scores[name].tolist(), strict=True)))
+    return table
+
+
+def write_csv(table: "pandas.DataFrame", path: str | Path) -> None:
+    """Write a table whose text a spreadsheet will not run."""
+    table.map(lambda cell: re.sub(r"^(?=[=+\-@\t\r])", "'", cell) if isinstance(cell, str) else cell).to_csv(
+        path, index=False
+    )

@@ -1,0 +1,74 @@
+"""Is the hierarchy learned, or only its classes? Compare each concept with random groups of as many classes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hint_lightning.core.selection import scramble
+from hint_lightning.hint.samples import Rows
+
+SHUFFLES = 99
+_BINS = 128
+_ELEMENTS = 2**21
+
+
+@dataclass(frozen=True)
+class Controls:
+    """Each is ``(concepts,)``, and NaN where a concept or its complement has fewer than two classes in the data.
+
+    Attributes:
+        mean: The random groups' mean selectivity.
+        high: Its 95th percentile.
+        p_value: The chance that the best of all concepts stands out this far from its controls in a random hierarchy.
+    """
+
+    mean: Tensor
+    high: Tensor
+    p_value: Tensor
+
+
+def control_groups(held_out: Rows, class_weights: Tensor, membership: Tensor, *, seed: int) -> Controls:
+    """Deal the classes out at random under the same hierarchy, and score every concept each time.
+
+    The p-value comes from the largest standardised selectivity of each shuffle (Westfall and Young), which corrects
+    for the number of concepts, however they overlap.
+
+    Args:
+        held_out: Standardised responsible rows.
+        class_weights: ``(neurons, classes)`` least-squares weights. A group's classifier is the sum of its classes'.
+        membership: ``(classes, concepts)``, boolean, for the classes that occur in the data.
+        seed: Fixes the shuffles.
+    """
+    result = class_weights.new_full((3, membership.shape[1]), torch.nan, dtype=torch.float64)
+    tested = (membership.sum(0) > 1) & ((~membership).sum(0) > 1)
+    if len(held_out) and tested.any():
+        orders = scramble(seed, np.arange(SHUFFLES + 1)[:, None], np.arange(len(membership))).argsort(1)
+        orders[0] = np.arange(len(membership))
+        areas = _shuffled_areas(held_out, class_weights, membership[:, tested], torch.from_numpy(orders))
+        deviation = areas - areas.nanmean(0)
+        standing = deviation / deviation.square().nanmean(0).sqrt().clamp_min(1e-6)
+        best = standing.nan_to_num(-torch.inf).amax(1, keepdim=True)
+        p_value = torch.where(areas[0].isnan(), torch.nan, (best >= standing[0] - 1e-6).double().mean(0))
+        result[:, tested] = torch.stack([areas[1:].nanmean(0), areas[1:].nanquantile(0.95, dim=0), p_value])
+    return Controls(*result)
+
+
+def _shuffled_areas(rows: Rows, class_weights: Tensor, groups: Tensor, orders: Tensor) -> Tensor:
+    class_logits = class_weights.T.to(rows.values) @ rows.values.T
+    class_logits -= class_logits.mean(1, keepdim=True)
+    areas = []
+    for chunk in orders.to(groups.device).split(max(1, _ELEMENTS // (len(rows) * groups.shape[1]))):
+        shuffled = groups[chunk].mT.flatten(0, 1)
+        areas.append(_binned_areas(shuffled.to(class_logits) @ class_logits, shuffled[:, rows.classes], rows.weights))
+    return torch.cat(areas).view(len(orders), -1)
+
+
+def _binned_areas(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
+    """ROC areas of centred ``(groups, rows)`` logits from histograms, which is ten times faster than sorting."""
+    spread = logits.norm(dim=1, keepdim=True).clamp_min(1e-30) / logits.shape[1] ** 0.5
+    bins = logits.mul_(_BINS / 6 / spread).add_(_BINS / 2).clamp_(0, _BINS - 1).add_(targets, alpha=_BINS).long()
+    counts = weights.new_zeros(len(bins), 2 * _BINS).scatter_add_(1, bins, weights.expand_as(bins))
+    negative, positive = counts.double().view(-1, 2, _BINS).unbind(1)
+    return (positive * (negative.cumsum(1) - negative / 2)).sum(1) / (positive.sum(1) * negative.sum(1))

@@ -1,0 +1,134 @@
+"""A layer's fitted classifiers, kept in a form that can be stored and refitted on fewer neurons."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.hint.classifiers import Classifier, Linear, fit_to_rows, least_squares
+from hint_lightning.hint.samples import Rows
+from hint_lightning.hint.scores import best_cutoffs
+
+
+@dataclass(frozen=True)
+class ConceptClassifier:
+    """Reads concepts from some channels of a layer.
+
+    Attributes:
+        neurons: The channels that it reads.
+        mean: ``(neurons,)``, to standardise them.
+        inverse_std: ``(neurons,)``.
+        logits: Takes standardised rows to one logit per concept.
+        cutoffs: ``(concepts,)``: the logit above which a position counts as the concept.
+    """
+
+    neurons: Sequence[int]
+    mean: Tensor
+    inverse_std: Tensor
+    logits: Classifier
+    cutoffs: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """Map a layer's ``(images, channels, h, w)`` features to ``(images, concepts, h, w)`` logits less cut-offs."""
+        return self.margins(features[:, list(self.neurons)])
+
+    def margins(self, selected: Tensor) -> Tensor:
+        """The same, for features that hold only its own neurons."""
+        rows = selected.permute(0, 2, 3, 1).float()
+        standardised = (rows - self.mean.to(rows)) * self.inverse_std.to(rows)
+        return (self.logits(standardised) - self.cutoffs.to(rows)).permute(0, 3, 1, 2)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """All that refitting needs.
+
+    Attributes:
+        mean: ``(neurons,)``.
+        inverse_std: ``(neurons,)``.
+        triangle: The lower triangle, row by row, of the neurons' correlations with the ridge.
+        targets: ``(neurons, concepts)``: correlations with each concept's 0/1 target.
+        prevalence: ``(concepts,)``: the share of rows that is responsible for each.
+        weights: ``(neurons, concepts)``: the logistic classifiers' if those were chosen, else those of least squares.
+        bias: ``(concepts,)``.
+        cutoffs: ``(concepts,)``, of the chosen classifiers; NaN for a concept without fit rows.
+    """
+
+    mean: Tensor
+    inverse_std: Tensor
+    triangle: Tensor
+    targets: Tensor
+    prevalence: Tensor
+    weights: Tensor
+    bias: Tensor
+    cutoffs: Tensor
+
+    def factor(self, rows: Tensor) -> Tensor:
+        """The Cholesky factor of some neurons' correlations."""
+        later, earlier = torch.maximum(rows[:, None], rows), torch.minimum(rows[:, None], rows)
+        return torch.linalg.cholesky(self.triangle[later * (later + 1) // 2 + earlier].double())
+
+    def stored(self, column: int) -> tuple[Classifier, Tensor]:
+        """One concept's classifier on all neurons, and its cut-off."""
+        return Linear(self.weights[:, column, None], self.bias[column, None]), self.cutoffs[column, None]
+
+    def refit_least_squares(self, column: int, rows: Tensor) -> tuple[Classifier, Tensor]:
+        """Refit one concept on some neurons. The cut-off stays as many standard deviations above the mean logit."""
+        targets = self.targets[:, column, None].double()
+        linear = least_squares(self.factor(rows), targets[rows], self.prevalence[column, None].double())
+        # A least-squares prediction's spread follows from its covariance with the target.
+        spread = _spread(linear.weights, targets[rows], self.prevalence[column])
+        full_spread = _spread(self.weights[:, column, None].double(), targets, self.prevalence[column])
+        return linear, linear.bias + (self.cutoffs[column] - self.bias[column]) * spread / full_spread.clamp_min(1e-30)
+
+    def refit_to_rows(
+        self, kind: Any, sample: Rows, targets: Tensor, rows: Tensor, seed: int
+    ) -> tuple[Classifier, Tensor]:
+        """Refit ``"logistic"`` or an estimator to ``(rows, 1)`` targets on some neurons."""
+        values = sample.values[:, rows].float()
+        with torch.inference_mode(False):
+            logits = fit_to_rows(
+                kind, values.clone(), targets.clone(), sample.weights.clone(), self.factor(rows), seed=seed
+            )
+        return logits, best_cutoffs(logits(values), targets, sample.weights)
+
+
+def _spread(weights: Tensor, targets: Tensor, prevalence: Tensor) -> Tensor:
+    """The logit's standard deviation. Its covariance with the target is ``v / (sqrt(q (1 - q)) (1 - v))``."""
+    scale = (prevalence * (1 - prevalence)).sqrt()
+    odds = (weights * targets).sum(0) * scale
+    return (odds * (1 + odds)).sqrt() / scale
+
+
+def pack_triangle(matrix: Tensor) -> Tensor:
+    """Flatten a symmetric matrix for `Fit`."""
+    return torch.cat([row[: index + 1] for index, row in enumerate(matrix.float().cpu())])
+
+
+def describe_classifier(classifier: Any) -> str | dict[str, Any]:
+    """Write the ``classifier`` option as JSON, without pickling anything."""
+    if isinstance(classifier, str):
+        return classifier
+    try:
+        parameters = json.loads(json.dumps(classifier.get_params(deep=False)))
+    except TypeError:
+        parameters = None
+    return {"estimator": type(classifier).__name__, "parameters": parameters}
+
+
+def rebuild_classifier(description: str | dict[str, Any]) -> Any:
+    """Undo `describe_classifier`, for scikit-learn's own estimators."""
+    if isinstance(description, str):
+        return description
+    from sklearn.utils import all_estimators
+
+    estimator = dict(all_estimators("classifier")).get(description["estimator"])
+    if estimator is None or description["parameters"] is None:
+        raise ConfigurationError(
+            f"A stored result cannot rebuild a {description['estimator']}. Use result.with_classifier(estimator)."
+        )
+    return estimator(**description["parameters"])

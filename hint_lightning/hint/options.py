@@ -1,0 +1,104 @@
+"""The options that `HintCallback` and `explain` share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Real
+from typing import Any
+
+from hint_lightning.concepts import ConceptHierarchy, HierarchySpec
+from hint_lightning.core.batches import BatchFn
+from hint_lightning.core.errors import ConfigurationError, check_choice, check_count, unknown_name
+from hint_lightning.core.layouts import Layout
+from hint_lightning.core.logits import LogitsFn
+from hint_lightning.hint.regions import AGGREGATIONS
+from hint_lightning.hint.saliency import METHODS
+
+Neurons = Sequence[int] | Mapping[str, Sequence[int]] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Checked options; `HintCallback` describes them."""
+
+    layers: str | Sequence[str] | None = None
+    hierarchy: HierarchySpec = None
+    concepts: str | Sequence[str] | None = None
+    saliency: str | Callable[..., Any] = "gradient_x_input"
+    aggregation: str = "norm"
+    threshold: float = 0.5
+    classifier: Any = "least_squares"
+    shapley: str = "variance"
+    permutations: int = 64
+    neurons: Neurons = None
+    max_images: int | None = 2048
+    seed: int = 0
+    batch_fn: BatchFn | None = None
+    logits_fn: LogitsFn | None = None
+    layouts: Mapping[str, str] | None = None
+    ablation: int | None = None
+
+    def __post_init__(self) -> None:
+        _check_names("layers", self.layers)
+        _check_names("concepts", self.concepts)
+        if not callable(self.saliency):
+            check_choice("saliency", self.saliency, METHODS)
+        check_choice("aggregation", self.aggregation, AGGREGATIONS)
+        if not isinstance(self.threshold, Real) or not 0 < self.threshold <= 1:
+            raise ConfigurationError(f"threshold must be above 0 and at most 1; got {self.threshold!r}.")
+        if isinstance(self.classifier, type) or not hasattr(self.classifier, "get_params"):
+            option = "classifier, unless it is an instance of a scikit-learn estimator,"
+            check_choice(option, self.classifier, ["least_squares", "logistic"])
+        check_choice("shapley", self.shapley, ["variance", "paper"])
+        check_count("permutations", self.permutations)
+        check_count("seed", self.seed, minimum=0)
+        if self.max_images is not None:
+            check_count("max_images", self.max_images, minimum=4)
+        if self.ablation is not None:
+            check_count("ablation", self.ablation)
+        for option in ("batch_fn", "logits_fn"):
+            if getattr(self, option) is not None and not callable(getattr(self, option)):
+                raise ConfigurationError(f"{option} must be a function; got {getattr(self, option)!r}.")
+        for layout in (self.layouts or {}).values():
+            Layout.parse(layout)
+        for subset in self.neurons.values() if isinstance(self.neurons, Mapping) else [self.neurons]:
+            _check_neurons(subset)
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
+        """Build the options, naming the nearest ones for a keyword that is not among them."""
+        known = [option.name for option in fields(cls)]
+        for keyword in sorted(keywords.keys() - known):
+            raise unknown_name("option", keyword, known)
+        return cls(**keywords)
+
+    @property
+    def layer_names(self) -> list[str] | None:
+        """``layers`` as a list without repeats."""
+        if self.layers is None:
+            return None
+        return [self.layers] if isinstance(self.layers, str) else list(dict.fromkeys(self.layers))
+
+    def identity(self) -> dict[str, object]:
+        """The options as values that print the same in every process."""
+        return {option.name: _stable(getattr(self, option.name)) for option in fields(self)}
+
+
+def _check_names(option: str, names: object) -> None:
+    listed = isinstance(names, Sequence) and len(names) > 0 and all(isinstance(name, str) for name in names)
+    if names is not None and not listed:
+        raise ConfigurationError(f"{option} must be a name, a list of names or None; got {names!r}.")
+
+
+def _check_neurons(subset: Any) -> None:
+    if subset is None:
+        return
+    if not hasattr(subset, "__len__") or not len(subset):
+        raise ConfigurationError(f"neurons must list channel indices, or map layers to such lists; got {subset!r}.")
+    for neuron in subset.tolist() if hasattr(subset, "tolist") else subset:
+        check_count("Each of neurons", neuron, minimum=0)
+
+
+def _stable(value: Any) -> object:
+    if isinstance(value, ConceptHierarchy):
+        return value.to_json()
+    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value

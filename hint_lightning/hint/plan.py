@@ -1,0 +1,122 @@
+"""Check the options against a real model and batch, and settle what to analyse."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from torch import Tensor, nn
+
+from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
+from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
+from hint_lightning.core.hooks import find_modules, plain_name
+from hint_lightning.core.layouts import Layout
+from hint_lightning.core.stages import last_stages
+from hint_lightning.core.trace import LayerInfo, Trace, trace
+from hint_lightning.hint.options import Options
+
+MAX_NEURONS = 16384
+
+
+@dataclass(frozen=True)
+class LayerPlan:
+    """A layer's layout, its ``(channels, h, w)`` for the first batch, and the channels to analyse."""
+
+    layout: Layout
+    maps: tuple[int, int, int]
+    neurons: tuple[int, ...]
+
+    def select(self, features: Tensor) -> Tensor:
+        """Keep the analysed channels of ``(images, channels, h, w)`` features."""
+        return features if len(self.neurons) == self.maps[0] else features[:, list(self.neurons)]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The layers and concepts of an analysis.
+
+    Attributes:
+        layers: By name, in the order given.
+        hierarchy: Restricted to the chosen concepts.
+        class_names: Readable names, in label order.
+        notes: Warnings.
+    """
+
+    layers: dict[str, LayerPlan]
+    hierarchy: ConceptHierarchy
+    class_names: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        layers = (
+            f"{name} ({len(p.neurons)} neurons, {p.maps[1]}x{p.maps[2]}, {p.layout})" for name, p in self.layers.items()
+        )
+        return f"HINT follows {len(self.hierarchy.concepts)} concepts in {', '.join(layers)}"
+
+
+def check_names(model: nn.Module, options: Options) -> None:
+    """Refuse the wrong names that can be found without any data."""
+    find_modules(model, [*(options.layer_names or ()), *(options.layouts or ())])
+    if isinstance(options.neurons, Mapping):
+        find_modules(model, options.neurons)
+    if isinstance(options.hierarchy, ConceptHierarchy):
+        options.hierarchy.select(options.concepts)
+
+
+def make_plan(model: nn.Module, images: Tensor, options: Options, class_names: Sequence[str] | None) -> Plan:
+    """Run the model on two images, and refuse what cannot work.
+
+    Args:
+        model: The classifier.
+        images: A batch of inputs, on the model's device.
+        options: The user's options.
+        class_names: The data set's, if it has any.
+    """
+    traced = trace(model, images, logits_fn=options.logits_fn, layouts=options.layouts)
+    names = [plain_name(name) for name in options.layer_names or last_stages(traced)]
+    subsets = dict.fromkeys(names, options.neurons)
+    if isinstance(options.neurons, Mapping):
+        subsets = dict.fromkeys(names) | {plain_name(name): subset for name, subset in options.neurons.items()}
+        if stray := subsets.keys() - names:
+            raise unknown_name("layer in neurons", min(stray), names)
+    layers = {name: _plan_layer(name, traced, subsets[name]) for name in names}  # type: ignore[arg-type]
+    hierarchy, notes = _hierarchy(options, class_names, max(2, traced.logits))
+    readable = tuple(hierarchy.resolve(name) if name in hierarchy else name for name in hierarchy.classes)
+    return Plan(layers, hierarchy.restricted_to(hierarchy.select(options.concepts)), readable, notes)
+
+
+def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None) -> LayerPlan:
+    info = traced[name]
+    layout, maps = info.layout, info.maps or (0, 0, 0)
+    if not info.has_gradient:
+        raise ConfigurationError(
+            f"The positions of layer {name!r} get no gradient from the logits. It is off their path, is detached, or "
+            f"is read only through its class token. {_working_layers(traced, info)}"
+        )
+    neurons = tuple(range(maps[0]) if subset is None else sorted({int(neuron) for neuron in subset}))
+    if neurons[-1] >= maps[0]:
+        raise ConfigurationError(f"Layer {name!r} has neurons 0 to {maps[0] - 1}; got {neurons[-1]} in neurons.")
+    if len(neurons) > MAX_NEURONS:
+        raise ConfigurationError(
+            f"Layer {name!r} has {len(neurons)} neurons, and the limit is {MAX_NEURONS}. Choose some with neurons=."
+        )
+    return LayerPlan(layout, maps, neurons)
+
+
+def _working_layers(traced: Trace, failed: LayerInfo) -> str:
+    alike = [info.name for info in traced.layers if info.has_gradient and type(info.module) is type(failed.module)]
+    cuts = {info.name for info in traced.layers if info.is_cut}
+    return f"Layers that work: {listing([name for name in alike if name in cuts][-1:] or last_stages(traced))}."
+
+
+def _hierarchy(options: Options, names: Sequence[str] | None, outputs: int) -> tuple[ConceptHierarchy, tuple[str, ...]]:
+    if options.hierarchy is None and (names is None or not 2 <= len(names) <= outputs):
+        names = [f"class {label}" for label in range(outputs)]
+    hierarchy = as_hierarchy(options.hierarchy, names)
+    classes = len(hierarchy.classes)
+    if classes == outputs:
+        return hierarchy, ()
+    if options.hierarchy is None:
+        return hierarchy, (f"The model has {outputs} outputs and the data set {classes} classes, taken as the first.",)
+    raise ConfigurationError(
+        f"The hierarchy has {classes} classes, and the model has outputs for {outputs}. Build the hierarchy with "
+        f"classes= listing one name per output, or let logits_fn pick the outputs that are in use."
+    )

@@ -1,0 +1,258 @@
+"""What HINT found in one layer at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from numbers import Integral, Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.core.colours import resize
+from hint_lightning.core.errors import ConfigurationError, check_count
+from hint_lightning.core.features import layer_features
+from hint_lightning.core.layouts import Layout
+from hint_lightning.core.logits import LogitsFn, image_size
+from hint_lightning.core.snapshot import Record
+from hint_lightning.hint import associations
+from hint_lightning.hint.ablation import Ablation
+from hint_lightning.hint.crops import Crops
+from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier, rebuild_classifier
+from hint_lightning.hint.gallery import Gallery
+from hint_lightning.hint.localization import boxes_from_margins
+from hint_lightning.hint.samples import Rows
+from hint_lightning.hint.score import Score
+
+if TYPE_CHECKING:
+    import pandas
+
+_PARTS: dict[str, Any] = {"fit": Fit, "sample": Rows, "gallery": Gallery, "crops": Crops}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class LayerResult:
+    """One layer's Shapley matrix, scores and classifiers. A concept is given by name or by WordNet id.
+
+    All tensors are on the CPU.
+
+    Attributes:
+        layer: The layer's name.
+        layout: How its output is read.
+        grid: Its height and width; ``(1, 1)`` has scores but no masks.
+        hierarchy: The analysed concepts, and how they nest.
+        neurons: The channel index of each row of the matrix.
+        shapley: ``(neurons, concepts)``. The column of a concept without fit images is NaN.
+        shapley_error: The standard errors from sampling subsets of neurons.
+        scores: Each field of `Score` as a ``(concepts,)`` tensor.
+        counts: How many images were ``probed``, and how many of those were ``not_finite``, ``flat`` or ``unlabelled``.
+        gallery: Masks over a few held-out images.
+        gallery_labels: The class name of each.
+        crops: The top neurons' most activating patches.
+        ablations: By concept, if the ``ablation`` option was set.
+    """
+
+    layer: str
+    layout: Layout
+    grid: tuple[int, int]
+    hierarchy: ConceptHierarchy
+    neurons: tuple[int, ...]
+    shapley: Tensor
+    shapley_error: Tensor
+    scores: Mapping[str, Tensor]
+    counts: Mapping[str, int]
+    fit: Fit
+    classifier: Any = "least_squares"
+    method: str = "variance"
+    seed: int = 0
+    sample: Rows | None = None
+    gallery: Gallery | None = None
+    gallery_labels: tuple[str, ...] = ()
+    crops: Crops | None = None
+    ablations: Mapping[str, Ablation] = field(default_factory=dict)
+    logits_fn: LogitsFn | None = None
+
+    @property
+    def concepts(self) -> list[str]:
+        """The concepts' names, in column order."""
+        return list(self.hierarchy.concepts)
+
+    @property
+    def signs(self) -> Tensor:
+        """``(neurons, concepts)``: 1 where a neuron speaks for a concept, and -1 where against it."""
+        return self.fit.targets.sign()
+
+    def column(self, concept: str) -> int:
+        """A concept's column in the matrix."""
+        return self._columns[self.hierarchy.resolve(concept)]
+
+    def score(self, concept: str) -> Score:
+        """A concept's held-out scores."""
+        column = self.column(concept)
+        return Score.from_values({name: float(values[column]) for name, values in self.scores.items()})
+
+    def top_neurons(self, concept: str, k: int = 10) -> list[int]:
+        """The channels with the highest Shapley values, best first: the paper's collaborative neurons."""
+        check_count("k", k, minimum=0)
+        return [self.neurons[row] for row in self._ranked_rows(self.column(concept))[:k].tolist()]
+
+    def concepts_of(self, neuron: int, k: int = 10) -> list[associations.Link]:
+        """The concepts that have this channel among their top ``k``, by its share of their value."""
+        if neuron not in self.neurons:
+            raise ConfigurationError(
+                f"Neuron {neuron!r} is not among the {len(self.neurons)} analysed in {self.layer}."
+            )
+        return sorted((link for link in self.links(k) if link.neuron == neuron), key=lambda link: -link.share)
+
+    def links(self, k: int = 10) -> list[associations.Link]:
+        """Every concept's top ``k`` neurons, with their values."""
+        return associations.top_links(self.concepts, self.neurons, self.shapley, self.shapley_error, self.signs, k)
+
+    def multimodal_neurons(self, k: int = 10) -> list[associations.SharedNeuron]:
+        """The neurons that speak for several concepts from among their top ``k``; those of unrelated ones first."""
+        return associations.shared_neurons(self.links(k), self.hierarchy)
+
+    def refit(self, concept: str, top: int | float | Sequence[int] | None = None) -> ConceptClassifier:
+        """Fit a concept's classifier again on fewer neurons.
+
+        Args:
+            concept: The concept.
+            top: A count or a share of its best neurons, a list of channels, or None for all.
+        """
+        column = self.column(concept)
+        if self.fit.cutoffs[column].isnan():
+            reason = self.score(concept).reason or "too few of its rows were sampled"
+            raise ConfigurationError(f"Concept {concept!r} has no classifier in {self.layer}: {reason}.")
+        rows = self._rows(column, top)
+        if len(rows) == len(self.neurons) and isinstance(self.classifier, str):
+            logits, cutoff = self.fit.stored(column)
+        elif self.sample is None:
+            logits, cutoff = self.fit.refit_least_squares(column, rows)
+        else:
+            kind = rebuild_classifier(self.classifier) if isinstance(self.classifier, dict) else self.classifier
+            targets = self.sample.targets(self.hierarchy.membership([concept]))
+            logits, cutoff = self.fit.refit_to_rows(kind, self.sample, targets, rows, self.seed)
+        channels = [self.neurons[row] for row in rows.tolist()]
+        return ConceptClassifier(channels, self.fit.mean[rows], self.fit.inverse_std[rows], logits, cutoff)
+
+    def with_classifier(self, estimator: Any) -> Self:
+        """Give a result from disk its scikit-learn estimator back, where that could not be stored by name."""
+        return replace(self, classifier=estimator)
+
+    def concept_maps(
+        self,
+        model: nn.Module,
+        images: Tensor,
+        concept: str,
+        top: int | float | Sequence[int] | None = None,
+        *,
+        logits_fn: LogitsFn | None = None,
+    ) -> Tensor:
+        """Map a concept as ``(images, H, W)`` in [0, 1], on the images' device. The mask is where it exceeds 0.5.
+
+        Args:
+            model: The model, with the weights of this result's moment.
+            images: Its input.
+            concept: The concept.
+            top: See `refit`.
+            logits_fn: Needed again for a result from disk, if the model has no ``forward``.
+        """
+        return resize(self._margins(model, images, concept, top, logits_fn), image_size(images))[:, 0].sigmoid()
+
+    def locate(
+        self,
+        model: nn.Module,
+        images: Tensor,
+        concept: str,
+        top: int | float | Sequence[int] | None = None,
+        *,
+        logits_fn: LogitsFn | None = None,
+    ) -> Tensor:
+        """Box a concept in each image, as ``(images, 4)`` xyxy in pixels. Arguments as in `concept_maps`."""
+        return boxes_from_margins(self._margins(model, images, concept, top, logits_fn)[:, 0], image_size(images))
+
+    def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
+        """One row per concept and neuron, all or the top ``k``, with the concept's scores."""
+        return associations.to_dataframe(self.layer, self.links(k or len(self.neurons)), self.concepts, self.scores)
+
+    def to_csv(self, path: str | Path, k: int | None = None) -> None:
+        """Write `to_dataframe`. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+        associations.write_csv(self.to_dataframe(k), path)
+
+    def to_record(self) -> Record:
+        """Take the result apart for storing."""
+        meta = {name: getattr(self, name) for name in ("layer", "grid", "counts", "method", "seed", "gallery_labels")}
+        meta |= {
+            "layout": str(self.layout),
+            "hierarchy": self.hierarchy.to_json(),
+            "classifier": self.classifier
+            if isinstance(self.classifier, dict)
+            else describe_classifier(self.classifier),
+            "scores": list(self.scores),
+            "ablations": {concept: vars(ablation) for concept, ablation in self.ablations.items()},
+        }
+        tensors = {"shapley": self.shapley, "shapley_error": self.shapley_error}
+        tensors |= {"neurons": torch.tensor(self.neurons), "scores": torch.stack(list(self.scores.values()))}
+        for name in _PARTS:
+            tensors |= {f"{name}.{key}": tensor for key, tensor in getattr(getattr(self, name), "__dict__", {}).items()}
+        return Record(meta, tensors)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Undo `to_record`."""
+        meta, tensors = record.meta, record.tensors
+        parts = {
+            name: part(*(tensors[f"{name}.{item.name}"] for item in fields(part)))
+            for name, part in _PARTS.items()
+            if f"{name}.{fields(part)[0].name}" in tensors
+        }
+        return cls(
+            **{name: meta[name] for name in ("layer", "counts", "method", "seed", "classifier")},
+            layout=Layout.parse(meta["layout"]),
+            grid=tuple(meta["grid"]),
+            hierarchy=ConceptHierarchy.from_json(meta["hierarchy"]),
+            neurons=tuple(tensors["neurons"].tolist()),
+            shapley=tensors["shapley"],
+            shapley_error=tensors["shapley_error"],
+            scores=dict(zip(meta["scores"], tensors["scores"], strict=True)),
+            gallery_labels=tuple(meta["gallery_labels"]),
+            ablations={c: Ablation(**{**a, "neurons": tuple(a["neurons"])}) for c, a in meta["ablations"].items()},
+            **parts,
+        )
+
+    def __repr__(self) -> str:
+        return f"LayerResult({self.layer!r}, {len(self.neurons)} neurons, {len(self.concepts)} concepts)"
+
+    @cached_property
+    def _columns(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.hierarchy.concepts)}
+
+    def _ranked_rows(self, column: int) -> Tensor:
+        values, rows = self.shapley[:, column].sort(descending=True, stable=True)
+        return rows[~values.isnan()]
+
+    def _rows(self, column: int, top: Any) -> Tensor:
+        if top is None:
+            count = len(self.neurons)
+        elif isinstance(top, Integral) and int(top) >= 1:
+            count = int(top)
+        elif isinstance(top, Real) and 0 < float(top) <= 1:
+            count = max(1, round(float(top) * len(self.neurons)))
+        elif isinstance(top, Sequence) and top and set(top) <= set(self.neurons):
+            return torch.tensor(sorted({self.neurons.index(neuron) for neuron in top}))
+        else:
+            raise ConfigurationError(
+                f"top must be a count of neurons, a share in (0, 1], a list of analysed channels or None; got {top!r}."
+            )
+        return self._ranked_rows(column)[:count].sort().values
+
+    def _margins(self, model: nn.Module, images: Tensor, concept: str, top: Any, logits_fn: LogitsFn | None) -> Tensor:
+        if self.grid == (1, 1):
+            raise ConfigurationError(
+                f"Layer {self.layer!r} has no spatial axes, so it has scores but no maps or boxes."
+            )
+        classifier = self.refit(concept, top)
+        batches = layer_features(model, images, self.layer, self.layout, logits_fn=logits_fn or self.logits_fn)
+        return torch.cat([classifier(features).to(images.device) for features in batches])

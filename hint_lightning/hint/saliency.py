@@ -1,0 +1,132 @@
+"""Feature maps and their saliency for each image's labels, for all layers at once."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.hooks import find_modules, guided_relus, tap
+from hint_lightning.core.layouts import Layout
+from hint_lightning.core.logits import LogitsFn, class_logits, image_size, two_sided
+from hint_lightning.core.selection import Indices, scramble
+
+METHODS = ("gradient", "gradient_x_input", "guided_backprop", "integrated_gradients", "smoothgrad")
+STEPS = 25
+NOISE = 0.15
+
+Outputs = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class LayerSaliency:
+    """One layer's ``(images, neurons, h, w)`` features, and a saliency of that shape for each label slot."""
+
+    features: Tensor
+    saliency: list[Tensor]
+
+
+@dataclass
+class Probe:
+    """Runs a model for its layers' features and saliency. Call it inside `observing`.
+
+    Attributes:
+        model: The classifier.
+        layouts: The layers to read, with their layouts.
+        method: One of `METHODS`, or ``method(model, images, labels, layer_module)`` that returns a tensor shaped like
+            the layer's output.
+        logits_fn: See `class_logits`.
+        seed: Seeds SmoothGrad's noise.
+        notes: Warnings met so far.
+    """
+
+    model: nn.Module
+    layouts: Mapping[str, Layout]
+    method: str | Callable[..., Any] = "gradient_x_input"
+    logits_fn: LogitsFn | None = None
+    seed: int = 0
+    notes: set[str] = field(default_factory=set)
+
+    def __call__(self, images: Tensor, labels: Tensor, places: Indices) -> dict[str, LayerSaliency]:
+        """Probe a batch.
+
+        Args:
+            images: The model's input.
+            labels: ``(images, slots)`` class indices; the saliency of a slot that holds -1 means nothing.
+            places: Each image's place in the data set, which fixes its noise.
+        """
+        labels = labels.clamp_min(0)
+        outputs, saliency = self._saliency(images, labels, places)
+        size = image_size(images)
+        return {
+            layer: LayerSaliency(
+                layout.to_maps(outputs[layer], size), [layout.to_maps(slot[layer], size) for slot in saliency]
+            )
+            for layer, layout in self.layouts.items()
+        }
+
+    def _saliency(self, images: Tensor, labels: Tensor, places: Indices) -> tuple[Outputs, list[Outputs]]:
+        if self.method in ("gradient", "gradient_x_input", "guided_backprop"):
+            outputs, gradients = self._pass(images, labels)
+        else:
+            outputs, _ = self._pass(images, labels[:, :0])
+            if callable(self.method):
+                return outputs, [self._custom(self.method, images, slot, outputs) for slot in labels.T]
+            inputs = _noisy(images, places, self.seed) if self.method == "smoothgrad" else _path(images)
+            gradients = self._mean_gradients(inputs, labels)
+        if self.method in ("gradient_x_input", "integrated_gradients"):
+            gradients = [{layer: slot[layer].float() * outputs[layer] for layer in outputs} for slot in gradients]
+        return outputs, gradients
+
+    def _pass(self, images: Tensor, labels: Tensor) -> tuple[Outputs, list[Outputs]]:
+        """One forward pass, and for each slot one backward pass that stops at the earliest layer."""
+        with tap(self.model, self.layouts) as taps, ExitStack() as stack:
+            logits = two_sided(class_logits(self.model, images.clone(), self.logits_fn))
+            outputs = {layer: taps[layer] for layer in self.layouts}
+            if self.method == "guided_backprop" and not stack.enter_context(guided_relus(logits)):
+                self.notes.add("No ReLU follows the chosen layers, so guided backprop equals the plain gradient.")
+            gradients = []
+            for slot in range(labels.shape[1]):
+                score = logits.gather(1, labels[:, slot, None]).sum()
+                found = torch.autograd.grad(score, list(outputs.values()), retain_graph=slot + 1 < labels.shape[1])
+                gradients.append(dict(zip(outputs, found, strict=True)))
+        return {layer: output.detach() for layer, output in outputs.items()}, gradients
+
+    def _mean_gradients(self, inputs: Iterable[Tensor], labels: Tensor) -> list[Outputs]:
+        means: list[Outputs] = [{} for _ in labels.T]
+        for images in inputs:
+            for mean, gradients in zip(means, self._pass(images, labels)[1], strict=True):
+                for layer, gradient in gradients.items():
+                    mean[layer] = mean.get(layer, 0) + gradient.float() / STEPS
+        return means
+
+    def _custom(self, method: Callable[..., Any], images: Tensor, labels: Tensor, outputs: Outputs) -> Outputs:
+        saliency = {}
+        for layer, module in find_modules(self.model, self.layouts).items():
+            found = method(self.model, images.clone().requires_grad_(images.is_floating_point()), labels, module)
+            if not isinstance(found, Tensor) or found.shape != outputs[layer].shape:
+                raise ConfigurationError(
+                    f"The saliency function must return a tensor of shape {tuple(outputs[layer].shape)} for layer "
+                    f"{layer!r}; got {getattr(found, 'shape', type(found).__name__)}."
+                )
+            saliency[layer] = found.detach()
+        return saliency
+
+
+def _path(images: Tensor) -> Iterator[Tensor]:
+    """Walk from the zero image to the real one, by the midpoint rule."""
+    for step in range(STEPS):
+        yield images * ((step + 0.5) / STEPS)
+
+
+def _noisy(images: Tensor, places: Indices, seed: int) -> Iterator[Tensor]:
+    """Add Gaussian noise that depends on an image's place and range, but not on its batch."""
+    generators = [torch.Generator().manual_seed(int(key)) for key in scramble(seed, places)]
+    low, high = images.flatten(1).float().aminmax(dim=1)
+    spread = (NOISE * (high - low)).view(-1, *[1] * (images.ndim - 1))
+    for _ in range(STEPS):
+        noise = [torch.randn(images.shape[1:], generator=g, device="cpu", dtype=torch.float32) for g in generators]
+        yield (images + spread * torch.stack(noise).to(images.device)).to(images.dtype)

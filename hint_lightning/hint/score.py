@@ -1,0 +1,68 @@
+"""How well a layer tells one concept from the rest, on held-out images."""
+
+import math
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True)
+class Score:
+    """One concept's held-out scores in one layer. A value that is undefined is NaN, and ``reason`` says why.
+
+    Attributes:
+        selectivity: The ROC area of the concept against the other classes, among responsible positions; 0.5 is chance.
+        f1: The paper's score: the concept's regions against all other positions, background included.
+        average_precision: The same comparison over all cut-offs.
+        low: The lower end of selectivity's 95% interval, from resampling images.
+        high: Its upper end.
+        trials: The effective sample size behind that interval.
+        control_mean: The mean selectivity of random groups of as many classes.
+        control_high: Its 95th percentile.
+        p_value: Of the concept against those groups, corrected for the number of concepts.
+        noise_turnover: The share of the top ten neurons that other images and other subsets would replace.
+        box_accuracy: The share of the concept's images on which `LayerResult.locate` has an IoU above 0.5.
+        mask_iou: The mean IoU of the concept's mask with the true one.
+        pointing_game: The share of the concept's images whose map peaks on the object.
+        images: Held-out images of the concept that were scored.
+        other_images: Those of other classes.
+        fit_images: Images of the concept that its classifier was fitted on.
+        reason: Why selectivity is undefined, if it is.
+    """
+
+    selectivity: float
+    f1: float
+    average_precision: float
+    low: float
+    high: float
+    trials: float
+    control_mean: float
+    control_high: float
+    p_value: float
+    noise_turnover: float
+    box_accuracy: float
+    mask_iou: float
+    pointing_game: float
+    images: int
+    other_images: int
+    fit_images: int
+    reason: str | None
+
+    @property
+    def beats_controls(self) -> bool:
+        """Whether the layer groups these classes better than it does random ones, at the 5% level."""
+        return self.p_value <= 0.05
+
+    @classmethod
+    def from_values(cls, values: dict[str, float]) -> "Score":
+        """Build from numbers by name, and find the reason for what is missing."""
+        counts = {name: int(values[name]) for name in ("images", "other_images", "fit_images")}
+        reasons = {
+            "fit_images": "no fit image has a responsible region of this concept",
+            "images": "no held-out image has a responsible region of this concept",
+            "other_images": "no held-out image has a responsible region of another class",
+        }
+        reason = next((text for name, text in reasons.items() if not counts[name]), None)
+        numbers = {name: values.get(name, math.nan) for name in SCORE_NAMES if name not in counts}
+        return cls(**numbers, **counts, reason=reason)  # type: ignore[arg-type]
+
+
+SCORE_NAMES = tuple(part.name for part in fields(Score) if part.name != "reason")

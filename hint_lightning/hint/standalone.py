@@ -1,0 +1,94 @@
+"""HINT on any ``nn.Module``, without a Trainer."""
+
+import time
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from lightning.pytorch.utilities.seed import isolate_rng
+from torch import nn
+from tqdm.auto import tqdm
+
+from hint_lightning.core.batches import BatchFn, check_label_range, label_slots, split_batch
+from hint_lightning.core.errors import check_count, warn
+from hint_lightning.core.feed import Feed
+from hint_lightning.core.logits import LogitsFn, to_model
+from hint_lightning.core.ranks import Ranks
+from hint_lightning.core.scope import observing
+from hint_lightning.core.snapshot import Snapshot, Stamp
+from hint_lightning.hint.ablation import Ablation
+from hint_lightning.hint.explainer import RANDOM_SETS, Explainer, ablation_tally
+from hint_lightning.hint.options import Options
+from hint_lightning.hint.plan import check_names
+from hint_lightning.hint.result import LayerResult
+
+
+def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, **options: Any) -> Snapshot[LayerResult]:
+    """Run HINT once, on the model's device, and leave the model as it was.
+
+    Args:
+        model: A classifier.
+        loader: Its labelled batches, in a fixed order.
+        progress: Show a progress bar, and say which layers are analysed.
+        **options: The analysis options of `HintCallback`, from ``layers`` to ``ablation``.
+
+    Returns:
+        A `LayerResult` for each layer, by name.
+    """
+    settings, start = Options.from_keywords(options), time.perf_counter()
+    check_names(model, settings)
+    # A plain list of batches cannot say how many images it holds, but it can be counted.
+    total = sum(len(split_batch(b, settings.batch_fn)) for b in loader) if isinstance(loader, list | tuple) else None
+    explainer = Explainer(model, settings, Feed(loader, Ranks(), total=total))
+    with torch.inference_mode(False), torch.no_grad(), isolate_rng(torch.cuda.is_initialized()):
+        for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):
+            known = explainer.plan
+            explainer.update(batch)
+            if progress and explainer.plan is not known:
+                tqdm.write(str(explainer.plan))
+        results, notes = explainer.finish(Ranks())
+    for note in notes:
+        warn(note)
+    return Snapshot(results, Stamp(seconds=time.perf_counter() - start, notes=tuple(notes)))
+
+
+def ablate(
+    model: nn.Module,
+    loader: Iterable[Any],
+    result: LayerResult,
+    concepts: str | Sequence[str] | None = None,
+    *,
+    top: int = 20,
+    controls: int = RANDOM_SETS,
+    seed: int = 0,
+    batch_fn: BatchFn | None = None,
+    logits_fn: LogitsFn | None = None,
+    progress: bool = True,
+) -> dict[str, Ablation]:
+    """Set each concept's top neurons to zero in the real network, and measure the accuracy that is lost.
+
+    It takes one pass over the loader, with one forward pass per concept and per control, and one more.
+
+    Args:
+        model: The model that ``result`` explains.
+        loader: Labelled batches; best, other images than those that chose the neurons.
+        result: Names the layer and the neurons.
+        concepts: By default, all of the result's that are defined.
+        top: How many neurons to silence.
+        controls: How many random sets of as many neurons to compare with.
+        seed: Fixes those sets.
+        batch_fn: As for `explain`.
+        logits_fn: As for `explain`.
+        progress: Show a progress bar.
+    """
+    check_count("top", top)
+    check_count("controls", controls)
+    names = result.concepts if concepts is None else [concepts] if isinstance(concepts, str) else concepts
+    tally, classes = ablation_tally(result, names, top=top, controls=controls, seed=seed), len(result.hierarchy.classes)
+    with observing(model):
+        for raw in tqdm(loader, desc="Ablation", unit="batch", disable=not progress):
+            batch = split_batch(raw, batch_fn)
+            labels = label_slots(batch.labels, classes)
+            check_label_range(int(labels.max()), classes)
+            tally.update(model, to_model(batch.images, model), labels, logits_fn or result.logits_fn)
+        return tally.ablations(Ranks())

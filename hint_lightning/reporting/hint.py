@@ -1,0 +1,124 @@
+"""HINT's scalars, pictures and tables."""
+
+from functools import partial
+
+import torch
+from PIL import Image
+
+from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.hint import Curves, History, LayerResult
+from hint_lightning.hint.localization import METRICS
+from hint_lightning.reporting import hint_tables
+from hint_lightning.reporting.drawing import heat_map, image_grid, overlay, to_image
+from hint_lightning.reporting.hint_tables import indented
+from hint_lightning.reporting.report import Picture, Report, tag_part
+from hint_lightning.reporting.sankey import sankey
+
+_ROWS, _COLUMNS, _MASK_ROWS, _TILE = 64, 48, 12, 84
+
+
+def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> Report:
+    """Everything to log for one snapshot; with the history that it ends, a picture of that too."""
+    found = Report(summary(snapshot))
+    for layer, result in snapshot.items():
+        tag, when = tag_part(layer), "untrained" if snapshot.step == 0 and history else f"epoch {snapshot.epoch}"
+        title = f"{layer}, {when}" if history else layer
+        for name in ("selectivity", "f1", *METRICS):
+            values = zip(result.concepts, result.scores[name].tolist(), strict=True)
+            found.scalars.update({f"{tag}/{name}/{tag_part(concept)}": value for concept, value in values})
+        for concept, ablation in result.ablations.items():
+            found.scalars[f"{tag}/accuracy_lost/{tag_part(concept)}"] = ablation.lost
+        if not result.shapley.isnan().all():
+            found.pictures[f"{tag}/shapley"] = Picture(partial(shapley_map, result, title))
+            found.pictures[f"{tag}/shapley_sankey"] = Picture(partial(sankey, result, shown_columns(result, 16), title))
+        if result.gallery is not None:
+            found.pictures[f"{tag}/masks"] = Picture(partial(mask_grid, result, title))
+        if history:
+            found.pictures[f"{tag}/history"] = Picture(partial(history_map, history.curves(layer), layer))
+        found.tables[f"{tag}/top_neurons"] = hint_tables.top_neurons(result)
+        if result.ablations:
+            found.tables[f"{tag}/ablation"] = hint_tables.ablations(result)
+    if len(snapshot) > 1:
+        found.tables["by_layer"] = hint_tables.by_layer(snapshot)
+    return found
+
+
+def summary(snapshot: Snapshot[LayerResult]) -> dict[str, float]:
+    """Means over the concepts: of the last layer without a layer's name, and of each layer with it."""
+    names = ("selectivity", "f1", *METRICS)
+    means = {name: float(snapshot.result.scores[name].nanmean()) for name in names}
+    for layer, result in snapshot.items():
+        means |= {f"{tag_part(layer)}/{name}": float(result.scores[name].nanmean()) for name in names}
+    return means
+
+
+def shown_columns(result: LayerResult | Curves, limit: int) -> list[int]:
+    """Keep the broadest concepts where a picture has no room for all."""
+    sizes = result.hierarchy.membership(result.hierarchy.concepts).sum(0)
+    return sorted(sizes.argsort(descending=True, stable=True)[:limit].tolist())
+
+
+def shapley_map(result: LayerResult, title: str) -> Image.Image:
+    """Concepts against their best neurons, grouped by the concept that each neuron matters most to."""
+    columns = shown_columns(result, _ROWS)
+    values = result.shapley[:, columns]
+    shares = values / values.sum(0).clamp_min(1e-30)
+    known = shares[:, ~shares.isnan().any(0)]
+    by_rank = known.argsort(dim=0, descending=True, stable=True)[:_COLUMNS].flatten().tolist()
+    rows = list(dict.fromkeys(by_rank))[:_COLUMNS]
+    rows.sort(key=lambda row: (int(known[row].argmax()), -float(known[row].max())))
+    signed = 100 * (shares * result.signs[:, columns])[rows].T
+    limit = max(1e-3, float(signed.nan_to_num(0).abs().max())) if rows else 1.0
+    return heat_map(
+        signed,
+        title=f"Shapley values: {title}",
+        note=f"Columns are the {len(rows)} most important of {len(result.neurons)} neurons, by channel index. "
+        f"Red speaks for a concept and blue against it.{_cut_note(columns, result)}",
+        row_labels=[indented(result.hierarchy, column) for column in columns],
+        column_labels=[str(result.neurons[row]) for row in rows],
+        limits=(-limit, limit),
+        legend="% of the concept's total Shapley value",
+        colours="RdBu_r",
+        width=16 * _COLUMNS,
+    )
+
+
+def mask_grid(result: LayerResult, title: str) -> Image.Image:
+    """Held-out images, their responsible regions, and a row of masks for each of the broadest concepts."""
+    gallery = result.gallery
+    if gallery is None:
+        raise ValueError(f"{result.layer} has no masks.")
+    images = [to_image(pixels, _TILE) for pixels in gallery.images]
+    columns = shown_columns(result, _MASK_ROWS)
+    maps = [gallery.regions, *(gallery.masks(column) for column in columns)]
+    rows = [
+        [None if m.isnan().any() else overlay(image, m) for image, m in zip(images, row, strict=True)] for row in maps
+    ]
+    return image_grid(
+        [images, *rows],
+        title=f"Concept masks: {title}",
+        note="Held-out images. Bright and outlined: the region that the image's own label depends on (second row), "
+        f"and where each concept's classifier fires.{_cut_note(columns, result)}",
+        row_labels=["image", "responsible region", *(indented(result.hierarchy, column) for column in columns)],
+        column_labels=result.gallery_labels,
+    )
+
+
+def history_map(curves: Curves, layer: str) -> Image.Image:
+    """Selectivity by concept and snapshot. It holds the whole run, as TensorBoard keeps only ten images a tag."""
+    columns = shown_columns(curves, _ROWS)
+    rows = torch.linspace(0, len(curves.stamps) - 1, min(760, len(curves.stamps))).round().long()
+    return heat_map(
+        curves.scores["selectivity"][rows][:, columns].T,
+        title=f"Selectivity by epoch: {layer}",
+        note=f"How well the layer tells each concept from the other classes. Grey is undefined.{_cut_note(columns, curves)}",
+        row_labels=[indented(curves.hierarchy, column) for column in columns],
+        column_labels=[curves.stamps[row].label for row in rows.tolist()],
+        limits=(0.5, 1),
+        legend="held-out ROC area; 0.5 is chance",
+    )
+
+
+def _cut_note(columns: list[int], result: LayerResult | Curves) -> str:
+    total = len(result.hierarchy.concepts)
+    return f" The {len(columns)} broadest of {total} concepts are shown." if len(columns) < total else ""

@@ -1,0 +1,93 @@
+"""HINT's tables, for the terminal and TensorBoard."""
+
+import math
+from itertools import groupby
+
+from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.hint import History, LayerResult
+from hint_lightning.hint.emergence import Event
+from hint_lightning.reporting.report import Cell, Table
+
+
+def indented(hierarchy: ConceptHierarchy, column: int) -> str:
+    """A concept's name, with a dot for each level above it."""
+    concept = hierarchy.concepts[column]
+    return "\N{MIDDLE DOT} " * hierarchy.depth(concept) + concept
+
+
+def top_neurons(result: LayerResult, k: int = 10) -> Table:
+    """Each concept's scores and best neurons."""
+    neurons = _neuron_lists(result, k)
+    rows = []
+    for column, concept in enumerate(result.concepts):
+        score = result.score(concept)
+        rows.append(
+            [indented(result.hierarchy, column), score.selectivity, score.f1, neurons.get(concept, score.reason)]
+        )
+    caption = f"Top neurons of {result.layer}, best first. One in brackets speaks against the concept."
+    return Table(["concept", "selectivity", "F1", "neurons"], rows, caption)
+
+
+def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
+    """Selectivity and F1 of each concept, from the first layer to the last."""
+    hierarchy, scores = snapshot.result.hierarchy, (("selectivity", "selectivity"), ("f1", "F1"))
+    columns = {f"{layer} {word}": r.scores[name].tolist() for name, word in scores for layer, r in snapshot.items()}
+    rows = [[indented(hierarchy, row), *values] for row, values in enumerate(zip(*columns.values(), strict=True))]
+    return Table(["concept", *columns], rows, "Held-out scores by layer.")
+
+
+def ablations(result: LayerResult) -> Table:
+    """The accuracy that is lost without each concept's top neurons."""
+    columns = ["concept", "images", "accuracy", "lost", "lost on others", "random: lost", "random: lost on others"]
+    rows: list[list[Cell]] = [
+        [concept, a.images, a.accuracy, a.lost, a.lost_on_others, a.random_lost, a.random_lost_on_others]
+        for concept, a in result.ablations.items()
+    ]
+    return Table(columns, rows, f"Accuracy lost when a concept's top neurons in {result.layer} are set to zero.")
+
+
+def emergence(history: History, layer: str, limit: int = 40) -> Table:
+    """What became of each concept over the run."""
+    curves, order = history.curves(layer), history.order(layer)
+    story: dict[str, list[Event]] = {}
+    for event in history.events(layer):
+        story.setdefault(event.concept, []).append(event)
+    first, last = ({name: values[row].tolist() for name, values in curves.scores.items()} for row in (0, -1))
+    turnover = curves.turnover[-1].tolist()
+    rows = [
+        [
+            indented(curves.hierarchy, c),
+            ", ".join(map(_event_text, story.get(concept, []))) or "not learned",
+            _number("{:.2f}", first["selectivity"][c]),
+            _number("{:.2f} ({:.2f}-{:.2f})", last["selectivity"][c], last["low"][c], last["high"][c]),
+            _number("{:.2f}" + " beaten" * (last["p_value"][c] <= 0.05), last["control_mean"][c]),
+            _number("{:.0%} ({:.0%})", turnover[c], last["noise_turnover"][c]),
+            " ".join(str(neuron) for neuron in curves.top[-1, c, :5].tolist() if neuron >= 0),
+        ]
+        for c, concept in enumerate(curves.hierarchy.concepts[:limit])
+    ]
+    caption = f"Concepts in {layer}"
+    caption += f" (the first {limit})." if len(curves.hierarchy.concepts) > limit else "."
+    if order.coarse_first or order.fine_first:
+        caption += (
+            f" Of nested pairs, {order.coarse_first} came coarse first, {order.fine_first} fine first and "
+            f"{order.together} together."
+        )
+    columns = ["concept", "learned", "first", "last selectivity", "controls", "turnover (noise)", "top neurons"]
+    return Table(columns, rows, caption)
+
+
+def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:
+    return {
+        concept: ", ".join(str(link.neuron) if link.sign >= 0 else f"({link.neuron})" for link in links)
+        for concept, links in groupby(result.links(k), key=lambda link: link.concept)
+    }
+
+
+def _event_text(event: Event) -> str:
+    return {"start": "from the start", "emerged": f"epoch {event.epoch}", "lost": f"lost at {event.epoch}"}[event.kind]
+
+
+def _number(template: str, *values: float) -> str | None:
+    return None if math.isnan(values[0]) else template.format(*values)

@@ -1,0 +1,72 @@
+"""The paper's Sankey diagram of concepts and the neurons that carry them."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TypeVar
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw
+
+from hint_lightning.hint import LayerResult, Link
+from hint_lightning.reporting.drawing import INK, LINE, label, titled
+
+NEURONS_PER_CONCEPT = 3
+_SPAN, _BAR, _THICKEST = 420, 8, 16
+
+K = TypeVar("K", bound=Hashable)
+
+
+def sankey(result: LayerResult, columns: Sequence[int], title: str) -> Image.Image:
+    """Draw a band from each of these concepts to its best neurons, as wide as the neuron's share of the concept."""
+    concepts = [result.concepts[column] for column in columns]
+    links = [link for link in result.links(NEURONS_PER_CONCEPT) if link.concept in concepts and link.share > 0]
+    scale = _THICKEST / max((link.share for link in links), default=1)
+    by_concept, by_neuron = defaultdict(list), defaultdict(list)
+    for link in links:
+        by_neuron[link.neuron].append(link)
+    neurons = sorted(by_neuron, key=lambda n: np.mean([concepts.index(link.concept) for link in by_neuron[n]]))
+    for link in sorted(links, key=lambda link: (concepts.index(link.concept), neurons.index(link.neuron))):
+        by_concept[link.concept].append(link)
+    sides = [by_concept, {f"neuron {neuron}": by_neuron[neuron] for neuron in neurons}]
+    height = max(sum(_height(group, scale) + LINE for group in side.values()) for side in sides)
+    labels = {name: label(name) for side in sides for name in side}
+    left = max((labels[name].width for name in by_concept), default=0) + 6
+    page = Image.new("RGB", (left + _SPAN + 110, int(height) + 2), "white")
+    pen = ImageDraw.Draw(page, "RGBA")
+    starts, ends = (_stack(side, scale, height) for side in sides)
+    for link in links:
+        shade = matplotlib.colormaps["tab10"](concepts.index(link.concept) % 10, alpha=0.6, bytes=True)
+        pen.polygon(_band(left, starts[link], ends[link], link.share * scale), tuple(map(int, shade)))
+    for side, tops, x in ((sides[0], starts, left), (sides[1], ends, left + _SPAN - _BAR)):
+        for name, group in side.items():
+            top, extent, words = tops[group[0]], _height(group, scale), labels[name]
+            pen.rectangle((x, top, x + _BAR, top + extent), INK)
+            page.paste(
+                words, (x - words.width - 5 if x == left else x + _BAR + 6, round(top + (extent - words.height) / 2))
+            )
+    note = f"Each concept's top {NEURONS_PER_CONCEPT} neurons. A neuron with several bands is shared between concepts."
+    return titled(page, title=f"Concepts and their neurons: {title}", note=note)
+
+
+def _height(links: Sequence[Link], scale: float) -> float:
+    return sum(link.share for link in links) * scale
+
+
+def _stack(groups: Mapping[K, Sequence[Link]], scale: float, height: float) -> dict[Link, float]:
+    """Spread the groups evenly over the height, and give the top of each link."""
+    gap = (height - sum(_height(group, scale) for group in groups.values())) / max(1, len(groups))
+    tops, y = {}, gap / 2
+    for group in groups.values():
+        for link in group:
+            tops[link], y = y, y + link.share * scale
+        y += gap
+    return tops
+
+
+def _band(left: int, start: float, end: float, thickness: float) -> list[tuple[float, float]]:
+    along = np.linspace(0, 1, 40)
+    edge = list(
+        zip(left + _BAR + along * (_SPAN - 2 * _BAR), start + (end - start) * along**2 * (3 - 2 * along), strict=True)
+    )
+    return edge + [(x, y + thickness) for x, y in reversed(edge)]
