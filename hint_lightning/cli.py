@@ -26,9 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "logdir" in options:
         tensorboard = Path(sys.executable).with_name("tensorboard")
         program = str(tensorboard) if tensorboard.exists() else "tensorboard"
-        print(
-            f"\nTo see the pictures, and the Concepts tab:\n  {shlex.join([program, '--logdir', str(options['logdir'])])}"
-        )
+        line = shlex.join([program, "--logdir", str(options["logdir"])])
+        print(f"\nTo see the pictures, and the Concepts tab:\n  {line}")
     return 0
 
 

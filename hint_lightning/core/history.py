@@ -43,13 +43,20 @@ class BaseHistory(Sequence[Snapshot[R]]):
         """List a series' snapshots, noting in ``unreadable`` those that are damaged or too new."""
         history = cls()
         history.series = series
-        for path in series.files():
-            try:
-                history.stamps.append(read_stamp(path))
-                history._files.append(path)
-            except StoreError as error:
-                history.unreadable.append(str(error))
+        history.refresh()
         return history
+
+    def refresh(self) -> None:
+        """List the files again, to follow a run that is still going on."""
+        if self.series is None:
+            return
+        self.stamps, self.unreadable, self._files, self._newest = [], [], [], None
+        for path in self.series.files():
+            try:
+                self.stamps.append(read_stamp(path))
+                self._files.append(path)
+            except StoreError as error:
+                self.unreadable.append(str(error))
 
     @classmethod
     def load(cls, path: str | Path, *, name: str | None = None) -> Self:

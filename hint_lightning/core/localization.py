@@ -1,5 +1,7 @@
 """Metrics of how well maps and boxes find the annotated object."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -45,8 +47,8 @@ class _MeanOverImages(Metric):
     total: Tensor
     images: Tensor
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **metric_options: Any) -> None:
+        super().__init__(**metric_options)
         self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
         self.add_state("images", torch.tensor(0), dist_reduce_fx="sum")
 
@@ -62,8 +64,8 @@ class _MeanOverImages(Metric):
 class BoxAccuracy(_MeanOverImages):
     """The share of images whose box has an IoU above ``threshold`` with a true box. An empty box is a miss."""
 
-    def __init__(self, threshold: float = 0.5) -> None:
-        super().__init__()
+    def __init__(self, threshold: float = 0.5, **metric_options: Any) -> None:
+        super().__init__(**metric_options)
         self.threshold = threshold
 
     def update(self, boxes: Tensor, truth: Tensor) -> None:
@@ -74,8 +76,8 @@ class BoxAccuracy(_MeanOverImages):
 
 
 class _MaskOverlap(_MeanOverImages):
-    def __init__(self, threshold: float = 0.5) -> None:
-        super().__init__()
+    def __init__(self, threshold: float = 0.5, **metric_options: Any) -> None:
+        super().__init__(**metric_options)
         self.threshold = threshold
 
     def update(self, maps: Tensor, truth: Tensor) -> None:

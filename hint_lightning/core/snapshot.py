@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeVar
-
-from torch import Tensor
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
 from hint_lightning.core.errors import UnknownNameError, unknown_name
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -14,7 +15,7 @@ class Record:
     """A result as it is stored: values that JSON can hold, and tensors."""
 
     meta: dict[str, Any]
-    tensors: dict[str, Tensor]
+    tensors: dict[str, "Tensor"]
 
 
 class Result(Protocol):

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 
 from hint_lightning.core.errors import StoreError, describe, listing
 from hint_lightning.core.snapshot import R, Record, Snapshot, Stamp
@@ -67,6 +66,8 @@ def only_series(root: str | Path, method: str, name: str | None = None) -> Serie
 
 def write_snapshot(path: Path, snapshot: Snapshot[Any]) -> None:
     """Write a snapshot so that the file is either whole or absent."""
+    from safetensors.torch import save  # late, as TensorBoard lists the series at its start and must not wait for torch
+
     records = {name: result.to_record() for name, result in snapshot.items()}
     tensors = {
         f"{index}/{key}": tensor.detach().cpu().contiguous().clone()  # safetensors refuses shared memory

@@ -1,6 +1,7 @@
 """The end of a run, for one layer: merge the ranks, fit, share out the credit, and score."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -61,7 +62,10 @@ class LayerAnalysis:
         found = self._scores(logits, cutoffs) | self._controls() | dict(zip(localization.METRICS, located, strict=True))
         found["noise_turnover"] = self._or_nan(noise_turnover)
         found["fit_images"] = ranks.sum(state.fit_images).double() @ self._membership.double()
-        gallery = thumbnails and make_gallery(state.candidates, classifier.margins, membership, thumbnails, ranks)
+        gallery, patches = None, None
+        if thumbnails is not None:
+            gallery = make_gallery(state.candidates, classifier.margins, membership, thumbnails, ranks)
+            patches = self._crops(shapley.values, thumbnails)
         fit = statistics.mean, statistics.inverse_std, pack_triangle(self._gram), self._targets, self._prevalence
         return LayerResult(
             layer=layer,
@@ -80,7 +84,7 @@ class LayerAnalysis:
             sample=None if options.classifier == "least_squares" else _stored_rows(self._fit_rows),
             gallery=gallery,
             gallery_labels=tuple(plan.class_names[label] for label in gallery.labels.tolist()) if gallery else (),
-            crops=thumbnails and self._crops(shapley.values, thumbnails),
+            crops=patches,
             logits_fn=options.logits_fn,
         )
 
@@ -97,11 +101,8 @@ class LayerAnalysis:
 
     def _classifiers(self) -> tuple[Linear, Classifier]:
         """The linear classifiers to store, and the ones that the user chose."""
-        linear, rows, kind = (
-            least_squares(self._factor, self._targets, self._prevalence),
-            self._fit_rows,
-            self._options.classifier,
-        )
+        linear = least_squares(self._factor, self._targets, self._prevalence)
+        rows, kind = self._fit_rows, self._options.classifier
         if kind == "least_squares" or not len(rows):
             return linear, linear
         chosen = fit_to_rows(
@@ -123,14 +124,13 @@ class LayerAnalysis:
         options, concepts = self._options, self._targets.shape[1]
         moved = self._targets + 2**0.5 * self._for_concepts(self._statistics.class_noise)
         gram, targets = self._gram.to(self._dtype), torch.cat([self._targets, moved], dim=1).to(self._dtype)
-        sampling = {"permutations": options.permutations, "seed": options.seed, "ranks": self._ranks}
+        sampling: dict[str, Any] = {"permutations": options.permutations, "seed": options.seed, "ranks": self._ranks}
         if options.shapley == "paper":
             rows = _thinned(self._fit_rows, _PAPER_ROWS, options.seed)
-            both = paper_shapley(
-                gram, targets, self._prevalence.repeat(2).to(gram), rows.values, rows.weights, **sampling
-            )  # type: ignore[arg-type]
+            prevalence = self._prevalence.repeat(2).to(gram)
+            both = paper_shapley(gram, targets, prevalence, rows.values, rows.weights, **sampling)
         else:
-            both = variance_shapley(gram, targets, **sampling)  # type: ignore[arg-type]
+            both = variance_shapley(gram, targets, **sampling)
         (values, other), errors = both.values.split(concepts, dim=1), both.errors[:, :concepts]
         jitter = torch.randn(values.shape, generator=torch.Generator().manual_seed(options.seed), device="cpu")
         top, other_top = _top_rows(values), _top_rows(other + 2**0.5 * errors * jitter.to(errors))

@@ -17,14 +17,14 @@ SIDE = 32
 
 @dataclass(frozen=True)
 class Crops:
-    """``(neurons,)`` channel indices, their ``(neurons, crops)`` activations and ``(neurons, crops, 3, 32, 32)`` bytes."""
+    """``(neurons,)`` channels, their ``(neurons, crops)`` activations and ``(neurons, crops, 3, 32, 32)`` bytes."""
 
     neurons: Tensor
     activations: Tensor
     pixels: Tensor
 
     def of(self, neuron: int) -> Tensor:
-        """A neuron's ``(crops, 3, 32, 32)`` patches, strongest first; none unless it is a top neuron of some concept."""
+        """A neuron's ``(crops, 3, 32, 32)`` patches, strongest first; none unless it is some concept's top neuron."""
         mine = self.neurons == neuron
         return self.pixels[mine][self.activations[mine].isfinite()]
 
@@ -33,7 +33,7 @@ class Peaks:
     """Remembers, for every neuron, the few images in which it is most active, and where."""
 
     def __init__(self, neurons: int, device: torch.device) -> None:
-        # The last axis holds the activation, the image's number, and the patch's centre and side as shares of the image.
+        # The last axis: the activation, the image's number, and the patch's centre and side as shares of the image.
         self._best = torch.full((PER_NEURON, neurons, 5), -torch.inf, dtype=torch.float64, device=device)
 
     def update(self, features: Tensor, ordinals: Tensor, usable: Tensor) -> None:

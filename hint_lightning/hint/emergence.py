@@ -70,7 +70,7 @@ class Comparison:
         concept: Its name.
         timing: What the other run did: ``"earlier"``, ``"later"``, ``"same"``, ``"gained"`` (it ends with the concept
             and this run does not), ``"lost"`` (the reverse) or ``"absent"`` (neither does).
-        strength: Whether the other run ends ``"stronger"``, ``"weaker"`` or ``"alike"``, at the 5% level for this concept.
+        strength: Whether the other run ends ``"stronger"``, ``"weaker"`` or ``"alike"``, at the 5% level.
         emerged: The epochs of emergence.
         selectivity: The last selectivities.
     """
@@ -137,7 +137,7 @@ def compare_curves(mine: Curves, theirs: Curves, threshold: float = PRESENT) -> 
         a, b = ends[0][concept], ends[1][concept]
         gap = (b.selectivity - a.selectivity) / max(math.sqrt(a.variance + b.variance), 1e-3)
         strength = "stronger" if gap > Z_95 else "weaker" if gap < -Z_95 else "alike"
-        epochs = (a.arrival and a.arrival.epoch, b.arrival and b.arrival.epoch)
+        epochs = (a.arrival.epoch if a.arrival else None, b.arrival.epoch if b.arrival else None)
         comparisons.append(Comparison(concept, _timing(a, b), strength, epochs, (a.selectivity, b.selectivity)))
     return comparisons
 

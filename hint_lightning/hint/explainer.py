@@ -112,13 +112,15 @@ class Explainer:
         for result in results:
             for fault, text in _FAULTS.items():
                 if result.counts[fault]:
-                    yield f"In {result.layer}, {result.counts[fault]} of {result.counts['probed']} images {text} and were left out."
+                    share = f"{result.counts[fault]} of {result.counts['probed']}"
+                    yield f"In {result.layer}, {share} images {text} and were left out."
         unseen = [
             c for c in results[0].concepts if not any(r.score(c).fit_images and r.score(c).images for r in results)
         ]
         if unseen:
             cause = " limit_val_batches stops before the loader's end." if self._feed.is_partial else ""
-            yield f"These concepts lack fit or held-out images, so their scores are undefined: {listing(unseen, 40)}.{cause}"
+            names = listing(unseen, 40)
+            yield f"These concepts lack fit or held-out images, so their scores are undefined: {names}.{cause}"
 
 
 def ablation_tally(

@@ -71,7 +71,7 @@ class History(BaseHistory[LayerResult]):
         """Map each concept to the epoch at which it was first present, or None.
 
         Present means a selectivity of at least ``threshold`` that is above chance at the 5% level, corrected for the
-        number of concepts, in this snapshot and the next, if there is one. `events` tells which were there at the start.
+        number of concepts, in this snapshot and the next, if there is one. See also `events`.
         """
         curves = self.curves(layer)
         first = emergence.first_arrivals(emergence.find_events(curves, threshold))
@@ -94,8 +94,9 @@ class History(BaseHistory[LayerResult]):
             try:
                 self._digests[key] = self._digest(self[index])
             except StoreError as error:
-                self._digests[key] = {}
-                self.unreadable.append(str(error))
+                if str(error) not in self.unreadable:
+                    self.unreadable.append(str(error))
+                return {}
         return self._digests[key]
 
     def _digest(self, snapshot: Snapshot[LayerResult]) -> dict[str, _Digest]:

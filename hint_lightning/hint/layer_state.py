@@ -91,11 +91,12 @@ class LayerState:
             region = regions.owners[index].any(0).view(features.shape[2:])
             return KeptImage(regions.labels[index], features[index].to(torch.bfloat16, copy=True), region)
 
-        for index in np.flatnonzero(chosen.for_gallery):
+        for index in np.flatnonzero(chosen.for_gallery).tolist():
             self.candidates[int(chosen.ordinals[index])] = kept(index)
         if annotations:
             room = _ANNOTATED_VALUES // (len(self.plan.neurons) * self.plan.maps[1] * self.plan.maps[2])
-            for index in np.flatnonzero(chosen.held_out & chosen.among(min(_ANNOTATED_IMAGES, max(16, room)))):
+            wanted = chosen.held_out & chosen.among(min(_ANNOTATED_IMAGES, max(16, room)))
+            for index in np.flatnonzero(wanted).tolist():
                 self.annotated.append((kept(index), annotations[index]))
 
     def _moved(self, array: np.ndarray) -> Tensor:

@@ -24,7 +24,7 @@ from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier,
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.localization import boxes_from_margins
 from hint_lightning.hint.samples import Rows
-from hint_lightning.hint.score import Score
+from hint_lightning.hint.score import SCORE_NAMES, Score
 
 if TYPE_CHECKING:
     import pandas
@@ -208,6 +208,9 @@ class LayerResult:
             for name, part in _PARTS.items()
             if f"{name}.{fields(part)[0].name}" in tensors
         }
+        size = len(tensors["neurons"]), tensors["scores"].shape[1]
+        if tensors["shapley"].shape != size or not set(SCORE_NAMES) <= set(meta["scores"]):
+            raise ValueError("its matrix, neurons and scores do not belong together")
         return cls(
             **{name: meta[name] for name in ("layer", "counts", "method", "seed", "classifier")},
             layout=Layout.parse(meta["layout"]),

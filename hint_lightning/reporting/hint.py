@@ -111,7 +111,8 @@ def history_map(curves: Curves, layer: str) -> Image.Image:
     return heat_map(
         curves.scores["selectivity"][rows][:, columns].T,
         title=f"Selectivity by epoch: {layer}",
-        note=f"How well the layer tells each concept from the other classes. Grey is undefined.{_cut_note(columns, curves)}",
+        note="How well the layer tells each concept from the other classes. Grey is undefined."
+        f"{_cut_note(columns, curves)}",
         row_labels=[indented(curves.hierarchy, column) for column in columns],
         column_labels=[curves.stamps[row].label for row in rows.tolist()],
         limits=(0.5, 1),

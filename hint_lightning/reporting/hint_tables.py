@@ -19,7 +19,7 @@ def indented(hierarchy: ConceptHierarchy, column: int) -> str:
 def top_neurons(result: LayerResult, k: int = 10) -> Table:
     """Each concept's scores and best neurons."""
     neurons = _neuron_lists(result, k)
-    rows = []
+    rows: list[list[Cell]] = []
     for column, concept in enumerate(result.concepts):
         score = result.score(concept)
         rows.append(

@@ -36,7 +36,7 @@ def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix:
 
 
 def _log_picture(logger: Any, tag: str, draw: Any, step: int) -> None:
-    experiment = getattr(logger, "experiment", None)
+    experiment: Any = getattr(logger, "experiment", None)
     if hasattr(experiment, "add_image"):
         experiment.add_image(tag, np.asarray(draw()), step, dataformats="HWC")
     elif hasattr(logger, "log_image"):
@@ -46,7 +46,7 @@ def _log_picture(logger: Any, tag: str, draw: Any, step: int) -> None:
 
 
 def _log_table(logger: Any, tag: str, table: Table, step: int) -> None:
-    experiment = getattr(logger, "experiment", None)
+    experiment: Any = getattr(logger, "experiment", None)
     if hasattr(experiment, "add_text"):
         experiment.add_text(tag, table.to_markdown(), step)
     elif hasattr(logger, "log_table"):
