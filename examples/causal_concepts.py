@@ -16,10 +16,9 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
-from torchvision.datasets import ImageFolder
-from torchvision.transforms import v2
 
-from hint_lightning.callbacks.causal import CausalConceptCallback
+from hint_lightning import CausalConceptCallback, HintCallback
+from hint_lightning.core.folders import image_folder
 from hint_lightning.reporting.causal import effects_table
 
 
@@ -52,30 +51,26 @@ class Classifier(LightningModule):
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 
-def load(folder: Path, *, shuffle: bool) -> DataLoader[tuple[Tensor, Tensor]]:
-    """Read a folder of classes as normalised 64x64 images."""
-    steps = [v2.Resize(64), v2.CenterCrop(64), v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
-    transform = v2.Compose([*steps, v2.Normalize([0.45] * 3, [0.25] * 3)])
-    return DataLoader(ImageFolder(folder, transform), batch_size=64, shuffle=shuffle)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--logdir", type=Path, default=Path("logs"))
     parser.add_argument("--layers", nargs="+", default=["net.block5"])
-    parser.add_argument("--concepts", type=int, default=12, help="at each layer")
+    parser.add_argument("--concepts", type=int, default=16, help="at each layer")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--steps", type=int, default=600, help="for each autoencoder")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
 
     seed_everything(args.seed)
-    training, validation = load(args.data / "train", shuffle=True), load(args.data / "val", shuffle=False)
-    model = Classifier(len(training.dataset.classes))  # type: ignore[attr-defined]
+    images = image_folder(args.data / "train", 64)
+    training = DataLoader(images, batch_size=64, shuffle=True)
+    validation = DataLoader(image_folder(args.data / "val", 64, classes=images.classes), batch_size=64)
+    model = Classifier(len(images.classes))
+    hint = HintCallback(layers=args.layers, every_n_epochs=args.epochs)  # names the discovered concepts
     causal = CausalConceptCallback(layers=args.layers, n_concepts=args.concepts, steps=args.steps, seed=args.seed)
     logger = TensorBoardLogger(args.logdir, name="causal_concepts")
-    trainer = Trainer(max_epochs=args.epochs, devices=1, logger=logger, callbacks=[causal])
+    trainer = Trainer(max_epochs=args.epochs, devices=1, logger=logger, callbacks=[hint, causal])
     trainer.fit(model, training, validation)
 
     result = causal.history[-1].result
@@ -83,6 +78,8 @@ def main() -> None:
     print(effects_table(result).to_text())
     gaps = [entry.gap for entry in result.ranking]
     print(f"Gap between predicted and measured zeroing: mean {sum(gaps) / len(gaps):.2f}, largest {max(gaps):.2f}")
+    pairs = torch.tensor([[entry.predicted, entry.measured] for entry in result.ranking])
+    print(f"Their correlation over the concepts: {torch.corrcoef(pairs.T)[0, 1]:.2f}")
 
     # The autoencoders learned from validation images, so the training images are a larger test that is new to them.
     with torch.no_grad():

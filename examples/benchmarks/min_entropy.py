@@ -10,6 +10,7 @@ The baselines get their best settings on the validation images.
 import argparse
 import itertools
 import logging
+import tempfile
 import time
 import warnings
 from collections.abc import Callable
@@ -25,11 +26,10 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Subset, TensorDataset
-from torchvision.datasets import ImageFolder
-from torchvision.transforms import v2
 
-from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
+from hint_lightning import RegionEntropyCallback
 from hint_lightning.core.colours import resize
+from hint_lightning.core.folders import image_folder
 from hint_lightning.core.localization import best_box_iou, largest_component_boxes
 from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier
 
@@ -56,9 +56,7 @@ class Split:
 
 def load_split(options: argparse.Namespace, name: str) -> Split:
     """Run the backbone over a split, or read what it gave before."""
-    steps = [v2.Resize((options.size,) * 2, v2.InterpolationMode.BICUBIC), v2.ToImage(), v2.ToDtype(torch.float, True)]
-    normalise = v2.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
-    folder = ImageFolder(options.data / name, v2.Compose([*steps, normalise]))
+    folder = image_folder(options.data / name, options.size)
     rows = list(range(0, len(folder), options.every))
     path = options.cache and options.cache / f"{options.data.name}-{name}-{options.size}-{options.every}.safetensors"
     maps = load_file(path)["maps"] if path and path.exists() else feature_maps(Subset(folder, rows))
@@ -127,11 +125,12 @@ def min_entropy_head(train: Split, validation: Split, epochs: int, **options: An
 
     classes, channels = int(train.labels.max()) + 1, train.maps.shape[1]
     model = MinEntropyClassifier(nn.Identity(), classes, channels=channels, lr=1e-2, batch_fn=as_regions, **options)
-    callback = RegionEntropyCallback(max_images=None, strict=True)
-    trainer = Trainer(max_epochs=epochs, callbacks=[callback], logger=False, accelerator="cpu", **QUIET)
-    trainer.fit(model, DataLoader(TensorDataset(*vars(train).values()), BATCH, shuffle=True))
-    trainer.validate(model, DataLoader(TensorDataset(*vars(validation).values()), BATCH), verbose=False)
-    return dict(callback.history[-1].result.metrics)
+    with tempfile.TemporaryDirectory() as folder:
+        callback = RegionEntropyCallback(max_images=None, dirpath=folder, strict=True)
+        trainer = Trainer(max_epochs=epochs, callbacks=[callback], logger=False, accelerator="cpu", **QUIET)
+        trainer.fit(model, DataLoader(TensorDataset(*vars(train).values()), BATCH, shuffle=True))
+        trainer.validate(model, DataLoader(TensorDataset(*vars(validation).values()), BATCH), verbose=False)
+        return dict(callback.history[-1].result.metrics)
 
 
 def measure(name: str, seeds: int, method: Callable[..., dict[str, float]], *args: Any, **options: Any) -> None:

@@ -1,21 +1,24 @@
 """Discover concepts and their causal effects during training, or at its end."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
-from hint_lightning.causal import CausalHistory, CausalOptions, CausalResult, KnownConcepts, LossWeights
+from hint_lightning.callbacks.trainer import forward_precision
+from hint_lightning.causal import CausalHistory, CausalOptions, CausalResult, LossWeights
 from hint_lightning.causal.analysis import analyse
 from hint_lightning.causal.sample import Collector
 from hint_lightning.causal.sites import find_sites
 from hint_lightning.core.batches import BatchFn, split_batch
-from hint_lightning.core.hooks import find_modules
+from hint_lightning.core.hooks import find_modules, plain_name
 from hint_lightning.core.logits import LogitsFn
 from hint_lightning.core.scope import copy_weights, observing
 from hint_lightning.core.snapshot import Snapshot, Stamp
@@ -30,7 +33,7 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
     concepts are named after HINT's. `CausalOptions` describes the options from ``layers`` to ``layouts``.
 
     Args:
-        every_n_epochs: Run in every n-th training epoch. By default, once, when training ends for whatever reason.
+        every_n_epochs: Run in every n-th training epoch. By default, once, when training ends or is stopped early.
         dirpath: The folder for snapshots; by default, one in the logger's folder.
         name: Tells two of these callbacks apart.
         dataloader_idx: Which validation loader to watch.
@@ -78,12 +81,15 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
         self._collector: Collector | None = None
         self._weights: dict[str, Tensor] | None = None
         self._postponed: Run | None = None
+        self._is_checked = False
 
     def check(self, module: LightningModule) -> None:
+        self._is_checked = False
         find_modules(module, [*self.options.named_layers, *(self.options.layouts or {})])
 
     def rehearse(self, run: Run, batch: Any) -> None:
-        find_sites(run.module, split_batch(batch, self.options.batch_fn).images, self.options)
+        find_sites(run.module, split_batch(batch, self.options.batch_fn).images, self._options(run.trainer))
+        self._is_checked = True
 
     def start(self, run: Run) -> None:
         self.release()
@@ -100,12 +106,24 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
 
     def conclude(self, run: Run) -> dict[str, float]:
         if self.only_at_end and run.trainer.state.fn == "fit" and not any(run.ranks.gather(run.error is not None)):
-            self._postponed = _FinalRun(**vars(run))
+            self._postponed, self._places[False] = _FinalRun(**vars(run)), run.feed.places_seen()
             return {}
+        for hint in _hint_callbacks(run.trainer):  # names need its snapshot, wherever it stands in the list
+            if hint._run is not None:
+                hint.on_validation_epoch_end(run.trainer, run.module)
         return super().conclude(run)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._weights = None  # out of date from here on; the images still serve if no other validation follows
+        if self._is_checked or self._has_trained or any(map(is_lazy, pl_module.parameters())):
+            return
+        # There was no sanity check, so this is the last chance to refuse a layer before training starts.
+        images = None
+        with suppress(Exception):  # training batches may have a form of their own
+            images = split_batch(batch, self.options.batch_fn).images
+        if images is not None and trainer.enable_validation:
+            with self._guarded("check its configuration"), suppress(RuntimeError):
+                find_sites(pl_module, images, self._options(trainer))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._postponed is not None:
@@ -116,12 +134,22 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
     def finish(self, run: Run) -> Mapping[str, CausalResult]:
         assert self._collector is not None
         sample = self._collector.gather(run.ranks)
+        bar = run.trainer.progress_bar_callback
+        progress = run.trainer.is_global_zero and bar is not None and getattr(bar, "is_enabled", True)
+        hints = [hint.history[-1] for hint in _hint_callbacks(run.trainer) if hint.history]
+        known = {layer: found for snapshot in hints for layer, found in snapshot.items()}
         # Every rank does the work. One that only waited could exceed the process group's timeout and end the training.
         with observing(run.module, weights=self._weights or copy_weights(run.module)):
-            result = analyse(run.module, sample, self.options, self._known_concepts(run))
+            result = analyse(run.module, sample, self._options(run.trainer), known, progress=progress)
         result = run.ranks.gather(result if run.ranks.rank == 0 else None)[0] or result
         run.notes += result.notes
-        return {"result": result}
+        stale = {plain_name(layer) for hint in hints if hint.step != run.trainer.global_step for layer in hint}
+        if stale & set(result.layers):
+            run.notes.append(
+                "Causal concepts are named from a HINT snapshot of earlier weights. For current names, let "
+                "HintCallback run in the same epochs."
+            )
+        return {"result": replace(result, logits_fn=self.options.logits_fn)}
 
     def release(self) -> None:
         self._collector = self._weights = self._postponed = None
@@ -135,19 +163,19 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
     def identity(self) -> object:
         return self.only_at_end, replace(self.options, batch_fn=None, logits_fn=None)
 
-    def _known_concepts(self, run: Run) -> dict[str, KnownConcepts]:
-        """The latest results of the Trainer's HINT callbacks, by layer."""
-        known: dict[str, KnownConcepts] = {}
-        for callback in run.trainer.callbacks:  # type: ignore[attr-defined]
-            if isinstance(callback, ObservingCallback) and callback.history.method == "hint" and callback.history:
-                snapshot = callback.history[-1]
-                known |= snapshot
-                if snapshot.step != run.trainer.global_step:
-                    run.notes.append(
-                        "Causal concepts are named from a HINT snapshot of earlier weights. For current names, list "
-                        "HintCallback first and let it run in the same epochs."
-                    )
-        return known
+    def _options(self, trainer: Trainer) -> CausalOptions:
+        """The options, with the model called in the Trainer's precision."""
+
+        def logits(model: nn.Module, images: Tensor) -> Any:
+            with forward_precision(trainer)():
+                return model(images) if self.options.logits_fn is None else self.options.logits_fn(model, images)
+
+        return replace(self.options, logits_fn=logits)
+
+
+def _hint_callbacks(trainer: Trainer) -> list[ObservingCallback[Any]]:
+    callbacks = trainer.callbacks  # type: ignore[attr-defined]
+    return [c for c in callbacks if isinstance(c, ObservingCallback) and c.history_type.method == "hint"]
 
 
 class _FinalRun(Run):

@@ -14,17 +14,18 @@ from hint_lightning.causal.graph import CausalGraph
 from hint_lightning.causal.interventions import Laboratory
 from hint_lightning.causal.layer import LayerConcepts, scale_maps
 from hint_lightning.causal.losses import deep_loss
-from hint_lightning.causal.naming import KnownConcepts, name_concepts
+from hint_lightning.causal.naming import KnownConcepts, name_concepts, unnamed
 from hint_lightning.causal.network import SplicedNetwork, batches
 from hint_lightning.causal.options import CausalOptions
 from hint_lightning.causal.result import CausalResult
 from hint_lightning.causal.sample import Collector, Sample
 from hint_lightning.causal.sites import Site, find_sites
 from hint_lightning.causal.tables import fit_graph, fit_thresholds
-from hint_lightning.core.batches import check_label_range, label_slots
-from hint_lightning.core.errors import warn
+from hint_lightning.core.batches import check_label_range, label_slots, split_batch
+from hint_lightning.core.errors import ConfigurationError, listing, warn
+from hint_lightning.core.features import layer_features
 from hint_lightning.core.feed import Feed
-from hint_lightning.core.hooks import find_modules
+from hint_lightning.core.hooks import find_modules, plain_name
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import observing
 
@@ -33,7 +34,12 @@ _LARGE_GAP = 0.25
 
 
 def explain_causes(
-    model: nn.Module, loader: Iterable[Any], *, names_from: Mapping[str, KnownConcepts] | None = None, **options: Any
+    model: nn.Module,
+    loader: Iterable[Any],
+    *,
+    names_from: Mapping[str, KnownConcepts] | None = None,
+    progress: bool = True,
+    **options: Any,
 ) -> CausalResult:
     """Discover concepts in a classifier and measure their causal effects on its prediction, without a Trainer.
 
@@ -43,23 +49,33 @@ def explain_causes(
         model: Any classifier, on any device.
         loader: Batches of images and labels.
         names_from: Known concepts by layer, such as the result of `explain`, to name the discovered ones after.
+        progress: Show progress bars.
         **options: See `CausalOptions`.
     """
-    settings = CausalOptions(**options)
+    settings = CausalOptions.from_keywords(options)
     find_modules(model, settings.named_layers)
+    if not isinstance(names_from, Mapping | None):
+        raise ConfigurationError(
+            f"names_from must map layers to HINT results, as explain(...) and history[-1] do; got {names_from!r}."
+        )
+    listed = isinstance(loader, list | tuple)  # which cannot say how many images it holds
+    total = sum(len(split_batch(batch, settings.batch_fn)) for batch in loader) if listed else None
     with observing(model):  # even starting a loader draws a random number
-        collector = Collector(Feed(loader, Ranks()), settings)
+        collector = Collector(Feed(loader, Ranks(), total=total), settings)
         for batch in loader:
             collector.add(batch)
-        result = analyse(model, collector.gather(Ranks()), settings, names_from or {})
+        sample = collector.gather(Ranks())
+        if names_from is not None:
+            _check_shared_layer(names_from, find_sites(model, sample.images, settings))
+        result = analyse(model, sample, settings, names_from or {}, progress=progress)
     for note in result.notes:
         warn(note)
-    return result
+    return replace(result, logits_fn=settings.logits_fn)
 
 
 @torch.no_grad()
 def analyse(
-    model: nn.Module, sample: Sample, options: CausalOptions, names_from: Mapping[str, KnownConcepts]
+    model: nn.Module, sample: Sample, options: CausalOptions, names_from: Mapping[str, KnownConcepts], *, progress: bool
 ) -> CausalResult:
     """Run the whole method on a sample. Call it inside `observing`."""
     sites = find_sites(model, sample.images, options)
@@ -71,21 +87,22 @@ def analyse(
     check_label_range(int(slots.max()), logits.shape[1])
     generator = torch.Generator().manual_seed(options.seed)
     fitted = ~sample.held_out
-    network = discover(original, sites, sample.images[fitted], logits[fitted], options, generator)
+    network = discover(original, sites, sample.images[fitted], logits[fitted], options, generator, progress=progress)
     logits = logits.cpu()
     labels = torch.where(slots[:, 0] >= 0, slots[:, 0], logits.argmax(dim=1))
-    result = _Study(network, sample, names_from).result(logits, labels, options.trials, generator)
+    study = _Study(Laboratory(network, sample.images, progress=progress), sample, names_from)
+    result = study.result(logits, labels, options.trials, generator)
     return replace(result, notes=tuple(_cautions(result, logits, slots, options.min_agreement)))
 
 
 class _Study:
     """Everything that follows once the autoencoders are trained."""
 
-    def __init__(self, network: SplicedNetwork, sample: Sample, names_from: Mapping[str, KnownConcepts]) -> None:
-        self.sample, self.names_from = sample, names_from
+    def __init__(self, lab: Laboratory, sample: Sample, names_from: Mapping[str, KnownConcepts]) -> None:
+        self.lab, self.sample = lab, sample
+        self.names_from = {plain_name(layer): known for layer, known in names_from.items()}
         everything = _everything(sample)
         self.fitted, self.held_out = everything[~sample.held_out], everything[sample.held_out]
-        self.lab = Laboratory(network, sample.images)
         self.untouched = self.lab.run(everything)
         strengths = self.untouched.strengths
         self.thresholds = {layer: fit_thresholds(values[self.fitted]) for layer, values in strengths.items()}
@@ -106,6 +123,7 @@ class _Study:
             divergence=float(deep_loss(logits, original)),
             images=len(labels),
             held_out=len(self.held_out),
+            image_shape=tuple(self.sample.images.shape[1:]),
             thumbnails=self.gallery.thumbnails(self.sample.images),
         )
 
@@ -115,7 +133,7 @@ class _Study:
         high = self.untouched.strengths[layer] > self.thresholds[layer]
         peaks = _typical_peaks(self.maps[layer], high[self.mapped])
         maps = scale_maps(self.maps[layer], peaks)
-        names, overlaps = self._names(layer, maps[len(self.gallery.kept) :])
+        names, overlaps = self._names(site, maps[len(self.gallery.kept) :])
         effects = torch.stack([effect(graph, concept) for concept in concepts])
         levels = torch.stack([graph.probability(concept) for concept in concepts])
         measured, flips = self.lab.zero_each(self.held_out, layer, self.untouched.predictions[self.held_out])
@@ -140,11 +158,20 @@ class _Study:
             shown_maps=_bytes(maps[: len(self.gallery.shown)].transpose(0, 1)),
         )
 
-    def _names(self, layer: str, maps: Tensor) -> tuple[list[str | None], Tensor]:
-        if layer not in self.names_from or self.sample.images.ndim != 4:
-            return [None] * maps.shape[1], maps.new_full(maps.shape[1:2], torch.nan)
-        images = self.sample.images[self.mapped[len(self.gallery.kept) :]]
-        return name_concepts(maps, self.names_from[layer], self.lab.network.model, images)
+    def _names(self, site: Site, maps: Tensor) -> tuple[list[str | None], Tensor]:
+        if site.layer not in self.names_from or self.sample.images.ndim < 3:
+            return unnamed(maps)
+        network, images = self.lab.network, self.sample.images[self.mapped[len(self.gallery.kept) :]]
+        features = layer_features(network.model, images, site.layer, site.layout, logits_fn=network.logits_fn)
+        return name_concepts(maps, self.names_from[site.layer], features)
+
+
+def _check_shared_layer(names_from: Mapping[str, KnownConcepts], sites: list[Site]) -> None:
+    layers = [site.layer for site in sites]
+    if not set(layers) & set(map(plain_name, names_from)):
+        raise ConfigurationError(
+            f"names_from has none of the analysed layers ({listing(layers)}); it has {listing(names_from) or 'none'}."
+        )
 
 
 def _everything(sample: Sample) -> Tensor:

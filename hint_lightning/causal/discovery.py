@@ -1,9 +1,10 @@
 """Learn the autoencoders, one layer after another from the input side."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
+from tqdm.auto import tqdm
 
 from hint_lightning.causal.autoencoder import ConceptAutoencoder, NeuronCodes
 from hint_lightning.causal.losses import deep_loss, shallow_loss
@@ -23,6 +24,8 @@ def discover(
     logits: Tensor,
     options: CausalOptions,
     generator: torch.Generator,
+    *,
+    progress: bool,
 ) -> SplicedNetwork:
     """Splice in a coder at each site. Earlier ones stay in place, frozen, while later ones learn.
 
@@ -33,6 +36,7 @@ def discover(
         logits: The original network's logits for them, which every autoencoder tries to keep.
         options: Give the number of steps and the loss weights.
         generator: The source of all randomness.
+        progress: Show a bar for each autoencoder that takes a while.
     """
     for site in sites:
         network = network.with_coder(site, NeuronCodes())
@@ -41,7 +45,9 @@ def discover(
             sample = _sample(network, site, rerun, generator)
             coder = ConceptAutoencoder.from_activations(sample, site.concepts, generator).to(logits.device)
             network = network.with_coder(site, coder)
-            _train(network, site, coder, rerun, logits, options, generator)
+            title = f"Concepts at {site.layer}"
+            with tqdm(desc=title, total=options.steps, delay=1, leave=False, disable=not progress) as bar:
+                _train(network, site, coder, rerun, logits, options, generator, bar.update)
             coder.requires_grad_(False).zero_grad()
     return network
 
@@ -66,10 +72,12 @@ def _train(
     logits: Tensor,
     options: CausalOptions,
     generator: torch.Generator,
+    on_step: Callable[[], object],
 ) -> None:
     weights, layer = options.loss_weights, site.layer
 
     def loss(step: int) -> Tensor:
+        on_step()
         index = torch.randperm(len(logits), generator=generator, device="cpu")[:BATCH_SIZE]
         run = rerun(network, index)
         ramp = min(1, 2 * step / options.steps)  # full penalties from the start would put concepts out for good

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 from torch.nn import functional
+from tqdm.auto import tqdm
 
 from hint_lightning.causal.network import Rerun, SplicedNetwork, batches
 from hint_lightning.causal.tables import Trials
@@ -34,14 +35,15 @@ class Outcome:
 class Laboratory:
     """Runs the autoencoded network on a fixed set of images, with any concept maps zeroed."""
 
-    def __init__(self, network: SplicedNetwork, images: Tensor) -> None:
-        self.network, self.sites = network, list(network.coders)
+    def __init__(self, network: SplicedNetwork, images: Tensor, *, progress: bool) -> None:
+        self.network, self.sites, self._progress = network, list(network.coders), progress
         self._rerun = Rerun(network, self.sites[0], images)
 
     def run(self, index: Tensor, zeroed: Mapping[str, Tensor] | None = None) -> Outcome:
         """Run the images at ``index``, zeroing the maps marked in ``zeroed``, ``(len(index), concepts)`` by layer."""
         logits, strengths = [], []
-        for part in batches(torch.arange(len(index), device="cpu")):
+        parts = batches(torch.arange(len(index), device="cpu"))
+        for part in tqdm(parts, desc="Interventions", delay=1, leave=False, disable=not self._progress):
             run = self._rerun(self.network, index[part], {layer: mask[part] for layer, mask in (zeroed or {}).items()})
             logits.append(run.logits.cpu())
             strengths.append({layer: run.strengths(layer) for layer in run.codes})

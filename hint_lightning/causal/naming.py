@@ -1,49 +1,56 @@
 """Name discovered concepts after known ones that lie in the same places."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from hint_lightning.causal.network import batches
-from hint_lightning.core.colours import resize
-from hint_lightning.core.logits import to_model
+from hint_lightning.core.errors import ConfigurationError
 
 
 class KnownConcepts(Protocol):
-    """Named concepts that can be drawn on images. HINT's result for a layer is one."""
+    """Named concepts that can be read from one layer. HINT's result for a layer is one."""
 
     @property
     def concepts(self) -> Sequence[str]:
         """Their names."""
 
-    def concept_maps(self, model: nn.Module, images: Tensor, concept: str) -> Tensor:
-        """Draw one as ``(images, H, W)``; its mask is where the map reaches 0.5."""
+    def refit(self, concept: str) -> Callable[[Tensor], Tensor]:
+        """Give a function from ``(images, neurons, h, w)`` to ``(images, 1, h, w)``, positive on the concept's mask.
+
+        Raises `ConfigurationError` for a concept that has none.
+        """
 
 
-def name_concepts(
-    maps: Tensor, known: KnownConcepts, model: nn.Module, images: Tensor
-) -> tuple[list[str | None], Tensor]:
+def name_concepts(maps: Tensor, known: KnownConcepts, features: Iterable[Tensor]) -> tuple[list[str | None], Tensor]:
     """Find the known concept whose mask overlaps each discovered one most.
 
     Args:
-        maps: The discovered concepts on the images, ``(images, concepts, h, w)`` in [0, 1].
+        maps: The discovered concepts on some images, ``(images, concepts, h, w)`` in [0, 1].
         known: The candidates.
-        model: The original network.
-        images: Its inputs.
+        features: The layer's output in the original network for those images, in batches.
 
     Returns:
-        Each concept's name, or None if it touches no mask, and that intersection over union of all the images' masks.
+        Each concept's name, or None if it touches no mask, and that intersection over union, pooled over the images.
+        It is NaN if no candidate has a mask.
     """
-    names = list(known.concepts)
-    shared, either = maps.new_zeros(2, maps.shape[1], 1 + len(names))  # the first column stands for no name
-    for part in batches(torch.arange(len(images), device="cpu")):
-        found = (resize(maps[part], images.shape[-2:]) >= 0.5).float()
-        for column, name in enumerate(names, start=1):
-            mask = (known.concept_maps(model, to_model(images[part], model), name) >= 0.5).float().cpu()
-            both = torch.einsum("nkhw,nhw->k", found, mask)
-            shared[:, column] += both
-            either[:, column] += found.sum(dim=(0, 2, 3)) + mask.sum() - both
-    overlaps, best = (shared / either.clamp_min(1)).max(dim=1)
-    return [[None, *names][column] for column in best.tolist()], overlaps
+    readers = {}
+    for name in known.concepts:
+        with suppress(ConfigurationError):  # such as a class without images
+            readers[name] = known.refit(name)
+    if not readers:
+        return unnamed(maps)
+    batches = [torch.cat([read(batch) > 0 for read in readers.values()], dim=1).cpu() for batch in features]
+    found, masks = ((tensor.transpose(0, 1).flatten(1).float()) for tensor in (maps >= 0.5, torch.cat(batches)))
+    shared = found @ masks.T
+    overlaps, best = (shared / (found.sum(dim=1)[:, None] + masks.sum(dim=1) - shared).clamp_min(1)).max(dim=1)
+    return [
+        list(readers)[column] if overlap else None for overlap, column in zip(overlaps, best, strict=True)
+    ], overlaps
+
+
+def unnamed(maps: Tensor) -> tuple[list[str | None], Tensor]:
+    """What `name_concepts` gives where there is nothing to compare with."""
+    return [None] * maps.shape[1], maps.new_full(maps.shape[1:2], torch.nan)

@@ -17,9 +17,9 @@ BATCH_SIZE = 32
 _CACHE_BYTES = 2**31
 
 
-def batches(indices: Tensor) -> Sequence[Tensor]:
+def batches(rows: Tensor) -> Sequence[Tensor]:
     """Split into batches of nearly equal size, so that none is left with a single image."""
-    return indices.tensor_split(-(-len(indices) // BATCH_SIZE))
+    return rows.tensor_split(-(-len(rows) // BATCH_SIZE))
 
 
 @dataclass
@@ -76,7 +76,8 @@ class SplicedNetwork:
             return model(inputs) if self.logits_fn is None else self.logits_fn(model, inputs)
 
         with intercept(self.model, edits):
-            record.logits = two_sided(class_logits(self.model, images, forward)).float()
+            logits = class_logits(self.model, images, forward).float()
+        record.logits = two_sided(logits / 2) if logits.shape[1] == 1 else logits  # whose softmax is the sigmoid
         return record
 
     def _recode(

@@ -1,13 +1,14 @@
 """The options that the callback and `explain_causes` share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Real
+from typing import Any, Self
 
 from hint_lightning.causal.graph import check_size
 from hint_lightning.causal.losses import LossWeights
 from hint_lightning.core.batches import BatchFn
-from hint_lightning.core.errors import ConfigurationError, check_count, listing
+from hint_lightning.core.errors import ConfigurationError, check_count, listing, unknown_name
 from hint_lightning.core.layouts import Layout
 from hint_lightning.core.logits import LogitsFn
 
@@ -61,6 +62,14 @@ class CausalOptions:
         for layout in (self.layouts or {}).values():
             Layout.parse(layout)
         self._check_layers()
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Build the options; a misspelt one gets the nearest names."""
+        known = [option.name for option in fields(cls)]
+        if unknown := [keyword for keyword in keywords if keyword not in known]:
+            raise unknown_name("option", unknown[0], known)
+        return cls(**keywords)
 
     @property
     def named_layers(self) -> list[str]:

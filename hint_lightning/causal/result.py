@@ -82,8 +82,10 @@ class CausalResult:
         divergence: The mean KL divergence between their outputs there.
         images: How many images were used.
         held_out: How many of them served only for measuring.
+        image_shape: The shape of each.
         thumbnails: The images that pictures show, as bytes ``(images, 3, H, W)``.
         notes: Reasons for caution.
+        logits_fn: The option of that name. It is not stored: pass it again to the methods of a result from disk.
     """
 
     graph: CausalGraph
@@ -93,8 +95,10 @@ class CausalResult:
     divergence: float
     images: int
     held_out: int
+    image_shape: tuple[int, ...]
     thumbnails: Tensor
     notes: Sequence[str] = ()
+    logits_fn: LogitsFn | None = None
 
     def __repr__(self) -> str:
         return f"CausalResult(layers={list(self.layers)}, agreement={self.agreement:.3f})"
@@ -128,8 +132,7 @@ class CausalResult:
         layer, index = self._find(concept)
         network, site = self._splice(model, logits_fn), layer.site
         with observing(model), torch.no_grad():
-            parts = batches(torch.arange(len(images), device="cpu"))
-            maps = torch.cat([site.to_maps(network.run(images[part]).codes[site.layer]) for part in parts])
+            maps = torch.cat([site.to_maps(network.run(batch).codes[site.layer]) for batch in self._batches(images)])
         return resize(scale_maps(maps, layer.peaks)[:, index, None], image_size(images))[:, 0].to(images.device)
 
     def intervene(
@@ -141,11 +144,12 @@ class CausalResult:
             zeroed[layer.site.layer][0, index] = True
         network = self._splice(model, logits_fn)
         with observing(model), torch.no_grad():
-            parts = batches(torch.arange(len(images), device="cpu"))
-            return torch.cat([network.run(images[part], zeroed).logits for part in parts]).to(images.device)
+            return torch.cat([network.run(batch, zeroed).logits for batch in self._batches(images)]).to(images.device)
 
     def image_effects(self, model: nn.Module, image: Tensor, *, logits_fn: LogitsFn | None = None) -> list[ImageEffect]:
         """Explain the prediction for one image, given without a batch axis. What it most relies on comes first."""
+        if (found := _shape(image)) != self.image_shape:
+            raise ConfigurationError(f"image must be one image of shape {self.image_shape}; got {found}.")
         concepts = self.graph.concepts
         # The first run is untouched, and each of the others lacks one concept.
         masks = torch.eye(len(concepts) + 1, dtype=torch.bool, device="cpu")[:, 1:]
@@ -179,8 +183,8 @@ class CausalResult:
             layers.append(record.meta)
             tensors |= {f"{place}/{key}": tensor for key, tensor in record.tensors.items()}
             tensors[f"{place}/table"] = self.graph.tables[name]
-        figures = {name: getattr(self, name) for name in _FIGURES}
-        return Record({"layers": layers, "classes": list(self.classes), "notes": list(self.notes), **figures}, tensors)
+        meta = {name: getattr(self, name) for name in _FIGURES} | {name: list(getattr(self, name)) for name in _LISTS}
+        return Record({"layers": layers, **meta}, tensors)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -193,9 +197,8 @@ class CausalResult:
         return cls(
             graph=CausalGraph(record.tensors["prior"], tables, record.tensors["outcome"]),
             layers=layers,
-            classes=tuple(record.meta["classes"]),
             thumbnails=record.tensors["thumbnails"],
-            notes=tuple(record.meta["notes"]),
+            **{name: tuple(record.meta[name]) for name in _LISTS},
             **{name: record.meta[name] for name in _FIGURES},
         )
 
@@ -206,10 +209,21 @@ class CausalResult:
         return self.layers[concept[0]], concept[1]
 
     def _splice(self, model: nn.Module, logits_fn: LogitsFn | None) -> SplicedNetwork:
-        return SplicedNetwork(model, logits_fn, {layer.site: layer.coder() for layer in self.layers.values()})
+        coders = {layer.site: layer.coder() for layer in self.layers.values()}
+        return SplicedNetwork(model, logits_fn or self.logits_fn, coders)
+
+    def _batches(self, images: Tensor) -> Sequence[Tensor]:
+        if (found := _shape(images))[1:] != self.image_shape or not len(images):
+            raise ConfigurationError(f"images must be a batch of images of shape {self.image_shape}; got {found}.")
+        return batches(images)
+
+
+def _shape(images: object) -> tuple[int, ...] | str:
+    return tuple(images.shape) if isinstance(images, Tensor) else f"a {type(images).__name__}"
 
 
 _FIGURES = ("agreement", "divergence", "images", "held_out")
+_LISTS = ("classes", "image_shape", "notes")
 
 
 class CausalHistory(BaseHistory[CausalResult]):

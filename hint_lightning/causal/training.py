@@ -54,6 +54,8 @@ def minimise(loss: Callable[[int], Tensor], parameters: Iterable[nn.Parameter], 
             barebones=True,
         )
         try:
+            if torch.cuda.is_initialized():  # a new thread starts on GPU 0, which may be another rank's
+                thread.submit(torch.cuda.set_device, torch.cuda.current_device()).result()
             thread.submit(trainer.fit, _Minimisation(loss, parameters, steps), range(steps)).result()
         finally:
             trainer.should_stop = True

@@ -22,14 +22,29 @@ def last_stages(trace: Trace, count: int = 3) -> list[str]:
     ends: list[LayerInfo] = []
     for index, stage in enumerate(stages):
         if index == 0 or any(_has_weights(info.module) for info in stage if not _holds(info, ends)):
-            own = [info for info in stage if not _holds(info, ends)] or stage
-            ends.append(min(reversed(own), key=lambda info: info.name.count(".")))
+            ends.append(_stage_end([info for info in stage if not _holds(info, ends)] or stage))
     if not ends:
         raise ConfigurationError("Found no hidden layer that the logits depend on. Name one with layers=[...].")
     if len(ends) < count and len(blocks := _repeated_blocks(stages[-1])) > 1:
         parts = min(count - len(ends) + 1, len(blocks))
         ends[-1:] = [blocks[len(blocks) * (part + 1) // parts - 1] for part in range(parts)]
-    return [info.name for info in ends[-count:]]
+    return [_outermost(info, ends[-count:], path).name for info in ends[-count:]]
+
+
+def _stage_end(stage: list[LayerInfo]) -> LayerInfo:
+    """The outermost block that gives the stage's last shape, which passes over a final norm or permutation."""
+    blocks = [info for info in stage if _is_block(info) and info.maps == stage[-1].maps]
+    return min(reversed(blocks or stage), key=lambda info: info.name.count("."))
+
+
+def _outermost(end: LayerInfo, ends: list[LayerInfo], path: list[LayerInfo]) -> LayerInfo:
+    """Prefer the name of a module that finishes with ``end`` and holds none of the other ends."""
+    others = [info for info in ends if info is not end]
+    for info in path[path.index(end) + 1 :]:
+        if not _holds(info, [end]) or _holds(info, others) or info.maps != end.maps:
+            break
+        end = info
+    return end
 
 
 def _main_path(layers: list[LayerInfo]) -> list[LayerInfo]:
@@ -45,6 +60,10 @@ def _has_weights(module: nn.Module) -> bool:
     return next(module.parameters(), None) is not None
 
 
+def _is_block(info: LayerInfo) -> bool:
+    return next(info.module.children(), None) is not None and _has_weights(info.module)
+
+
 def _holds(info: LayerInfo, others: list[LayerInfo]) -> bool:
     return any(other.name.startswith(f"{info.name}.") for other in others)
 
@@ -52,6 +71,6 @@ def _holds(info: LayerInfo, others: list[LayerInfo]) -> bool:
 def _repeated_blocks(stage: list[LayerInfo]) -> list[LayerInfo]:
     families: dict[tuple[str, type], list[LayerInfo]] = {}
     for info in stage:
-        if next(info.module.children(), None) is not None and _has_weights(info.module):
+        if _is_block(info):
             families.setdefault((info.name.rpartition(".")[0], type(info.module)), []).append(info)
     return max(families.values(), key=len, default=[])

@@ -15,6 +15,7 @@ from hint_lightning.callbacks.causal import CausalConceptCallback
 from hint_lightning.causal import CausalResult, explain_causes
 from hint_lightning.causal.effects import distance
 from hint_lightning.causal.graph import Concept
+from hint_lightning.core.errors import check_count
 from hint_lightning.reporting.causal import effects_table
 from hint_lightning.reporting.report import Table
 from hint_lightning.synthetic.patches import Patches, PatchNet, WiredPatchNet
@@ -45,6 +46,8 @@ class PatchClassifier(LightningModule):
 
 def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     """Analyse a network with set weights, then a trained one, and print what was found."""
+    if epochs is not None:
+        check_count("--epochs", epochs)
     validation = Patches.generate(IMAGES, seed=2 * seed + 1)
     correlation = torch.corrcoef(validation.present.T.float())[0, 1]
     print(f"The label says whether a red patch A is present. A blue patch B has correlation {correlation:.2f} with A.")
@@ -57,9 +60,12 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     model, result = train(logdir, validation, epochs=EPOCHS if epochs is None else epochs, seed=seed)
     print(f"\n{effects_table(result).to_text()}\n")
     for layer in result.layers:
-        top = next(entry for entry in result.ranking if entry.concept[0] == layer)
-        on_a, on_b = share_on_patches(result, model, validation, top.concept)
-        print(f"The top concept of {layer}, number {top.concept[1]}, lies {on_a:.0%} on A and {on_b:.0%} on B.")
+        entries = [entry for entry in result.ranking if entry.concept[0] == layer]
+        for entry in entries:
+            on_a, on_b = share_on_patches(result, model, validation, entry.concept)
+            if entry is entries[0] or on_b > 0.5:
+                place = f"lies {on_a:.0%} on A and {on_b:.0%} on B"
+                print(f"Concept {entry.concept[1]} of {layer} {place}. Its effect is {entry.effect:.3f}.")
     a, b = (erasing_flips(model, validation, patch) for patch in (0, 1))
     print(f"The truth, from the pixels: erasing A changes {a:.1%} of the predictions, and erasing B {b:.1%}.")
 
@@ -67,7 +73,8 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
 def train(logdir: Path, validation: Patches, *, epochs: int, seed: int) -> tuple[nn.Module, CausalResult]:
     """Train a small CNN, with the causal analysis at the end."""
     seed_everything(seed, verbose=False)
-    model, causal = PatchClassifier(), CausalConceptCallback(layers=["net.stage1", "net.stage2"], seed=seed)
+    model = PatchClassifier()
+    causal = CausalConceptCallback(layers=["net.stage1", "net.stage2"], n_concepts=4, seed=seed)
     trainer = Trainer(
         max_epochs=epochs,
         devices=1,

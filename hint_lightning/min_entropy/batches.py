@@ -14,6 +14,7 @@ from torchvision.ops import clip_boxes_to_image
 from hint_lightning.core.batches import BatchFn, check_label_range, label_slots, split_batch
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.min_entropy.boxes import check_boxes, has_area
+from hint_lightning.min_entropy.voc import is_voc
 
 UNKNOWN = -1
 _RAGGED = ("proposals", "boxes", "box_labels", "difficult")
@@ -21,6 +22,8 @@ _RAGGED = ("proposals", "boxes", "box_labels", "difficult")
 
 def collate_regions(items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """A loader's ``collate_fn`` for dicts whose proposals and boxes differ in number. It pads them with zeros."""
+    if not isinstance(items[0], Mapping) or "image" not in items[0]:
+        raise ConfigurationError("collate_regions takes dicts with an 'image'. Wrap the data set in RegionDataset.")
     sizes = sorted({tuple(item["image"].shape) for item in items})
     if len(sizes) > 1:
         raise ConfigurationError(
@@ -74,6 +77,11 @@ class RegionBatch:
     def read(cls, batch: Any, classes: int, batch_fn: BatchFn | None = None) -> "RegionBatch":
         """Read ``(images, labels)``, optionally followed by true boxes, or a dict."""
         batch = batch if batch_fn is None else batch_fn(batch)
+        if isinstance(batch, tuple | list) and any(map(is_voc, batch)):
+            raise ConfigurationError(
+                "The batch holds raw VOC annotations. Wrap the data set in RegionDataset, and load it with "
+                "collate_fn=collate_regions."
+            )
         plain, named = split_batch(batch), batch if isinstance(batch, Mapping) else {}
         slots = label_slots(plain.labels, classes)
         check_label_range(int(slots.max()), classes)
@@ -90,6 +98,11 @@ class RegionBatch:
         boxes = clip_boxes_to_image(given, (self.images.shape[-2], self.images.shape[-1]))
         only = torch.where(self.labels.sum(1) == 1, self.labels.byte().argmax(1), UNKNOWN)
         labels = self._per_box("box_labels", only[:, None].expand(boxes.shape[:2]))
+        if (labels >= self.labels.shape[1]).any():
+            raise ConfigurationError(
+                f"box_labels must count the {self.labels.shape[1]} classes from 0, with no background class; "
+                f"got {int(labels.max())}."
+            )
         difficult = self._per_box("difficult", torch.zeros_like(labels))
         return Objects(boxes, labels, difficult.bool(), has_area(given) & ~has_area(boxes))
 

@@ -24,12 +24,16 @@ def has_area(boxes: Tensor) -> Tensor:
 
 
 def check_boxes(boxes: Tensor, name: str) -> None:
-    """Refuse ``(boxes, 4)`` whose corners are not finite and in the right order."""
+    """Refuse ``(boxes, 4)`` whose corners are not finite, in the right order and in pixels."""
     wrong = ~boxes.isfinite().all(-1) | (boxes[:, 2:] < boxes[:, :2]).any(-1)
     if wrong.any():
         raise ConfigurationError(
             f"An image's {name} must be finite (x_min, y_min, x_max, y_max) in pixels; got {boxes[wrong][0].tolist()}. "
             "torchvision.ops.box_convert converts other formats."
+        )
+    if (boxes.abs() <= 1).all() and (boxes % 1).any():
+        raise ConfigurationError(
+            f"An image's {name} must be in pixels, and these all lie in [0, 1]. Multiply them by its width and height."
         )
 
 

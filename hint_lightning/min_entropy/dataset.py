@@ -11,11 +11,11 @@ from torchvision import tv_tensors
 from torchvision.ops import clip_boxes_to_image
 from torchvision.transforms.v2 import functional
 
-from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.min_entropy.boxes import check_boxes, stack_proposals
 from hint_lightning.min_entropy.cache import cached
 from hint_lightning.min_entropy.proposals import Proposals
-from hint_lightning.min_entropy.voc import VOC_CLASSES, read_voc
+from hint_lightning.min_entropy.voc import VOC_CLASSES, is_voc, read_voc
 
 
 class RegionDataset(Dataset[dict[str, Any]]):
@@ -25,8 +25,8 @@ class RegionDataset(Dataset[dict[str, Any]]):
     Boxes come out in whole pixels, which half precision leaves alone.
 
     Args:
-        dataset: Gives ``(image, label)``, ``(image, VOC annotation)`` or dicts with ``image`` and ``label``. Leave
-            random transforms out of it: they would make every image new to the cache.
+        dataset: Gives ``(image, label)``, ``(image, label, boxes)``, ``(image, VOC annotation)`` or dicts with
+            ``image`` and ``label``. Leave random transforms out of it: they would make every image new to the cache.
         proposals: The default is `GridProposals`. Others are cached in memory, which loader workers lose after each
             epoch unless they are persistent; `CachedProposals` with a ``dirpath`` lasts.
         transform: A ``torchvision.transforms.v2`` transform. It gets a float image in [0, 1] and the boxes.
@@ -60,12 +60,22 @@ class RegionDataset(Dataset[dict[str, Any]]):
         return item | own | ({"boxes": boxes[: len(truth)]} if "boxes" in item else {})
 
     def _read(self, source: Any) -> dict[str, Any]:
-        item = dict(source) if isinstance(source, Mapping) else {"image": source[0], "label": source[1]}
+        item = _named(source)
         image = item["image"].convert("RGB") if isinstance(item["image"], Image.Image) else item["image"]
         item["image"] = functional.to_dtype(functional.to_image(image), torch.float32, scale=True).as_subclass(Tensor)
-        if isinstance(item["label"], Mapping) and "annotation" in item["label"]:
+        if is_voc(item["label"]):
             item |= read_voc(item["label"], self.classes or VOC_CLASSES, item["image"].shape[-2:])
         return item
+
+
+def _named(source: Any) -> dict[str, Any]:
+    if isinstance(source, tuple | list) and len(source) >= 2:
+        boxes = [part for part in source[2:] if getattr(part, "shape", ())[-1:] == (4,)]
+        return {"image": source[0], "label": source[1]} | ({"boxes": boxes[0]} if boxes else {})
+    if isinstance(source, Mapping) and {"image", "label"} <= source.keys():
+        return dict(source)
+    found = f"a dict with keys {listing(source)}" if isinstance(source, Mapping) else f"a {type(source).__name__}"
+    raise ConfigurationError(f"An item must be (image, label), or a dict with 'image' and 'label'; got {found}.")
 
 
 def _transformed(transform: Callable[..., Any], image: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:

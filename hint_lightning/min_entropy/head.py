@@ -1,7 +1,7 @@
 """The discovery and localization branches, on top of a feature map."""
 
 from collections.abc import Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
@@ -70,13 +70,28 @@ class RegionHead(nn.Module):
         self.recurrence = recurrence if localizers else 0.0
         self.clique_overlap, self.clique_boxes, self.linkage = clique_overlap, clique_boxes, linkage
 
-        width = channels * bins**2
+        self._widths, width = list(hidden), channels * bins**2
         self.hidden = nn.Sequential(MLP(width, list(hidden)), nn.ReLU()) if hidden else None
         # Every branch scores a box's inside and its contrast: the two halves of one linear layer.
         self._branches = [classes, localizers * (classes + 1)]
         self.score = nn.Linear(hidden[-1] if hidden else width, 2 * sum(self._branches), bias=False)
         self.class_bias = nn.Parameter(torch.zeros(classes))
         self.localization_bias = nn.Parameter(torch.zeros(localizers, classes + 1), requires_grad=localizers > 0)
+
+    def options(self) -> dict[str, Any]:
+        """Every argument but ``classes``, in Python's own types."""
+        return {
+            "channels": int(self.channels),
+            "bins": int(self.bins),
+            "hidden": self._widths,
+            "context": None if self.context is None else float(self.context),
+            "extent": float(self.extent),
+            "localizers": len(self.localization_bias),
+            "recurrence": float(self.recurrence),
+            "clique_overlap": float(self.clique_overlap),
+            "clique_boxes": int(self.clique_boxes),
+            "linkage": self.linkage,
+        }
 
     def forward(self, maps: Tensor, boxes: Tensor, size: Sequence[int]) -> RegionScores:
         """Score the regions of a batch.

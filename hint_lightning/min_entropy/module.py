@@ -27,7 +27,7 @@ class MinEntropyClassifier(LightningModule):
     """A classifier that learns from image labels alone which regions decide (Wan et al., CVPR 2018).
 
     Labels are class indices or multi-hot. An all-zero row means that every class is absent, and a negative index
-    that the image is to be skipped.
+    that the image is to be skipped. A checkpoint holds every option but ``backbone``, ``proposals`` and ``batch_fn``.
 
     Args:
         backbone: Turns images into a feature map, ``(images, channels, h, w)``, or a list that ends with one.
@@ -58,6 +58,8 @@ class MinEntropyClassifier(LightningModule):
         for option, value in {"local_weight": local_weight, "lr": lr, "backbone_lr": backbone_lr}.items():
             if not 0 <= value < math.inf:
                 raise ConfigurationError(f"{option} must be finite and not negative; got {value!r}.")
+        if not lr and not backbone_lr:
+            raise ConfigurationError("lr and backbone_lr are both 0, so nothing would be trained.")
         if not isinstance(classes, Sequence) or isinstance(classes, str):
             check_count("classes", classes)
         self.classes = [str(name) for name in (classes if isinstance(classes, Sequence) else range(classes))]
@@ -66,6 +68,9 @@ class MinEntropyClassifier(LightningModule):
         if not local_weight:  # heads that never learn must not steer the discovery branch
             head_options["localizers"] = 0
         self.head = RegionHead(channels or _count_channels(backbone), len(self.classes), **head_options)
+        # Plain values only, so that checkpoints load weights-only.
+        rates = {"local_weight": float(local_weight), "lr": float(lr), "backbone_lr": float(backbone_lr)}
+        self.save_hyperparameters({"classes": self.classes, **rates, **self.head.options()}, logger=False)
         if not backbone_lr:
             self.backbone.requires_grad_(False).eval()
 

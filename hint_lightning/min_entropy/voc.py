@@ -16,6 +16,11 @@ VOC_CLASSES = (
 )
 
 
+def is_voc(target: object) -> bool:
+    """Tell a parsed annotation from a label."""
+    return isinstance(target, Mapping) and "annotation" in target
+
+
 def read_voc(target: Mapping[str, Any], classes: Sequence[str], size: tuple[int, int]) -> dict[str, Tensor]:
     """Give one image's multi-hot ``label``, and its objects' ``boxes``, ``box_labels`` and ``difficult``.
 

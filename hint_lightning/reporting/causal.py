@@ -17,6 +17,7 @@ _WEAKEST_ARROW = 0.02
 _ARROWS_IN = 3
 _BLUE, _ORANGE, _GREY = "#0969da", "#e16f24", "#afb8c1"
 
+_PAIR = "Numbers give the effect of zeroing a concept: predicted by the graph / measured in the network."
 _RANKING = (
     "Grey: the expected causal effect. Blue: how far the graph says that zeroing the concept shifts the predictions. "
     "Orange: the shift measured by zeroing it in the network. Where those two differ, trust orange."
@@ -24,10 +25,10 @@ _RANKING = (
 _GRAPH = (
     "An arrow is as thick as the change in its target when its source is set high rather than low. "
     f"Only a concept's {_ARROWS_IN} strongest incoming arrows are drawn, and none below {_WEAKEST_ARROW}. "
-    "Grey lines tie the true label to the first layer. Boxes give the expected effect."
+    f"Grey lines tie the true label to the first layer. {_PAIR}"
 )
-_MAPS = "Each concept on the same held-out images. It is lit and outlined where it reaches half of its typical peak."
-_EXAMPLES = "The images nearest to each concept, that is, those on which it is strongest. The outline marks its place."
+_MAPS = f"Each concept on the same held-out images, lit and outlined where it reaches half its typical peak. {_PAIR}"
+_EXAMPLES = f"The images nearest to each concept: those on which it is strongest. The outline marks its place. {_PAIR}"
 
 
 def headline(result: CausalResult) -> dict[str, float]:
@@ -37,6 +38,8 @@ def headline(result: CausalResult) -> dict[str, float]:
         "agreement": result.agreement,
         "divergence": result.divergence,
         "top_effect": ranking[0].effect,
+        "top_zeroing_predicted": ranking[0].predicted,
+        "top_zeroing_measured": ranking[0].measured,
         "graph_gap": sum(entry.gap for entry in ranking) / len(ranking),
     }
 
@@ -158,7 +161,11 @@ def _label(entry: ConceptEffect, *, with_layer: bool = False, width: int = 20) -
 
 
 def _row_label(entry: ConceptEffect) -> str:
-    return f"{_label(entry)} (effect {entry.effect:.2f})"
+    return f"{_label(entry)}: {_zeroing(entry)}"
+
+
+def _zeroing(entry: ConceptEffect) -> str:
+    return f"{entry.predicted:.2f} / {entry.measured:.2f}"
 
 
 def _short(words: str, width: int) -> str:
@@ -172,8 +179,8 @@ def _write(axes: Axes, place: tuple[float, float], words: str, **style: object) 
 
 def _concept_box(axes: Axes, place: tuple[float, float], entry: ConceptEffect) -> None:
     x, y = place
-    axes.barh(y, 0.5, 0.76, left=x - 0.25, color=(_BLUE, min(0.5, entry.effect)), edgecolor=MUTED, linewidth=0.8)
-    _write(axes, place, f"{_label(entry, width=13)}\n{entry.effect:.2f}", size=8)
+    axes.barh(y, 0.5, 0.76, left=x - 0.25, color=(_BLUE, min(0.5, entry.measured)), edgecolor=MUTED, linewidth=0.8)
+    _write(axes, place, f"{_label(entry, width=13)}\n{_zeroing(entry)}", size=8)
 
 
 def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float], strength: float, colour: str) -> None:

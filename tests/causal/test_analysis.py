@@ -124,6 +124,21 @@ def test_a_single_logit_and_dict_batches():
     options = {"layers": "parts", "n_concepts": None, "trials": 500}
     result = explain_causes(WiredPatchNet(), batches, logits_fn=lambda model, x: model(x)[:, 1], **options)
     assert (result.ranking[0].concept, result.ranking[0].favours) == (("parts", 0), "1")
+    probabilities = result.intervene(WiredPatchNet(), IMAGES).softmax(dim=1)[:, 1]
+    assert_close(probabilities, WiredPatchNet()(IMAGES)[:, 1].sigmoid())
+
+
+def test_a_list_of_batches_is_sampled_like_a_loader():
+    batches, options = list(zip(IMAGES.split(16), LABELS.split(16), strict=True)), {"max_images": 16, "trials": 64}
+    listed = explain_causes(WiredPatchNet(), batches, n_concepts=None, **options)
+    assert_same(listed, run(WiredPatchNet(), n_concepts=None, **options), 1e-6)
+
+
+def test_imagenet_ids_become_words():
+    data = TensorDataset(IMAGES, LABELS)
+    data.classes = ["n01443537", "n07747607"]
+    result = explain_causes(WiredPatchNet(), DataLoader(data, 16), n_concepts=None, trials=64)
+    assert result.classes == ("goldfish", "orange")
 
 
 def test_unlabelled_images_take_the_networks_prediction_as_their_label():
@@ -205,6 +220,9 @@ def test_a_diverged_model_gives_no_figures():
         (lambda: PatchNet(20), {"n_concepts": None}, "Too many concepts for exact inference: 20 at layer 'stage2'"),
         (PatchNet, {"n_concepts": 0}, "n_concepts must be a whole number"),
         (PatchNet, {"n_concepts": {"stage1": 2}, "layers": "stage2"}, "one entry for each layer"),
+        (PatchNet, {"n_concept": 2}, "Unknown option 'n_concept'. Nearest names: 'n_concepts'"),
+        (PatchNet, {"names_from": {"stage1": None}}, r"none of the analysed layers \('stage2'\); it has 'stage1'"),
+        (PatchNet, {"names_from": ["stage2"]}, "names_from must map layers"),
         (PatchNet, {"layers": []}, "layers must be"),
         (PatchNet, {"layers": [3]}, "layers must be"),
         (PatchNet, {"min_agreement": 90}, "between 0 and 1"),

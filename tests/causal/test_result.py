@@ -60,6 +60,17 @@ def test_unknown_concepts_are_refused(wired, concept, message):
         wired.effect(concept)
 
 
+def test_images_of_the_wrong_shape_are_refused(wired, patches):
+    model, images = WiredPatchNet(), patches.images[:2]
+    with pytest.raises(ConfigurationError, match=r"one image of shape \(3, 32, 32\); got \(2, 3, 32, 32\)"):
+        wired.image_effects(model, images)
+    for wrong in (images[0], images[:0], images[..., :16], list(images)):
+        with pytest.raises(ConfigurationError, match="must be a batch of images"):
+            wired.concept_maps(model, wrong, ("parts", 0))
+        with pytest.raises(ConfigurationError, match="must be a batch of images"):
+            wired.intervene(model, wrong)
+
+
 @pytest.mark.parametrize("kind", ["wired", "learned"])
 def test_a_stored_result_is_whole(kind, request, patches, tmp_path):
     result, model, images = request.getfixturevalue(kind), WiredPatchNet(), patches.images[:4]
@@ -77,6 +88,7 @@ def test_format_1_still_loads(patches):
     result = CausalHistory.load(Path(__file__).parents[1] / "compatibility" / "v1" / "causal")[-1].result
     top, images = result.ranking[0], patches.images[:64]
     assert (result.agreement, result.images, result.held_out) == (1, 128, 32)
+    assert (top.name, top.overlap > 0.5) == ("with A", True)
     assert (top.favours, top.effect) == ("with A", pytest.approx(0.5, abs=0.02))
     assert torch.equal(result.intervene(WiredPatchNet(), images).argmax(dim=1), patches.present[:64, 0].long())
     assert not result.intervene(WiredPatchNet(), images, [top.concept]).argmax(dim=1).any()

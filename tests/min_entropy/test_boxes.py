@@ -22,6 +22,7 @@ def test_an_image_without_proposals_gets_the_whole_image(nothing):
     [
         (torch.tensor([[10.0, 10, 4, 4]]), r"x_min.*\[10.0, 10.0, 4.0, 4.0\].*box_convert"),
         (torch.tensor([[0, 0, torch.nan, 4]]), "finite"),
+        (torch.tensor([[0.1, 0.2, 0.9, 1]]), "must be in pixels"),
         (torch.zeros(3, 5), r"shape \(boxes, 4\); got \(3, 5\)"),
         (torch.zeros(10_001, 4), "the limit is 10000"),
     ],

@@ -88,6 +88,20 @@ def test_true_boxes_are_clipped_and_those_outside_are_counted(wired, measure):
     assert result.metrics["corloc"] == 1
 
 
+@pytest.mark.parametrize(
+    ("item", "message"),
+    [
+        (lit(0, 0, [0.1, 0.1, 0.5, 0.9]), "boxes must be in pixels"),
+        (lit(0, 0, [24.0, 0, 8, 8]), "box_convert"),
+        (lit(1, 1, LEFT, box_labels=torch.tensor([2])), "count the 2 classes from 0.*got 2"),
+        (lit(0, 0, LEFT, box_labels=torch.tensor([0, 1])), "one entry for each box"),
+    ],
+)
+def test_true_boxes_in_another_convention_are_refused(wired, measure, item, message):
+    with pytest.raises(ConfigurationError, match=message):
+        measure(wired, [item])
+
+
 def test_no_positive_label_and_no_boxes(wired, measure):
     result = measure(wired, [{"image": torch.zeros(2, 8, 32), "label": torch.zeros(2)}])
     assert {name: value for name, value in result.metrics.items() if not math.isnan(value)} == {"accuracy": 1}

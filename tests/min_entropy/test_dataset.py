@@ -88,6 +88,24 @@ def test_plain_pairs_of_any_colour_mode():
     assert (item.keys(), item["label"]) == ({"image", "label", "proposals"}, 3)
 
 
+@pytest.mark.parametrize(("extra", "boxes"), [(torch.tensor([1, 2, 5, 6]), [[2, 4, 10, 12]]), ("a.jpg", None)])
+def test_boxes_after_the_label_are_kept(extra, boxes):
+    item = RegionDataset([(torch.rand(3, 8, 8), 0, extra)], transform=v2.Resize(16))[0]
+    assert (item["boxes"].tolist() if "boxes" in item else None) == boxes
+
+
+def test_items_of_another_form_are_refused():
+    with pytest.raises(ConfigurationError, match="got a dict with keys 'img', 'y'"):
+        RegionDataset([{"img": torch.rand(3, 8, 8), "y": 0}])[0]
+
+
+@pytest.mark.parametrize("collate", [None, collate_regions])
+def test_unwrapped_voc_is_told_to_use_the_wrapper(voc_folder, build, trainer, collate):
+    dataset = VOCDetection(voc_folder, "2007", "val", transform=transforms.ToTensor())
+    with pytest.raises(ConfigurationError, match="Wrap the data set in RegionDataset"):
+        trainer().fit(build(VOC_CLASSES), DataLoader(dataset, collate_fn=collate))
+
+
 def test_a_transform_of_images_alone_is_refused():
     with pytest.raises(ConfigurationError, match=r"transforms\.v2"):
         RegionDataset([(torch.rand(3, 8, 8), 0)], transform=transforms.Compose([transforms.Resize(4)]))[0]

@@ -142,12 +142,14 @@ def test_other_precisions_give_nearly_the_same_loss(build, trainer, precision, o
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
 
 
-def test_a_checkpoint_predicts_the_same(build, trainer, tmp_path):
-    model, own, loader = build(), trainer(), DataLoader(PatternScenes(3), 3)
+@pytest.mark.parametrize("options", [*DESIGNS, {"extent": np.float64(0.2), "recurrence": 1, "clique_overlap": 0.3}])
+def test_a_checkpoint_brings_its_options_and_predicts_the_same(build, trainer, tmp_path, options):
+    model, own, loader = build(**options), trainer(), DataLoader(PatternScenes(3), 3)
     own.fit(model, loader)
     own.save_checkpoint(tmp_path / "last.ckpt")
-    options = {"backbone": build().backbone, "classes": model.classes, "proposals": model.proposals}
-    loaded = MinEntropyClassifier.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True, **options)
+    parts = {"backbone": build().backbone, "proposals": model.proposals}
+    loaded = MinEntropyClassifier.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True, **parts)
+    assert loaded.classes == model.classes
     torch.testing.assert_close(own.predict(loaded, loader)[0], model.eval()(IMAGES).sigmoid())
 
 
@@ -184,7 +186,7 @@ def test_channels_are_found_and_a_whole_classifier_is_refused():
     [
         *({"classes": 0}, {"classes": "dog"}, {"classes": []}, {"lr": -1}, {"context": 1}, {"recurrence": 2}),
         *({"linkage": "all"}, {"clique_overlap": 0}, {"hidden": 64}, {"proposals": "grid"}),
-        {"proposals": PatternScenes},
+        *({"proposals": PatternScenes}, {"lr": 0, "backbone_lr": 0}),
     ],
 )
 def test_bad_options_are_named(build, options):

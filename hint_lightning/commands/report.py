@@ -1,0 +1,28 @@
+"""``hint-lightning report``."""
+
+import sys
+from pathlib import Path
+
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.reporting.explorer.offline import write_report
+
+_PARTS = {
+    "frame": "sets of scores and top neurons",
+    "matrix": "Shapley matrices",
+    "pictures": "sets of masks and crops",
+    "report": "sets of pictures and tables",
+    "comparison": "comparisons",
+}
+
+
+def run(*, logdirs: list[Path], output: Path, max_mb: int) -> None:
+    """Write the explorer, with every run under the folders, as one file."""
+    if output.is_dir() or output.suffix.lower() not in (".html", ".htm"):
+        raise ConfigurationError(f"-o needs a file name that ends in .html; got {str(output)!r}.")
+    written = write_report(logdirs, output, max_mb=max_mb)
+    for problem in written.problems:
+        print(f"hint-lightning: {problem}", file=sys.stderr)
+    print(f"Wrote {output}: {written.runs} run{'s' * (written.runs != 1)}, {written.size / 1e6:.1f} MB.")
+    if written.left_out:
+        parts = ", ".join(f"{count} {_PARTS[name]}" for name, count in written.left_out.items())
+        print(f"Left out to stay under {max_mb} MB: {parts}. The page shows the nearest snapshot's; see --max-mb.")

@@ -1,0 +1,36 @@
+"""Numbers, arrays and pictures as the text that the page reads; ``static/unpack.js`` is the other half."""
+
+import base64
+import io
+import json
+import math
+import zlib
+from typing import Any
+
+from PIL import Image
+from torch import Tensor
+
+
+def number(value: float) -> float | None:
+    """Keep four significant digits. JSON has no NaN, so that becomes None."""
+    return float(f"{value:.4g}") if math.isfinite(value) else None
+
+
+def packed(values: Tensor) -> dict[str, Any]:
+    """Compress a tensor of int8, int16 or float32."""
+    array = values.contiguous().numpy()
+    packer = zlib.compressobj(strategy=zlib.Z_RLE)  # measurements hold no repeated phrases worth searching for
+    data = packer.compress(array.astype(array.dtype.newbyteorder("<")).tobytes()) + packer.flush()
+    return {"type": array.dtype.name, "shape": array.shape, "data": base64.b64encode(data).decode()}
+
+
+def packed_json(value: Any) -> str:
+    """Compress anything that JSON can hold into letters that are safe anywhere in HTML."""
+    return base64.b64encode(zlib.compress(json.dumps(value, separators=(",", ":")).encode())).decode()
+
+
+def image_url(image: Image.Image, kind: str, **options: Any) -> str:
+    """Write an image as a ``data:`` URL, in one of Pillow's formats."""
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,152 @@
+"""A HINT run's parts. Scores, events and comparisons all come from `hint_lightning.hint`; this only packs them."""
+
+from dataclasses import asdict
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.hint import Curves, History, LayerResult, emergence
+from hint_lightning.hint.associations import shared_neurons
+from hint_lightning.hint.crops import Crops
+from hint_lightning.hint.gallery import Gallery
+from hint_lightning.reporting.explorer.catalogue import ConfinedSeries, Part
+from hint_lightning.reporting.explorer.encoding import image_url, number, packed
+from hint_lightning.reporting.explorer.run import Run
+
+_CURVES = ("selectivity", "low", "high", "control_mean", "control_high", "f1", "noise_turnover")
+_MARGIN_STEPS = 8  # to a unit of logit; the page needs only to find where a margin crosses zero
+
+
+class HintRun(Run[History]):
+    """The ``overview`` spans the run; a ``frame``, a ``matrix`` and ``pictures`` are of one layer in one snapshot."""
+
+    parts = ("overview", "frame", "matrix", "pictures", "comparison")
+
+    def __init__(self, series: ConfinedSeries, *, exact: bool) -> None:
+        super().__init__(History, series)
+        self._matrix_type = torch.int16 if exact else torch.int8
+        self._curves: dict[str, Curves] = {}
+
+    def refresh(self) -> None:
+        super().refresh()
+        self._curves.clear()
+
+    def curves(self, layer: str) -> Curves:
+        """A layer's scores over the run."""
+        if layer not in self._curves:
+            self._curves[layer] = self.history.curves(layer)
+        return self._curves[layer]
+
+    def overview(self) -> Part:
+        """Each layer's concepts, curves and events."""
+        layers = [_layer_overview(layer, self.curves(layer)) for layer in self.history.layers]
+        return self.outline() | {"layers": layers, "threshold": emergence.PRESENT}
+
+    def frame(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
+        """Each concept's scores and top neurons."""
+        result = self._result(snapshot, layer)
+        links = result.links()
+        top: dict[str, list[list[float | None]]] = {concept: [] for concept in result.concepts}
+        for link in links:
+            top[link.concept].append([link.neuron, link.sign, *map(number, (link.share, link.shapley, link.error))])
+        return {
+            "scores": [_score(result, concept) for concept in result.concepts],
+            "top": list(top.values()),
+            "unrelated": [shared.neuron for shared in shared_neurons(links, result.hierarchy) if shared.unrelated],
+        }
+
+    def matrix(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
+        """Signed Shapley values, concepts by neurons: ``value = peak * (code / steps) ** 2``.
+
+        The square gives the many small values finer steps than the few large ones.
+        """
+        result, steps = self._result(snapshot, layer), torch.iinfo(self._matrix_type).max
+        peaks = result.shapley.amax(0)
+        codes = (result.shapley / peaks).sqrt() * torch.where(result.signs < 0, -steps, steps)
+        return {
+            "neurons": result.neurons,
+            "codes": packed(codes.T.nan_to_num(0).round().to(self._matrix_type)),
+            "steps": steps,
+            "peaks": list(map(number, peaks.tolist())),
+            "totals": list(map(number, result.shapley.sum(0).tolist())),
+        }
+
+    def pictures(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
+        """The gallery with every concept's margins, and the top neurons' crops."""
+        result = self._result(snapshot, layer)
+        return {
+            "gallery": result.gallery and _gallery(result.gallery) | {"names": result.gallery_labels},
+            "crops": _crops(result.crops) if result.crops and len(result.crops.neurons) else None,
+        }
+
+    def comparison(self, layer: str, other: "HintRun", other_layer: str) -> Part:
+        """How another run differs, for each concept that both have."""
+        found = emergence.compare_curves(self.curves(layer), other.curves(other_layer))
+        return {"concepts": [{"name": c.concept, "timing": c.timing, "strength": c.strength} for c in found]}
+
+    def _result(self, snapshot: Snapshot[LayerResult], layer: str) -> LayerResult:
+        if layer not in snapshot:
+            raise ConfigurationError(f"This snapshot has no results for {layer}.")
+        if snapshot[layer].hierarchy.concepts != self.curves(layer).hierarchy.concepts:
+            raise ConfigurationError("This snapshot has other concepts than the rest. Read it with load_history.")
+        return snapshot[layer]
+
+
+def _layer_overview(layer: str, curves: Curves) -> Part:
+    events = emergence.find_events(curves)
+    values = {name: curves.scores[name] for name in _CURVES} | {"turnover": curves.turnover}
+    return {
+        "name": layer,
+        "classes": curves.hierarchy.classes,
+        "concepts": _concepts(curves.hierarchy),
+        "snapshots": curves.indices,
+        "curves": {name: packed(tensor.T.float().round(decimals=4)) for name, tensor in values.items()},
+        "events": [{"concept": e.concept, "kind": e.kind, "snapshot": curves.indices[e.row]} for e in events],
+        "order": asdict(emergence.emergence_order(curves.hierarchy, events)),
+    }
+
+
+def _concepts(hierarchy: ConceptHierarchy) -> list[Part]:
+    return [
+        {
+            "name": name,
+            "parents": sorted(parents, key=hierarchy.depth, reverse=True),
+            "labels": hierarchy.classes_of(name),
+            "aliases": aliases,
+        }
+        for name, parents, _, aliases, _ in hierarchy.to_json()["concepts"]
+    ]
+
+
+def _score(result: LayerResult, concept: str) -> Part:
+    score = result.score(concept)
+    values = {name: number(value) if isinstance(value, float) else value for name, value in vars(score).items()}
+    if ablation := result.ablations.get(concept):
+        values |= {"accuracy_lost": number(ablation.lost), "random_lost": number(ablation.random_lost)}
+    return values | {"beats_controls": score.beats_controls}
+
+
+def _gallery(gallery: Gallery) -> Part:
+    margins = gallery.margins.float()
+    return {
+        "sheet": _sheet(gallery.images[None]),
+        "labels": gallery.labels.tolist(),
+        "margins": packed((margins.nan_to_num(0) * _MARGIN_STEPS).round().clamp(-127, 127).to(torch.int8)),
+        "steps": _MARGIN_STEPS,
+        "defined": (~margins.isnan().flatten(1).any(1)).tolist(),
+    }
+
+
+def _crops(crops: Crops) -> Part:
+    activations = [[number(value) for value in row] for row in crops.activations.tolist()]
+    return {"sheet": _sheet(crops.pixels), "neurons": crops.neurons.tolist(), "activations": activations}
+
+
+def _sheet(pixels: Tensor) -> str:
+    """Tile ``(rows, columns, 3, H, W)`` bytes into one JPEG."""
+    tiled = pixels.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2)
+    return image_url(Image.fromarray(tiled.numpy()), "jpeg", quality=88, subsampling=0)

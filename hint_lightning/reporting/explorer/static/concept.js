@@ -1,0 +1,116 @@
+// Everything about the chosen concept: its scores, masks, neurons and curves.
+import { pill, seriesColour } from "./colours.js";
+import { fill, h, link, note, watcher } from "./dom.js";
+import { lineChart } from "./lines.js";
+import { partNotice } from "./messages.js";
+import { crops, mask } from "./pictures.js";
+import { associationLines, shareBar, signKey } from "./shares.js";
+import { count, fixed, interval, known, percent, story } from "./words.js";
+
+export function conceptPanel(update) {
+  const pick = (snapshot) => update({ snapshot });
+  const [layers, turnover, f1] = [130, 110, 110].map((height) => lineChart({ height, pick }));
+  const now = h("div");
+  const changed = watcher();
+  const element = h(
+    "div",
+    { className: "concept-panel" },
+    now,
+    [h("h3", {}, "Selectivity by layer"), layers.element],
+    [h("h3", {}, "Turnover of the top neurons"), turnover.element],
+    [h("h3", {}, "The paper's F1, by layer"), f1.element],
+  );
+
+  function draw(scene) {
+    const { concept, frame, pictures, palette } = scene;
+    if (changed(concept, frame, pictures, palette, scene.snapshot)) {
+      fill(now, heading(scene, update), !frame.problem && [scores(scene), masks(scene), neurons(scene, update)]);
+    }
+    return Promise.all([
+      layers.draw(scene, [concept], () => byLayer(scene, "selectivity")),
+      turnover.draw(scene, [concept], () => turnoverCurves(scene)),
+      f1.draw(scene, [concept], () => byLayer(scene, "f1")),
+    ]);
+  }
+
+  return { element, draw };
+}
+
+function heading({ concept, layer, frame, stamps, palette }, update) {
+  const parents = concept.parents.map((name, i) => [i ? ", " : " · under ", link(name, () => update({ concept: name }))]);
+  const classes = h("span", { title: concept.labels.slice(0, 40).map((label) => layer.classes[label]).join(", ") });
+  classes.append(count(concept.labels.length, "class", "classes"));
+  return [
+    h("h2", {}, h("span", {}, concept.name), pill(frame.scores?.[concept.column].selectivity, palette)),
+    note(classes, parents, ` · ${story(concept, stamps)}`),
+  ];
+}
+
+function scores({ concept, frame }) {
+  const score = frame.scores[concept.column];
+  const verdict = h("span", { className: `tag ${score.beats_controls ? "good" : ""}` }, score.beats_controls ? "beaten" : "not beaten");
+  const rows = [
+    ["95% interval", score.low, interval(score.low, score.high)],
+    ["Random groups", score.control_mean, [`${fixed(score.control_mean)}, p = ${fixed(score.p_value)} `, verdict]],
+    ["Held-out images", score.images, `${score.images}, and ${score.other_images} of other classes`],
+    ["F1", score.f1, `${fixed(score.f1)}; average precision ${fixed(score.average_precision)}`],
+    ["Box accuracy", score.box_accuracy, `${percent(score.box_accuracy)}; pointing game ${percent(score.pointing_game)}`],
+    ["Mask IoU", score.mask_iou, fixed(score.mask_iou)],
+    ["Accuracy lost", score.accuracy_lost, `${percent(score.accuracy_lost)}; random neurons ${percent(score.random_lost)}`],
+  ];
+  const entries = rows.filter(([, value]) => known(value)).map(([name, , text]) => [h("dt", {}, name), h("dd", {}, text)]);
+  return [score.reason && note(`Selectivity is undefined: ${score.reason}.`), h("dl", {}, entries)];
+}
+
+function masks(scene) {
+  const { concept, pictures } = scene;
+  const { gallery } = pictures;
+  const figure = (name, image) => {
+    const className = concept.labels.includes(gallery.labels[image]) ? "member" : "";
+    return h("figure", { className, title: name }, mask(gallery, concept.column, image), h("figcaption", {}, name));
+  };
+  return [
+    h("h3", {}, "Masks", h("small", {}, "on held-out images; its own classes in bold")),
+    partNotice(pictures, scene, "masks and crops"),
+    gallery?.defined[concept.column]
+      ? h("div", { className: "masks" }, gallery.names.map(figure))
+      : !pictures.problem && note(gallery ? "This concept has no classifier here." : "This layer has no masks."),
+  ];
+}
+
+function neurons({ concept, frame, pictures }, update) {
+  const top = frame.top[concept.column];
+  const row = (item) =>
+    h(
+      "button",
+      { title: associationLines(concept, item).filter(Boolean).join("\n"), onclick: () => update({ neuron: item.neuron }) },
+      h("span", { className: "name" }, String(item.neuron)),
+      shareBar(item, top[0].share),
+      h("span", { className: "crops" }, crops(pictures, item.neuron, 32)),
+    );
+  return top.length > 0 && [h("h3", {}, "Top neurons", signKey()), h("div", { className: "shares neurons" }, top.map(row))];
+}
+
+function byLayer({ overview, layer, concept, palette }, name) {
+  const others = overview.layers.filter((other) => other !== layer && other.byName.has(concept.name));
+  const series = [layer, ...others].map((item, index) => ({
+    name: item.name,
+    x: item.snapshots,
+    y: item.curves[name][item.byName.get(concept.name).column],
+    colour: seriesColour(palette, index),
+  }));
+  const at = ({ x, y }, row) => fixed(y[x.indexOf(layer.snapshots[row])], 3);
+  return { series, lines: (row) => series.map((item) => `${item.name}: ${at(item, row)}`) };
+}
+
+function turnoverCurves({ layer, concept, palette }) {
+  const [seen, noise] = ["turnover", "noise_turnover"].map((name) => layer.curves[name][concept.column]);
+  return {
+    series: [
+      { name: "new since the snapshot before", x: layer.snapshots, y: seen, colour: palette.accent },
+      { name: "from noise", x: layer.snapshots, y: noise, colour: palette.muted, dash: "dash" },
+    ],
+    range: [-0.04, 1.04],
+    lines: (row) => [`${percent(seen[row])} are new`, `noise alone gives ${percent(noise[row])}`],
+  };
+}

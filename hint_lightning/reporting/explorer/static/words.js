@@ -1,0 +1,24 @@
+// Numbers, moments and events as text.
+
+export const known = (value) => Number.isFinite(value);
+export const fixed = (value, digits = 2) => (known(value) ? value.toFixed(digits) : "–");
+export const percent = (value, digits = 0) => (known(value) ? `${(100 * value).toFixed(digits)}%` : "–");
+export const significant = (value, digits = 3) => (known(value) ? String(Number(value.toPrecision(digits))) : "–");
+export const count = (number, one, many = `${one}s`) => `${number} ${number === 1 ? one : many}`;
+export const interval = (low, high) => `${fixed(low)}–${fixed(high)}`;
+
+export const moment = (stamp) => (stamp.step === 0 ? "start" : `epoch ${stamp.epoch}`);
+export const fullMoment = (stamp) => `${moment(stamp)}, step ${stamp.step}${stamp.stage === "test" ? ", test" : ""}`;
+
+/** What became of a concept over the run. */
+export function story({ events }, stamps) {
+  const tell = ({ kind, snapshot }) => (kind === "start" ? "from the start" : `${kind} at ${moment(stamps[snapshot])}`);
+  return events.map(tell).join(", ") || "not learned";
+}
+
+const METHODS = { causal: "causal concepts", bottleneck: "concept bottleneck", min_entropy: "min-entropy regions" };
+
+export function runOptions(runs) {
+  const options = runs.map(({ id, name, method }) => [id, method === "hint" ? name : `${name} · ${METHODS[method]}`]);
+  return options.sort((a, b) => a[1].localeCompare(b[1], "en", { numeric: true }));
+}
