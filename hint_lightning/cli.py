@@ -67,6 +67,11 @@ def build_parser() -> argparse.ArgumentParser:
     layers.add_argument("--checkpoint", type=Path, help="supplies the arguments of a LightningModule")
     layers.add_argument("--channels", type=_positive, default=3, help="of the input (default: 3)")
     layers.add_argument("--all", action="store_true", dest="every", help="also the layers inside branches")
+
+    report = commands.add_parser("report", help="write the explorer as one HTML file that works offline")
+    report.add_argument("logdirs", type=Path, nargs="+", metavar="LOGDIR", help="every run in or below it is included")
+    report.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: report.html")
+    report.add_argument("--max-mb", type=_positive, default=50, help="the file's size limit (default: 50)")
     return parser
 
 

@@ -77,11 +77,11 @@ def feature_maps(images: Subset[Any]) -> Tensor:
     return torch.cat([backbone(batch).half().contiguous() for batch in batches])
 
 
-def train_linear(features: Tensor, labels: Tensor, epochs: int, lr: float) -> nn.Linear:
+def train_linear(features: Tensor, labels: Tensor, epochs: int, learning_rate: float) -> nn.Linear:
     """Train a linear classifier with the min-entropy module's optimizer and schedule."""
     head = nn.Linear(features.shape[1], int(labels.max()) + 1)
     batches = [rows for _ in range(epochs) for rows in torch.randperm(len(labels)).split(BATCH)]
-    optimizer = torch.optim.AdamW(head.parameters(), lr)
+    optimizer = torch.optim.AdamW(head.parameters(), learning_rate)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
     for rows in batches:
         optimizer.zero_grad()
@@ -124,7 +124,9 @@ def min_entropy_head(train: Split, validation: Split, epochs: int, **options: An
         return {"image": maps.float(), "label": labels, "boxes": boxes * scale, "proposals": shared}
 
     classes, channels = int(train.labels.max()) + 1, train.maps.shape[1]
-    model = MinEntropyClassifier(nn.Identity(), classes, channels=channels, lr=1e-2, batch_fn=as_regions, **options)
+    model = MinEntropyClassifier(
+        nn.Identity(), classes, channels=channels, learning_rate=1e-2, batch_fn=as_regions, **options
+    )
     with tempfile.TemporaryDirectory() as folder:
         callback = RegionEntropyCallback(max_images=None, dirpath=folder, strict=True)
         trainer = Trainer(max_epochs=epochs, callbacks=[callback], logger=False, accelerator="cpu", **QUIET)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hint_lightning.core.batches import BatchFn
-from hint_lightning.core.errors import ConfigurationError, describe
+from hint_lightning.core.batches import BatchFn, converted
+from hint_lightning.core.errors import ConfigurationError
 
 _KEYS = (("image", "images"), ("concepts",), ("label", "labels"), ("masks",))
 _FORMS = (
@@ -53,10 +53,7 @@ def read_batch(batch: Any, batch_fn: BatchFn | None = None, *, concepts: int, cl
 
 
 def _parts(batch: Any, batch_fn: BatchFn | None) -> list[Any]:
-    try:
-        batch = batch if batch_fn is None else batch_fn(batch)
-    except (TypeError, AttributeError, LookupError) as error:
-        raise ConfigurationError(f"batch_fn failed on the batch ({describe(error)}).") from error
+    batch = converted(batch, batch_fn)
     if isinstance(batch, Mapping):
         return [next((batch[key] for key in keys if key in batch), None) for keys in _KEYS]
     return [*(batch if isinstance(batch, tuple | list) else [batch]), None, None, None, None][:4]

@@ -6,17 +6,20 @@ import math
 import re
 import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.utilities.seed import isolate_rng
+from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from hint_lightning.callbacks import trainer as facts
 from hint_lightning.callbacks.archive import Archive, H
 from hint_lightning.callbacks.run import Run
+from hint_lightning.core.batches import BatchFn, split_batch
 from hint_lightning.core.errors import ConfigurationError, check_count, describe, warn
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.snapshot import Snapshot
@@ -47,6 +50,7 @@ class ObservingCallback(Callback, Generic[H]):
     """
 
     history_type: type[H]
+    batch_fn: BatchFn | None = None
 
     def __init__(
         self,
@@ -66,7 +70,7 @@ class ObservingCallback(Callback, Generic[H]):
         self._archive = Archive(self.history_type)
         self._series_name = name
         self._run: Run | None = None
-        self._has_trained = False
+        self._has_trained = self._rehearsed = False
         self._resumed_at: int | None = None
         self._places: dict[bool, int] = {}  # how long the validation and the test stream turned out to be
         self._warned: set[str] = set()
@@ -78,6 +82,9 @@ class ObservingCallback(Callback, Generic[H]):
 
     def rehearse(self, run: Run, batch: Any) -> None:
         """Refuse a configuration that cannot work with this batch of the sanity check."""
+
+    def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
+        """Refuse a configuration that cannot work with these training images. Runs if there was no sanity check."""
 
     def start(self, run: Run) -> None:
         """Prepare for a run. Collective calls are allowed."""
@@ -144,7 +151,7 @@ class ObservingCallback(Callback, Generic[H]):
         self._series(trainer)  # refuses a folder that is not local
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._has_trained = False
+        self._has_trained = self._rehearsed = False
         self.check(pl_module)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -154,6 +161,17 @@ class ObservingCallback(Callback, Generic[H]):
         self._resumed_at = stamps[0].step if stamps and stamps[0].stage == "fit" else None
         if not trainer.enable_validation:
             self._warn_once(f"{type(self).__name__} watches validation, and this run has none.")
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if self._has_trained or self._rehearsed or not trainer.enable_validation:
+            return
+        try:
+            images = split_batch(batch, self.batch_fn).images
+        except Exception:  # training batches may have a form of their own
+            return
+        if not any(map(is_lazy, pl_module.parameters())):
+            with self._guarded("check its configuration"), suppress(RuntimeError):  # and so may their images
+                self.rehearse_untested(trainer, pl_module, images)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
         self._has_trained = True
@@ -170,7 +188,7 @@ class ObservingCallback(Callback, Generic[H]):
         with self._guarded("start"), ranks.together():
             loader, batches = facts.evaluation_loader(trainer, self.dataloader_idx)
             feed = Feed(loader, ranks, batches=batches, total=self._places.get(trainer.testing))
-            self._run = Run(trainer, pl_module, ranks, feed, batches)
+            self._run = Run(trainer, pl_module, ranks, feed, batches, notes=feed.notes)
         if self._run is not None and not trainer.sanity_checking:
             with self._deferred(self._run), ranks.together():
                 self.start(self._run)
@@ -190,6 +208,7 @@ class ObservingCallback(Callback, Generic[H]):
         if trainer.sanity_checking:
             with self._guarded("check its configuration"):
                 self.rehearse(run, batch)
+            self._rehearsed = True
         else:
             run.may_end = batch_idx + 1 >= run.batches or math.isinf(run.batches)
             with self._deferred(run):

@@ -18,6 +18,7 @@ from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
 from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_count, unknown_name
+from hint_lightning.core.options import check_access, check_sampling
 from hint_lightning.core.selection import Selection
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.reporting import bottleneck as reporting
@@ -68,9 +69,8 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
             every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
         )
         check_count("examples", examples)
-        check_count("seed", seed, minimum=0)
-        if max_images is not None:
-            check_count("max_images", max_images)
+        check_sampling(max_images, seed)
+        check_access(batch_fn)
         if not 0 <= min_fidelity <= 1:
             raise ConfigurationError(f"min_fidelity must be from 0 to 1; got {min_fidelity!r}.")
         if not isinstance(grounding, GroundingOptions | None):
@@ -88,8 +88,6 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
 
     def start(self, run: Run) -> None:
         model = _find_model(run.module)
-        if run.feed.shuffles:
-            run.notes.append("The validation loader shuffles, so each snapshot shows other images.")
         self._inspection = Inspection(
             model,
             run.feed,
@@ -117,7 +115,7 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         return reporting.report(snapshot.result)
 
     def summary(self, snapshot: Snapshot[BottleneckResult]) -> dict[str, float]:
-        return reporting.headline(snapshot.result)
+        return reporting.summary(snapshot.result)
 
     def identity(self) -> object:
         return self.concepts, self.examples, self.grounding, self.min_fidelity, self.max_images, self.seed

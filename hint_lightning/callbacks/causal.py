@@ -1,14 +1,12 @@
 """Discover concepts and their causal effects during training, or at its end."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor, nn
-from torch.nn.parameter import is_lazy
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
@@ -81,21 +79,20 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
         self._collector: Collector | None = None
         self._weights: dict[str, Tensor] | None = None
         self._postponed: Run | None = None
-        self._is_checked = False
+        self.batch_fn = batch_fn
 
     def check(self, module: LightningModule) -> None:
-        self._is_checked = False
         find_modules(module, [*self.options.named_layers, *(self.options.layouts or {})])
 
     def rehearse(self, run: Run, batch: Any) -> None:
         find_sites(run.module, split_batch(batch, self.options.batch_fn).images, self._options(run.trainer))
-        self._is_checked = True
+
+    def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
+        find_sites(module, images, self._options(trainer))
 
     def start(self, run: Run) -> None:
         self.release()
         self._collector = Collector(run.feed, self.options)
-        if run.feed.shuffles:
-            run.notes.append("The validation loader shuffles, so each snapshot shows other images.")
 
     def observe(self, run: Run, batch: Any) -> None:
         assert self._collector is not None
@@ -115,15 +112,7 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         self._weights = None  # out of date from here on; the images still serve if no other validation follows
-        if self._is_checked or self._has_trained or any(map(is_lazy, pl_module.parameters())):
-            return
-        # There was no sanity check, so this is the last chance to refuse a layer before training starts.
-        images = None
-        with suppress(Exception):  # training batches may have a form of their own
-            images = split_batch(batch, self.options.batch_fn).images
-        if images is not None and trainer.enable_validation:
-            with self._guarded("check its configuration"), suppress(RuntimeError):
-                find_sites(pl_module, images, self._options(trainer))
+        super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._postponed is not None:
@@ -158,7 +147,7 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
         return reporting.report(snapshot.result)
 
     def summary(self, snapshot: Snapshot[CausalResult]) -> dict[str, float]:
-        return reporting.headline(snapshot.result)
+        return reporting.summary(snapshot.result)
 
     def identity(self) -> object:
         return self.only_at_end, replace(self.options, batch_fn=None, logits_fn=None)

@@ -1,13 +1,12 @@
 """HINT in a Trainer."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
-from torch.nn.parameter import is_lazy
+from torch import Tensor
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
@@ -104,6 +103,7 @@ class HintCallback(ObservingCallback[History]):
             layouts=layouts,
             ablation=ablation,
         )
+        self.batch_fn = batch_fn
         self._plan: Plan | None = None
         self._announced = ""
         self._explainer: Explainer | None = None
@@ -117,6 +117,12 @@ class HintCallback(ObservingCallback[History]):
 
     def rehearse(self, run: Run, batch: Any) -> None:
         self._adopt(self._new_explainer(run).check(split_batch(batch, self.options.batch_fn)))
+
+    def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
+        with forward_precision(trainer)():
+            make_plan(
+                module, to_model(images[:2], module), self.options, validation_classes(trainer, self.dataloader_idx)
+            )
 
     def start(self, run: Run) -> None:
         self._explainer = self._new_explainer(run)
@@ -139,23 +145,6 @@ class HintCallback(ObservingCallback[History]):
 
     def summary(self, snapshot: Snapshot[LayerResult]) -> dict[str, float]:
         return reporting.summary(snapshot)
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        """Without a sanity check, a training batch is the last chance to fail before the first step."""
-        if (
-            self._has_trained
-            or self._plan
-            or not trainer.enable_validation
-            or any(map(is_lazy, pl_module.parameters()))
-        ):
-            return
-        with self._guarded("check its configuration"), forward_precision(trainer)():
-            try:
-                images = to_model(split_batch(batch, self.options.batch_fn).images[:2], pl_module)
-            except Exception:  # training batches may have a form of their own
-                return
-            with suppress(RuntimeError):  # and so may their images
-                make_plan(pl_module, images, self.options, validation_classes(trainer, self.dataloader_idx))
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not trainer.is_global_zero:

@@ -10,6 +10,7 @@ from lightning.pytorch import LightningModule
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
 from hint_lightning.core.errors import ConfigurationError, StoreError, check_count
+from hint_lightning.core.options import check_sampling
 from hint_lightning.core.selection import Selection
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.min_entropy.evaluation import evaluate
@@ -17,10 +18,8 @@ from hint_lightning.min_entropy.findings import Finding, examine
 from hint_lightning.min_entropy.module import MinEntropyClassifier
 from hint_lightning.min_entropy.result import RegionHistory, RegionResult
 from hint_lightning.min_entropy.scores import check_share
-from hint_lightning.reporting.min_entropy import report
+from hint_lightning.reporting import min_entropy as reporting
 from hint_lightning.reporting.report import Report
-
-_MONITORED = ("accuracy", "average_precision", "corloc", "map_50", "global_entropy", "local_entropy", "movement")
 
 
 class RegionEntropyCallback(ObservingCallback[RegionHistory]):
@@ -56,10 +55,8 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
         super().__init__(
             every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
         )
-        if max_images is not None:
-            check_count("max_images", max_images)
+        check_sampling(max_images, seed)
         check_count("examples", examples)
-        check_count("seed", seed, minimum=0)
         check_share(share)
         self.max_images, self.examples, self.share, self.seed = max_images, examples, share, seed
         self._findings: list[Finding] = []
@@ -94,25 +91,23 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
         classes = cast(MinEntropyClassifier, run.module).classes
         result, notes = evaluate(findings, classes, share=self.share, run=run.stamp(None).label, previous=shards[0][1])
         run.notes += notes
-        if run.feed.shuffles:
-            run.notes.append("The validation loader shuffles, so regions cannot be followed from epoch to epoch.")
-        return {"regions": result}
+        return {"result": result}
 
     def release(self) -> None:
         self._findings = []
 
     def report(self, snapshot: Snapshot[RegionResult]) -> Report:
-        return report(snapshot.result)
+        return reporting.report(snapshot.result)
 
     def summary(self, snapshot: Snapshot[RegionResult]) -> dict[str, float]:
-        return {name: snapshot.result.metrics[name] for name in _MONITORED}
+        return reporting.summary(snapshot.result)
 
     def _previous(self, run: Run) -> RegionResult | None:
         """The last result of this kind of run; test images are not validation images."""
         for index, stamp in reversed(list(enumerate(self.history.stamps))):
             if not stamp.failure and (stamp.stage == "test") == run.trainer.testing:
                 try:
-                    return self.history[index].get("regions")
+                    return self.history[index].get("result")
                 except StoreError:
                     return None
         return None

@@ -21,11 +21,12 @@ from hint_lightning.causal.result import CausalResult
 from hint_lightning.causal.sample import Collector, Sample
 from hint_lightning.causal.sites import Site, find_sites
 from hint_lightning.causal.tables import fit_graph, fit_thresholds
-from hint_lightning.core.batches import check_label_range, label_slots, split_batch
+from hint_lightning.core.batches import check_label_range, label_slots
 from hint_lightning.core.errors import ConfigurationError, listing, warn
 from hint_lightning.core.features import layer_features
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.hooks import find_modules, plain_name
+from hint_lightning.core.options import from_keywords
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import observing
 
@@ -52,16 +53,14 @@ def explain_causes(
         progress: Show progress bars.
         **options: See `CausalOptions`.
     """
-    settings = CausalOptions.from_keywords(options)
+    settings = from_keywords(CausalOptions, options)
     find_modules(model, settings.named_layers)
     if not isinstance(names_from, Mapping | None):
         raise ConfigurationError(
             f"names_from must map layers to HINT results, as explain(...) and history[-1] do; got {names_from!r}."
         )
-    listed = isinstance(loader, list | tuple)  # which cannot say how many images it holds
-    total = sum(len(split_batch(batch, settings.batch_fn)) for batch in loader) if listed else None
     with observing(model):  # even starting a loader draws a random number
-        collector = Collector(Feed(loader, Ranks(), total=total), settings)
+        collector = Collector(Feed.alone(loader, settings.batch_fn), settings)
         for batch in loader:
             collector.add(batch)
         sample = collector.gather(Ranks())

@@ -12,11 +12,6 @@ from hint_lightning.core.layouts import Layout
 from hint_lightning.core.snapshot import Record
 
 
-def tensors_under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The tensors whose keys start with ``prefix/``, without it."""
-    return {key.partition("/")[2]: tensor for key, tensor in tensors.items() if key.startswith(f"{prefix}/")}
-
-
 def scale_maps(maps: Tensor, peaks: Tensor) -> Tensor:
     """Bring maps ``(images, concepts, h, w)`` into [0, 1], where 1 is each concept's typical peak."""
     return (maps.abs() / peaks.to(maps.device)[:, None, None]).clamp(max=1)
@@ -82,7 +77,7 @@ class LayerConcepts:
         site = record.meta["site"]
         return cls(
             site=Site(**{**site, "layout": Layout.parse(site["layout"]), "grid": tuple(site["grid"])}),
-            weights=tensors_under("weights", record.tensors),
+            weights=record.under("weights"),
             names=tuple(record.meta["names"]),
             **{field.name: record.tensors[field.name] for field in fields(cls) if field.type is Tensor},
         )

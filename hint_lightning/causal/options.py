@@ -1,16 +1,15 @@
 """The options that the callback and `explain_causes` share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, Self
 
 from hint_lightning.causal.graph import check_size
 from hint_lightning.causal.losses import LossWeights
 from hint_lightning.core.batches import BatchFn
-from hint_lightning.core.errors import ConfigurationError, check_count, listing, unknown_name
-from hint_lightning.core.layouts import Layout
+from hint_lightning.core.errors import ConfigurationError, check_count, listing
 from hint_lightning.core.logits import LogitsFn
+from hint_lightning.core.options import check_access, check_names, check_sampling
 
 MIN_IMAGES = 8
 
@@ -49,27 +48,13 @@ class CausalOptions:
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
         check_count("trials", self.trials)
-        check_count("seed", self.seed, minimum=0)
-        if self.max_images is not None:
-            check_count("max_images", self.max_images, minimum=MIN_IMAGES)
+        check_sampling(self.max_images, self.seed, fewest=MIN_IMAGES)
         if not isinstance(self.min_agreement, Real) or not 0 <= self.min_agreement <= 1:
             raise ConfigurationError(f"min_agreement must lie between 0 and 1; got {self.min_agreement!r}.")
         if not isinstance(self.loss_weights, LossWeights):
             raise ConfigurationError(f"loss_weights must be a LossWeights; got {self.loss_weights!r}.")
-        for option in ("batch_fn", "logits_fn"):
-            if not (getattr(self, option) is None or callable(getattr(self, option))):
-                raise ConfigurationError(f"{option} must be a function; got {getattr(self, option)!r}.")
-        for layout in (self.layouts or {}).values():
-            Layout.parse(layout)
+        check_access(self.batch_fn, self.logits_fn, self.layouts)
         self._check_layers()
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
-        """Build the options; a misspelt one gets the nearest names."""
-        known = [option.name for option in fields(cls)]
-        if unknown := [keyword for keyword in keywords if keyword not in known]:
-            raise unknown_name("option", unknown[0], known)
-        return cls(**keywords)
 
     @property
     def named_layers(self) -> list[str]:
@@ -83,10 +68,7 @@ class CausalOptions:
         return self.n_concepts[layer] if isinstance(self.n_concepts, Mapping) else self.n_concepts
 
     def _check_layers(self) -> None:
-        if self.layers is not None and not (
-            isinstance(self.layers, Sequence) and self.layers and all(isinstance(name, str) for name in self.layers)
-        ):
-            raise ConfigurationError(f"layers must be a layer's name or a list of names; got {self.layers!r}.")
+        check_names("layers", self.layers)
         layers = self.named_layers
         if isinstance(self.n_concepts, Mapping) and (not layers or set(self.n_concepts) != set(layers)):
             raise ConfigurationError(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hint_lightning.causal.effects import distance, effect, zeroing_effect
 from hint_lightning.causal.graph import CausalGraph, Concept, Node
-from hint_lightning.causal.layer import LayerConcepts, scale_maps, tensors_under
+from hint_lightning.causal.layer import LayerConcepts, scale_maps
 from hint_lightning.causal.network import SplicedNetwork, batches
 from hint_lightning.core.colours import resize
 from hint_lightning.core.errors import ConfigurationError
@@ -191,7 +191,7 @@ class CausalResult:
         """Put it together again."""
         layers, tables = {}, {}
         for place, meta in enumerate(record.meta["layers"]):
-            tensors = tensors_under(str(place), record.tensors)
+            tensors = record.under(place)
             layer = LayerConcepts.from_record(Record(meta, tensors))
             layers[layer.site.layer], tables[layer.site.layer] = layer, tensors["table"]
         return cls(

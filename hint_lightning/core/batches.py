@@ -47,15 +47,20 @@ class Batch:
         return Batch(self.images.detach().clone(), self.labels.detach().clone(), boxes, masks)
 
 
+def converted(batch: Any, batch_fn: BatchFn | None) -> Any:
+    """Apply the user's ``batch_fn``, if there is one."""
+    try:
+        return batch if batch_fn is None else batch_fn(batch)
+    except (TypeError, AttributeError, LookupError) as error:
+        raise ConfigurationError(f"batch_fn failed on the batch ({describe(error)}).") from error
+
+
 def split_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
     """Read ``batch_fn(batch)``, or the batch itself.
 
     It may be ``(images, labels)`` followed by boxes or masks, or a dict or object with the usual names.
     """
-    try:
-        batch = batch if batch_fn is None else batch_fn(batch)
-    except (TypeError, AttributeError, LookupError) as error:
-        raise ConfigurationError(f"batch_fn failed on the batch ({describe(error)}).") from error
+    batch = converted(batch, batch_fn)
     if isinstance(batch, tuple | list) and len(batch) >= 2:
         images, labels, *rest = batch
         named = [batch, labels, *rest]

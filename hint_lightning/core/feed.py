@@ -13,6 +13,7 @@ from torch.utils.data import (
     WeightedRandomSampler,
 )
 
+from hint_lightning.core.batches import BatchFn, split_batch
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices
 
@@ -44,6 +45,14 @@ class Feed:
         if self.total is not None and self._unpadded is not None:
             self.total = min(self.total, self._unpadded)
 
+    @classmethod
+    def alone(cls, loader: Any, batch_fn: BatchFn | None) -> "Feed":
+        """Follow a pass outside any Trainer. A plain list of batches cannot say how many images it holds: count them."""
+        listed = isinstance(loader, list | tuple)
+        return cls(
+            loader, Ranks(), total=sum(len(split_batch(batch, batch_fn)) for batch in loader) if listed else None
+        )
+
     def advance(self, images: int) -> Indices:
         """Give the places of the next batch's images; padding gets -1."""
         places = np.arange(self._seen, self._seen + images) * self._ranks.size + self._ranks.rank
@@ -55,8 +64,11 @@ class Feed:
         return min(max(self._ranks.gather(self._seen)) * self._ranks.size, self._unpadded or 2**62)
 
     @property
-    def shuffles(self) -> bool:
-        """Whether the order of the images changes from pass to pass."""
+    def notes(self) -> list[str]:
+        """Warnings about the loader."""
+        return ["The loader shuffles, so each run looks at other images. Turn shuffle off."] if self._shuffles() else []
+
+    def _shuffles(self) -> bool:
         random = isinstance(self._sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler)
         return random or bool(getattr(self._sampler, "shuffle", False))
 

@@ -17,6 +17,10 @@ class Record:
     meta: dict[str, Any]
     tensors: dict[str, "Tensor"]
 
+    def under(self, prefix: object) -> dict[str, Any]:
+        """The tensors whose keys start with ``prefix/``, without it."""
+        return {key.partition("/")[2]: tensor for key, tensor in self.tensors.items() if key.startswith(f"{prefix}/")}
+
 
 class Result(Protocol):
     """What a method's result must offer to be stored."""

@@ -1,13 +1,11 @@
 """Train every stage of a generative concept bottleneck on cartoon lesions, and an ordinary bottleneck beside it."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
+from lightning.pytorch import Callback, LightningModule, seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from torch.utils.data import DataLoader
 
 from hint_lightning.bottleneck import (
@@ -20,6 +18,7 @@ from hint_lightning.bottleneck import (
     StyleGenerator,
 )
 from hint_lightning.callbacks.bottleneck import ConceptGroundingCallback
+from hint_lightning.demos.training import demo_trainer
 from hint_lightning.reporting.bottleneck import report
 from hint_lightning.synthetic.lesions import CLASSES, CONCEPTS, Lesions
 from hint_lightning.synthetic.plain_bottleneck import PlainBottleneck
@@ -76,15 +75,6 @@ def load(folder: Path) -> tuple[ConceptBottleneck, PlainBottleneck]:
 def _fit(module: LightningModule, loaders: list[Any], folder: Path, epochs: int | None, *callbacks: Callback) -> None:
     epochs = EPOCHS[folder.name] if epochs is None else epochs
     print(f"Stage {list(EPOCHS).index(folder.name) + 1} of {len(EPOCHS)}: {folder.name}, {epochs} epochs", flush=True)
-    trainer = Trainer(
-        max_epochs=epochs,
-        devices=1,
-        logger=TensorBoardLogger(folder.parent, name="", version=folder.name, default_hp_metric=False),
-        callbacks=list(callbacks),
-        enable_checkpointing=False,
-        enable_model_summary=False,
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)  # the images are in memory, so workers would not help
-        trainer.fit(module, *loaders)
+    trainer = demo_trainer(folder.parent, "", epochs, callbacks, version=folder.name)
+    trainer.fit(module, *loaders)
     trainer.save_checkpoint(folder / "last.ckpt")

@@ -1,12 +1,9 @@
 """Tell a cause from a correlate: patch A decides the label, and patch B nearly always comes with it."""
 
-import warnings
 from pathlib import Path
 
 import torch
-from lightning.pytorch import LightningModule, Trainer, seed_everything
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import LightningModule, seed_everything
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
@@ -15,7 +12,7 @@ from hint_lightning.callbacks.causal import CausalConceptCallback
 from hint_lightning.causal import CausalResult, explain_causes
 from hint_lightning.causal.effects import distance
 from hint_lightning.causal.graph import Concept
-from hint_lightning.core.errors import check_count
+from hint_lightning.demos.training import demo_trainer
 from hint_lightning.reporting.causal import effects_table
 from hint_lightning.reporting.report import Table
 from hint_lightning.synthetic.patches import Patches, PatchNet, WiredPatchNet
@@ -46,8 +43,6 @@ class PatchClassifier(LightningModule):
 
 def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     """Analyse a network with set weights, then a trained one, and print what was found."""
-    if epochs is not None:
-        check_count("--epochs", epochs)
     validation = Patches.generate(IMAGES, seed=2 * seed + 1)
     correlation = torch.corrcoef(validation.present.T.float())[0, 1]
     print(f"The label says whether a red patch A is present. A blue patch B has correlation {correlation:.2f} with A.")
@@ -75,18 +70,9 @@ def train(logdir: Path, validation: Patches, *, epochs: int, seed: int) -> tuple
     seed_everything(seed, verbose=False)
     model = PatchClassifier()
     causal = CausalConceptCallback(layers=["net.stage1", "net.stage2"], n_concepts=4, seed=seed)
-    trainer = Trainer(
-        max_epochs=epochs,
-        devices=1,
-        logger=TensorBoardLogger(logdir, name="causal", default_hp_metric=False),
-        callbacks=[causal],
-        enable_checkpointing=False,
-        enable_model_summary=False,
-    )
+    trainer = demo_trainer(logdir, "causal", epochs, [causal])
     training = DataLoader(Patches.generate(IMAGES, seed=2 * seed), batch_size=32, shuffle=True)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)  # the images are in memory, so workers would not help
-        trainer.fit(model, training, DataLoader(validation, batch_size=64))
+    trainer.fit(model, training, DataLoader(validation, batch_size=64))
     return model.eval(), causal.history[-1].result
 
 

@@ -1,14 +1,12 @@
 """The min-entropy demo: find patterned objects in clutter, from image labels alone."""
 
-import warnings
 from pathlib import Path
 
-from lightning.pytorch import Trainer, seed_everything
-from lightning.pytorch.loggers import TensorBoardLogger
-from lightning.pytorch.utilities.warnings import PossibleUserWarning
+from lightning.pytorch import seed_everything
 from torch.utils.data import DataLoader
 
 from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
+from hint_lightning.demos.training import demo_trainer
 from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier, RegionHistory
 from hint_lightning.reporting.report import Table
 from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
@@ -34,23 +32,13 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
         PatternScenes.classes,
         proposals=GridProposals(step=0.25),
         extent=0.5,  # these objects show their pattern right up to the edge; photographs need the default
-        lr=1e-2,
-        backbone_lr=1e-2,
+        learning_rate=1e-2,
+        backbone_learning_rate=1e-2,
     )
     callback = RegionEntropyCallback(seed=seed)
-    trainer = Trainer(
-        max_epochs=EPOCHS if epochs is None else epochs,
-        callbacks=[callback],
-        logger=TensorBoardLogger(logdir, name="min_entropy", default_hp_metric=False),
-        devices=1,
-        log_every_n_steps=10,
-        enable_checkpointing=False,
-        enable_model_summary=False,
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", PossibleUserWarning)  # advice on loader workers, for data that is in memory
-        trainer.validate(model, validation, verbose=False)
-        trainer.fit(model, train, validation)
+    trainer = demo_trainer(logdir, "min_entropy", epochs or EPOCHS, [callback])
+    trainer.validate(model, validation, verbose=False)
+    trainer.fit(model, train, validation)
     print(_findings(callback.history))
 
 

@@ -102,8 +102,6 @@ class Explainer:
         return replace(result, ablations=tally.ablations(ranks))
 
     def _notes(self, results: list[LayerResult]) -> Iterator[str]:
-        if self._feed.shuffles:
-            yield "The loader shuffles, so other images are probed and held out each time. Turn shuffle off."
         if self._selection.total is None and results[0].counts["probed"] == self._options.max_images:
             yield (
                 f"The loader's length is unknown, so its first {self._options.max_images} images were probed. "

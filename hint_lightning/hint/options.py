@@ -7,9 +7,9 @@ from typing import Any
 
 from hint_lightning.concepts import ConceptHierarchy, HierarchySpec
 from hint_lightning.core.batches import BatchFn
-from hint_lightning.core.errors import ConfigurationError, check_choice, check_count, unknown_name
-from hint_lightning.core.layouts import Layout
+from hint_lightning.core.errors import ConfigurationError, check_choice, check_count
 from hint_lightning.core.logits import LogitsFn
+from hint_lightning.core.options import check_access, check_names, check_sampling
 from hint_lightning.hint.regions import AGGREGATIONS
 from hint_lightning.hint.saliency import METHODS
 
@@ -38,8 +38,8 @@ class Options:
     ablation: int | None = None
 
     def __post_init__(self) -> None:
-        _check_names("layers", self.layers)
-        _check_names("concepts", self.concepts)
+        check_names("layers", self.layers)
+        check_names("concepts", self.concepts)
         if not callable(self.saliency):
             check_choice("saliency", self.saliency, METHODS)
         check_choice("aggregation", self.aggregation, AGGREGATIONS)
@@ -50,26 +50,12 @@ class Options:
             check_choice(option, self.classifier, ["least_squares", "logistic"])
         check_choice("shapley", self.shapley, ["variance", "paper"])
         check_count("permutations", self.permutations)
-        check_count("seed", self.seed, minimum=0)
-        if self.max_images is not None:
-            check_count("max_images", self.max_images, minimum=4)
+        check_sampling(self.max_images, self.seed, fewest=4)
         if self.ablation is not None:
             check_count("ablation", self.ablation)
-        for option in ("batch_fn", "logits_fn"):
-            if getattr(self, option) is not None and not callable(getattr(self, option)):
-                raise ConfigurationError(f"{option} must be a function; got {getattr(self, option)!r}.")
-        for layout in (self.layouts or {}).values():
-            Layout.parse(layout)
+        check_access(self.batch_fn, self.logits_fn, self.layouts)
         for subset in self.neurons.values() if isinstance(self.neurons, Mapping) else [self.neurons]:
             _check_neurons(subset)
-
-    @classmethod
-    def from_keywords(cls, keywords: Mapping[str, Any]) -> "Options":
-        """Build the options, naming the nearest ones for a keyword that is not among them."""
-        known = [option.name for option in fields(cls)]
-        for keyword in sorted(keywords.keys() - known):
-            raise unknown_name("option", keyword, known)
-        return cls(**keywords)
 
     @property
     def layer_names(self) -> list[str] | None:
@@ -81,12 +67,6 @@ class Options:
     def identity(self) -> dict[str, object]:
         """The options as values that print the same in every process."""
         return {option.name: _stable(getattr(self, option.name)) for option in fields(self)}
-
-
-def _check_names(option: str, names: object) -> None:
-    listed = isinstance(names, Sequence) and len(names) > 0 and all(isinstance(name, str) for name in names)
-    if names is not None and not listed:
-        raise ConfigurationError(f"{option} must be a name, a list of names or None; got {names!r}.")
 
 
 def _check_neurons(subset: Any) -> None:

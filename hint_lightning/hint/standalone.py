@@ -13,6 +13,7 @@ from hint_lightning.core.batches import BatchFn, check_label_range, label_slots,
 from hint_lightning.core.errors import check_count, warn
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.logits import LogitsFn, to_model
+from hint_lightning.core.options import from_keywords
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import observing
 from hint_lightning.core.snapshot import Snapshot, Stamp
@@ -35,11 +36,10 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
     Returns:
         A `LayerResult` for each layer, by name.
     """
-    settings, start = Options.from_keywords(options), time.perf_counter()
+    settings, start = from_keywords(Options, options), time.perf_counter()
     check_names(model, settings)
-    # A plain list of batches cannot say how many images it holds, but it can be counted.
-    total = sum(len(split_batch(b, settings.batch_fn)) for b in loader) if isinstance(loader, list | tuple) else None
-    explainer = Explainer(model, settings, Feed(loader, Ranks(), total=total))
+    feed = Feed.alone(loader, settings.batch_fn)
+    explainer = Explainer(model, settings, feed)
     with torch.inference_mode(False), torch.no_grad(), isolate_rng(torch.cuda.is_initialized()):
         for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):
             known = explainer.plan
@@ -47,6 +47,7 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
             if progress and explainer.plan is not known:
                 tqdm.write(str(explainer.plan))
         results, notes = explainer.finish(Ranks())
+    notes = [*feed.notes, *notes]
     for note in notes:
         warn(note)
     return Snapshot(results, Stamp(seconds=time.perf_counter() - start, notes=tuple(notes)))

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 from torchvision.ops import clip_boxes_to_image
 
-from hint_lightning.core.batches import BatchFn, check_label_range, label_slots, split_batch
+from hint_lightning.core.batches import BatchFn, check_label_range, converted, label_slots, split_batch
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.min_entropy.boxes import check_boxes, has_area
 from hint_lightning.min_entropy.voc import is_voc
@@ -76,7 +76,7 @@ class RegionBatch:
     @classmethod
     def read(cls, batch: Any, classes: int, batch_fn: BatchFn | None = None) -> "RegionBatch":
         """Read ``(images, labels)``, optionally followed by true boxes, or a dict."""
-        batch = batch if batch_fn is None else batch_fn(batch)
+        batch = converted(batch, batch_fn)
         if isinstance(batch, tuple | list) and any(map(is_voc, batch)):
             raise ConfigurationError(
                 "The batch holds raw VOC annotations. Wrap the data set in RegionDataset, and load it with "

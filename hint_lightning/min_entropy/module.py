@@ -35,8 +35,8 @@ class MinEntropyClassifier(LightningModule):
         proposals: Finds boxes for batches that bring none; `GridProposals` by default. Others are cached.
         channels: The feature map's; by default, found by running the backbone on a blank RGB image.
         local_weight: The weight of each localization head's loss beside the global loss.
-        lr: The head's learning rate, for AdamW with cosine decay.
-        backbone_lr: The backbone's. The default suits a pretrained one; 0 freezes it, with its batch statistics.
+        learning_rate: The head's learning rate, for AdamW with cosine decay.
+        backbone_learning_rate: The backbone's. The default suits a pretrained one; 0 freezes it, with its batch statistics.
         batch_fn: Turns an unusual batch into ``(images, labels)`` or a dict like those of `RegionDataset`.
         **head_options: Those of `RegionHead`.
     """
@@ -49,29 +49,43 @@ class MinEntropyClassifier(LightningModule):
         proposals: Proposals | None = None,
         channels: int | None = None,
         local_weight: float = 0.1,
-        lr: float = 5e-3,
-        backbone_lr: float = 1e-4,
+        learning_rate: float = 5e-3,
+        backbone_learning_rate: float = 1e-4,
         batch_fn: BatchFn | None = None,
         **head_options: Any,
     ) -> None:
         super().__init__()
-        for option, value in {"local_weight": local_weight, "lr": lr, "backbone_lr": backbone_lr}.items():
+        for option, value in {
+            "local_weight": local_weight,
+            "learning_rate": learning_rate,
+            "backbone_learning_rate": backbone_learning_rate,
+        }.items():
             if not 0 <= value < math.inf:
                 raise ConfigurationError(f"{option} must be finite and not negative; got {value!r}.")
-        if not lr and not backbone_lr:
-            raise ConfigurationError("lr and backbone_lr are both 0, so nothing would be trained.")
+        if not learning_rate and not backbone_learning_rate:
+            raise ConfigurationError(
+                "learning_rate and backbone_learning_rate are both 0, so nothing would be trained."
+            )
         if not isinstance(classes, Sequence) or isinstance(classes, str):
             check_count("classes", classes)
         self.classes = [str(name) for name in (classes if isinstance(classes, Sequence) else range(classes))]
         self.backbone, self.proposals, self.batch_fn = backbone, cached(proposals), batch_fn
-        self.local_weight, self.lr, self.backbone_lr = local_weight, lr, backbone_lr
+        self.local_weight, self.learning_rate, self.backbone_learning_rate = (
+            local_weight,
+            learning_rate,
+            backbone_learning_rate,
+        )
         if not local_weight:  # heads that never learn must not steer the discovery branch
             head_options["localizers"] = 0
         self.head = RegionHead(channels or _count_channels(backbone), len(self.classes), **head_options)
         # Plain values only, so that checkpoints load weights-only.
-        rates = {"local_weight": float(local_weight), "lr": float(lr), "backbone_lr": float(backbone_lr)}
+        rates = {
+            "local_weight": float(local_weight),
+            "learning_rate": float(learning_rate),
+            "backbone_learning_rate": float(backbone_learning_rate),
+        }
         self.save_hyperparameters({"classes": self.classes, **rates, **self.head.options()}, logger=False)
-        if not backbone_lr:
+        if not backbone_learning_rate:
             self.backbone.requires_grad_(False).eval()
 
     def forward(self, images: Tensor, proposals: Boxes = None) -> Tensor:
@@ -131,8 +145,14 @@ class MinEntropyClassifier(LightningModule):
         return self(read.images, read.proposals).sigmoid()
 
     def configure_optimizers(self) -> Any:
-        groups = [(self.head, self.lr), (self.backbone, self.backbone_lr)]
-        optimizer = torch.optim.AdamW([{"params": list(part.parameters()), "lr": lr} for part, lr in groups if lr])
+        groups = [(self.head, self.learning_rate), (self.backbone, self.backbone_learning_rate)]
+        optimizer = torch.optim.AdamW(
+            [
+                {"params": list(part.parameters()), "lr": learning_rate}
+                for part, learning_rate in groups
+                if learning_rate
+            ]
+        )
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             return optimizer
@@ -141,7 +161,7 @@ class MinEntropyClassifier(LightningModule):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if not self.backbone_lr:
+        if not self.backbone_learning_rate:
             self.backbone.eval()
         return self
 
@@ -153,7 +173,7 @@ class MinEntropyClassifier(LightningModule):
             "local_loss": scores.local_loss(read.labels, read.labelled),
         }
         losses["loss"] = losses["global_loss"] + self.local_weight * losses["local_loss"]
-        logged = {f"{stage}_{name}": value for name, value in losses.items()}
+        logged = {f"{stage}/{name}": value for name, value in losses.items()}
         self.log_dict(logged, batch_size=len(read.images), sync_dist=stage != "train")
         return losses["loss"]
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Self
 
 from torch import Tensor
 
@@ -86,15 +86,12 @@ class RegionResult:
         """Put a stored result together again."""
         meta, tensors = record.meta, record.tensors
 
-        def group(prefix: object) -> dict[str, Any]:
-            return {key.partition("/")[2]: value for key, value in tensors.items() if key.startswith(f"{prefix}/")}
-
         return cls(
             classes=meta["classes"],
             metrics={name: float("nan") if value is None else value for name, value in meta["metrics"].items()},
-            per_class=group("per_class"),
+            per_class=record.under("per_class"),
             share=meta["share"],
-            examples=[RegionExample(**values, **group(index)) for index, values in enumerate(meta["examples"])],
+            examples=[RegionExample(**values, **record.under(index)) for index, values in enumerate(meta["examples"])],
             runs=meta["runs"],
             keys=tensors["keys"],
             chosen=tensors["chosen"],

@@ -22,14 +22,14 @@ _CAPTIONS = {
 }
 
 
-def headline(result: BottleneckResult) -> dict[str, float]:
+def summary(result: BottleneckResult) -> dict[str, float]:
     """The scalars that sum up a result."""
     return {name: getattr(result, name) for name in ("concept_auc", "grounding_iou", "label_accuracy", "fidelity")}
 
 
 def report(result: BottleneckResult) -> Report:
     """Everything there is to show of a result."""
-    scalars, drawings = headline(result), {"reconstructions": _reconstructions}
+    scalars, drawings = summary(result), {"reconstructions": _reconstructions}
     for name, score in result.scores.items():
         scalars |= {f"auc/{tag_part(name)}": score.auc, f"iou/{tag_part(name)}": score.iou}
     if result.evidence:

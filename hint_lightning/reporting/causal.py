@@ -31,7 +31,7 @@ _MAPS = f"Each concept on the same held-out images, lit and outlined where it re
 _EXAMPLES = f"The images nearest to each concept: those on which it is strongest. The outline marks its place. {_PAIR}"
 
 
-def headline(result: CausalResult) -> dict[str, float]:
+def summary(result: CausalResult) -> dict[str, float]:
     """The scalars that sum up a result."""
     ranking = result.ranking
     return {
@@ -53,7 +53,7 @@ def report(result: CausalResult) -> Report:
     for layer in result.layers if len(result.thumbnails) else ():
         pictures[f"maps/{tag_part(layer)}"] = Picture(partial(draw_maps, result, layer), _MAPS)
         pictures[f"examples/{tag_part(layer)}"] = Picture(partial(draw_examples, result, layer), _EXAMPLES)
-    return Report(headline(result), pictures, {"effects": effects_table(result)})
+    return Report(summary(result), pictures, {"effects": effects_table(result)})
 
 
 def effects_table(result: CausalResult) -> Table:

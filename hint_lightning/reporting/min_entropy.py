@@ -23,6 +23,12 @@ _COLUMNS = {
 _TRUTH = "True boxes, where there are any, are dashed."
 
 
+def summary(result: RegionResult) -> dict[str, float]:
+    """The scalars that sum up a result."""
+    names = "accuracy", "average_precision", "corloc", "map_50", "global_entropy", "local_entropy", "movement"
+    return {name: result.metrics[name] for name in names}
+
+
 def report(result: RegionResult) -> Report:
     """Show which regions decided, and how they have moved."""
     ranked = (

@@ -275,7 +275,9 @@ def test_a_bad_label_raises_in_the_sanity_check_and_only_warns_later(tmp_path):
     with pytest.raises(ConfigurationError, match="Label 9 is out of range"):
         tiny.fit(tmp_path, [tiny.hint()], Tolerant(), tiny.loader(TensorDataset(images, labels.flip(0))))
     with pytest.warns(HintWarning, match="Label 9 is out of range"):
-        assert tiny.fit(tmp_path, [tiny.hint()], Tolerant(), tiny.loader(TensorDataset(images, labels))).global_step == 6
+        assert (
+            tiny.fit(tmp_path, [tiny.hint()], Tolerant(), tiny.loader(TensorDataset(images, labels))).global_step == 6
+        )
 
 
 class Fragile(tiny.Module):

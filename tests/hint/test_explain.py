@@ -125,7 +125,9 @@ def test_ablation_equals_zeroing_the_neurons_by_hand(model, result):
     before = model[1:](features).argmax(1) == labels
     features[:, list(found.neurons)] = 0
     lost, birds = before.float() - (model[1:](features).argmax(1) == labels).float(), labels // 2 == 1
-    assert (found.images, found.lost, found.lost_on_others) == pytest.approx((80, lost[birds].mean(), lost[~birds].mean()))
+    assert (found.images, found.lost, found.lost_on_others) == pytest.approx(
+        (80, lost[birds].mean(), lost[~birds].mean())
+    )
     assert found.lost > 0.9 > 0.5 > found.random_lost
 
 

@@ -40,7 +40,9 @@ def stock(name):
         "timm efficientnet": lambda: timm.create_model("efficientnet_lite0", num_classes=6),
         "timm convnext": lambda: timm.create_model("convnext_atto", num_classes=6),
         "timm vit": lambda: timm.create_model("vit_tiny_patch16_224", reg_tokens=4, **timm_vit),
-        "timm swin": lambda: timm.create_model("swin_tiny_patch4_window7_224", img_size=64, embed_dim=24, num_classes=6),
+        "timm swin": lambda: timm.create_model(
+            "swin_tiny_patch4_window7_224", img_size=64, embed_dim=24, num_classes=6
+        ),
         "hf resnet": lambda: hf.ResNetForImageClassification(hf.ResNetConfig(**small)),
         "hf convnext": lambda: hf.ConvNextForImageClassification(hf.ConvNextConfig(**small)),
         "hf vit": lambda: hf.ViTForImageClassification(hf.ViTConfig(num_labels=6, image_size=64, **vit)),

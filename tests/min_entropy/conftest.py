@@ -13,7 +13,11 @@ def build():
 
     def build(classes=PatternScenes.classes, **options):
         torch.manual_seed(0)
-        defaults = {"proposals": GridProposals(scales=(0.4, 0.5, 1.0), step=0.3), "channels": 8, "backbone_lr": 1e-2}
+        defaults = {
+            "proposals": GridProposals(scales=(0.4, 0.5, 1.0), step=0.3),
+            "channels": 8,
+            "backbone_learning_rate": 1e-2,
+        }
         return MinEntropyClassifier(scene_backbone(8), classes, **defaults | options)
 
     return build

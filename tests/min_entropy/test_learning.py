@@ -37,7 +37,7 @@ def test_the_demo_classifies_and_localizes(tmp_path, capsys):
 
 def test_several_objects_or_none(trainer):
     torch.manual_seed(0)
-    model = MinEntropyClassifier(scene_backbone(), 4, extent=0.5, lr=1e-2, backbone_lr=1e-2)
+    model = MinEntropyClassifier(scene_backbone(), 4, extent=0.5, learning_rate=1e-2, backbone_learning_rate=1e-2)
     train, validation = (
         DataLoader(PatternScenes(count, multilabel=True, seed=count), 8, collate_fn=collate_regions)
         for count in (600, 150)

@@ -125,7 +125,7 @@ def test_proposals_are_found_once_over_epochs(build, trainer):
 
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(build, trainer):
-    model = build(backbone_lr=0).train()
+    model = build(backbone_learning_rate=0).train()
     backbone, head = copy.deepcopy(model.backbone.state_dict()), model.head.score.weight.clone()
     trainer().fit(model, DataLoader(PatternScenes(8), 4))
     torch.testing.assert_close(model.backbone.state_dict(), backbone, rtol=0, atol=0)
@@ -138,7 +138,7 @@ def test_other_precisions_give_nearly_the_same_loss(build, trainer, precision, o
     loader, losses = DataLoader(PatternScenes(4, multilabel=True), 4, collate_fn=collate_regions), []
     for own in (trainer(precision=precision), trainer()):
         own.fit(build(**options), loader)
-        losses.append(own.callback_metrics["train_loss"].item())
+        losses.append(own.callback_metrics["train/loss"].item())
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
 
 
@@ -184,9 +184,16 @@ def test_channels_are_found_and_a_whole_classifier_is_refused():
 @pytest.mark.parametrize(
     "options",
     [
-        *({"classes": 0}, {"classes": "dog"}, {"classes": []}, {"lr": -1}, {"context": 1}, {"recurrence": 2}),
+        *(
+            {"classes": 0},
+            {"classes": "dog"},
+            {"classes": []},
+            {"learning_rate": -1},
+            {"context": 1},
+            {"recurrence": 2},
+        ),
         *({"linkage": "all"}, {"clique_overlap": 0}, {"hidden": 64}, {"proposals": "grid"}),
-        *({"proposals": PatternScenes}, {"lr": 0, "backbone_lr": 0}),
+        *({"proposals": PatternScenes}, {"learning_rate": 0, "backbone_learning_rate": 0}),
     ],
 )
 def test_bad_options_are_named(build, options):

@@ -28,7 +28,7 @@ def test_both_callbacks_record_and_change_nothing(build, trainer, tmp_path, mult
     torch.testing.assert_close(result.shapley, concepts[-2]["backbone.1"].shapley)
 
 
-@pytest.mark.parametrize("options", [{}, {"hidden": [8]}, {"backbone_lr": 0}])
+@pytest.mark.parametrize("options", [{}, {"hidden": [8]}, {"backbone_learning_rate": 0}])
 def test_the_default_layers_are_the_backbones_stages(trainer, options):
     backbone, hint = torch.nn.Sequential(*list(resnet18().children())[:7]), HintCallback(strict=True, permutations=4)
     model = MinEntropyClassifier(backbone, PatternScenes.classes, **options)

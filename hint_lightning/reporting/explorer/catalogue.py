@@ -76,7 +76,9 @@ class Catalogue:
 
     def listing(self) -> Part:
         """Search the folders again, and describe the runs for the page."""
-        return {"runs": [{"id": e.id, "name": e.name, "method": e.series.method, "version": e.version} for e in self.scan()]}
+        return {
+            "runs": [{"id": e.id, "name": e.name, "method": e.series.method, "version": e.version} for e in self.scan()]
+        }
 
     def part(self, name: str, query: Mapping[str, Any]) -> Part:
         """Make one part of the run ``query["run"]``. If that fails, the part is ``{"problem": message}``."""

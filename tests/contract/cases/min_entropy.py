@@ -13,7 +13,9 @@ collate = collate_regions
 def module():
     backbone = nn.Sequential(scene_backbone(8), nn.Dropout(0.1))
     proposals = GridProposals(scales=(0.4, 1.0), step=0.5)
-    return MinEntropyClassifier(backbone, PatternScenes.classes, proposals=proposals, channels=8, backbone_lr=1e-2)
+    return MinEntropyClassifier(
+        backbone, PatternScenes.classes, proposals=proposals, channels=8, backbone_learning_rate=1e-2
+    )
 
 
 def datasets():
