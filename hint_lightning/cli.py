@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import re
 import shlex
 import sys
 import warnings
@@ -91,6 +92,6 @@ def _positive(text: str) -> int:
 def _quieten_lightning() -> None:
     """Hide advice about loaders and services that the person at the terminal did not set up."""
     warnings.filterwarnings("ignore", module=r"lightning\.")
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").addFilter(
-        lambda record: "Tip:" not in record.getMessage()
-    )
+    for package in ("lightning.pytorch", "pytorch_lightning"):  # the one imported last gets both packages' messages
+        logger = logging.getLogger(f"{package}.utilities.rank_zero")
+        logger.addFilter(lambda record: not re.search("Tip:|PU available|stepping batches", record.getMessage()))

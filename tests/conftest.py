@@ -1,11 +1,9 @@
-import logging
 import os
 from pathlib import Path
 
 import pytest
 import torch
 
-logging.getLogger("lightning.pytorch").setLevel(logging.WARNING)
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
 

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, Generic
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.utilities.seed import isolate_rng
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
@@ -22,6 +21,7 @@ from hint_lightning.callbacks.run import Run
 from hint_lightning.core.batches import BatchFn, split_batch
 from hint_lightning.core.errors import ConfigurationError, check_count, describe, warn
 from hint_lightning.core.feed import Feed
+from hint_lightning.core.scope import aside
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.store import Series
 from hint_lightning.reporting.loggers import log_report, log_scalars
@@ -287,7 +287,7 @@ class ObservingCallback(Callback, Generic[H]):
     @contextmanager
     def _attempt(self, errors: list[Exception]) -> Iterator[None]:
         try:
-            with torch.inference_mode(False), torch.no_grad(), isolate_rng(torch.cuda.is_initialized()):
+            with aside():
                 yield
         except Exception as error:
             if self.strict or (isinstance(error, ConfigurationError) and not self._has_trained):

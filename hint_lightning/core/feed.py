@@ -47,7 +47,7 @@ class Feed:
 
     @classmethod
     def alone(cls, loader: Any, batch_fn: BatchFn | None) -> "Feed":
-        """Follow a pass outside any Trainer. A plain list of batches cannot say how many images it holds: count them."""
+        """Follow a pass outside any Trainer. The images in a plain list of batches are counted."""
         listed = isinstance(loader, list | tuple)
         return cls(
             loader, Ranks(), total=sum(len(split_batch(batch, batch_fn)) for batch in loader) if listed else None

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from unittest import mock
 
@@ -13,6 +14,19 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import CheckpointFunction
+
+_after_inference = ContextVar("after_inference", default=False)
+
+
+@contextmanager
+def aside() -> Iterator[None]:
+    """Step out of the caller's inference mode, with gradients off and the random generators isolated."""
+    token = _after_inference.set(_after_inference.get() or torch.is_inference_mode_enabled())
+    try:
+        with torch.inference_mode(False), torch.no_grad(), isolate_rng(include_cuda=torch.cuda.is_initialized()):
+            yield
+    finally:
+        _after_inference.reset(token)
 
 
 @contextmanager
@@ -27,19 +41,17 @@ def observing(model: nn.Module, *, weights: Mapping[str, Tensor] | None = None) 
         model: The user's model.
         weights: Tensors from `copy_weights`, to use in place of the model's own.
     """
-    in_inference = torch.is_inference_mode_enabled()
     with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(aside())
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autograd.set_detect_anomaly(False))
-        stack.enter_context(isolate_rng(include_cuda=torch.cuda.is_initialized()))
         # Reentrant checkpointing hides its layers from autograd.grad.
         stack.enter_context(mock.patch.object(CheckpointFunction, "apply", _run_directly))
         if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and the import takes seconds
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(_frozen(model))
         stack.enter_context(_on_loan(model, weights or {}))
-        if in_inference:
+        if _after_inference.get():
             stack.enter_context(_CloneInferenceTensors())
         yield
 

@@ -32,8 +32,8 @@ def last_stages(trace: Trace, count: int = 3) -> list[str]:
 
 
 def _stage_end(stage: list[LayerInfo]) -> LayerInfo:
-    """The outermost block that gives the stage's last shape, which passes over a final norm or permutation."""
-    blocks = [info for info in stage if _is_block(info) and info.maps == stage[-1].maps]
+    """The last of the outermost blocks, which passes over a final norm, a permutation or the next stage's start."""
+    blocks = [info for info in stage if _is_block(info)]
     return min(reversed(blocks or stage), key=lambda info: info.name.count("."))
 
 

@@ -4,8 +4,6 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-import torch
-from lightning.pytorch.utilities.seed import isolate_rng
 from torch import nn
 from tqdm.auto import tqdm
 
@@ -15,7 +13,7 @@ from hint_lightning.core.feed import Feed
 from hint_lightning.core.logits import LogitsFn, to_model
 from hint_lightning.core.options import from_keywords
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.scope import observing
+from hint_lightning.core.scope import aside, observing
 from hint_lightning.core.snapshot import Snapshot, Stamp
 from hint_lightning.hint.ablation import Ablation
 from hint_lightning.hint.explainer import RANDOM_SETS, Explainer, ablation_tally
@@ -40,7 +38,7 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
     check_names(model, settings)
     feed = Feed.alone(loader, settings.batch_fn)
     explainer = Explainer(model, settings, feed)
-    with torch.inference_mode(False), torch.no_grad(), isolate_rng(torch.cuda.is_initialized()):
+    with aside():
         for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):
             known = explainer.plan
             explainer.update(batch)

@@ -36,7 +36,7 @@ class MinEntropyClassifier(LightningModule):
         channels: The feature map's; by default, found by running the backbone on a blank RGB image.
         local_weight: The weight of each localization head's loss beside the global loss.
         learning_rate: The head's learning rate, for AdamW with cosine decay.
-        backbone_learning_rate: The backbone's. The default suits a pretrained one; 0 freezes it, with its batch statistics.
+        backbone_learning_rate: The backbone's. The default suits a pretrained one; 0 freezes it, in eval mode.
         batch_fn: Turns an unusual batch into ``(images, labels)`` or a dict like those of `RegionDataset`.
         **head_options: Those of `RegionHead`.
     """

@@ -11,7 +11,6 @@ import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, WeightAveraging
 from lightning.pytorch.strategies import FSDPStrategy
 from torch import nn
-from torch._dynamo.testing import CompileCounter
 from torch.utils.data import IterableDataset, TensorDataset
 
 from hint_lightning import ConfigurationError, HintCallback, HintWarning, explain, load_history
@@ -95,7 +94,12 @@ def test_precisions(tmp_path, precision):
 def test_compiling_changes_neither_names_nor_values_and_nothing_recompiles(tmp_path, part):
     def frames(callbacks):
         torch._dynamo.reset()
-        module, counter = tiny.Module(), CompileCounter()
+        module, graphs = tiny.Module(), []
+
+        def counter(graph, inputs):
+            graphs.append(graph.code)
+            return graph
+
         if part == "module":
             module = torch.compile(module, backend=counter)
         elif part == "submodule":
@@ -103,7 +107,7 @@ def test_compiling_changes_neither_names_nor_values_and_nothing_recompiles(tmp_p
         else:
             module.net.compile(backend=counter)
         tiny.fit(tmp_path, callbacks, module, val=tiny.loader(tiny.patches(64, seed=1)))
-        return counter.frame_count
+        return sum("conv2d" in code for code in graphs)  # the others are of Lightning's own `log`
 
     compiled, eager = (tiny.hint(layers=None, strict=True, dirpath=tmp_path / name) for name in "ab")
     assert frames([compiled]) == frames([]) > 0
@@ -220,7 +224,7 @@ trainer:
         hierarchy: {dog: [husky, pug], bird: [robin, owl], vehicle: [car, bus]}
         concepts: [dog, bird]
         threshold: 0.4
-        batch_fn: builtins.tuple
+        batch_fn: copy.copy
 """
 
 

@@ -126,7 +126,7 @@ def test_ablation_equals_zeroing_the_neurons_by_hand(model, result):
     features[:, list(found.neurons)] = 0
     lost, birds = before.float() - (model[1:](features).argmax(1) == labels).float(), labels // 2 == 1
     assert (found.images, found.lost, found.lost_on_others) == pytest.approx(
-        (80, lost[birds].mean(), lost[~birds].mean())
+        (80, float(lost[birds].mean()), float(lost[~birds].mean()))
     )
     assert found.lost > 0.9 > 0.5 > found.random_lost
 

@@ -27,7 +27,7 @@ def stock(name):
     vit = {"hidden_size": 16, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 16}
     timm_vit = {"img_size": 64, "embed_dim": 24, "depth": 4, "num_classes": 6}
     return {
-        "vgg": lambda: models.VGG(models.vgg.make_layers([8, "M", 16, "M", 24, 24, "M", 32, "M"]), 6, False),
+        "vgg": lambda: models.VGG(models.vgg.make_layers([8, "M", 16, "M", 24, 24, "M", 512, "M"]), 6, False),
         "resnet": lambda: models.resnet18(num_classes=6),
         "inception": lambda: models.inception_v3(num_classes=6, init_weights=False),
         "efficientnet": lambda: models.efficientnet_b0(num_classes=6),
@@ -138,7 +138,7 @@ def test_any_form_of_a_layers_output_gives_the_same_result(form, expected):
 
 def test_an_ambiguous_layout_is_never_guessed():
     cube = detour(lambda z: z.view(-1, 6, 2, 6, 6).mean(2), lambda z: z.repeat_interleave(2, dim=1))
-    with pytest.raises(ConfigurationError, match="'channels_first', 'channels_last'.*layouts="):
+    with pytest.raises(ConfigurationError, match=r"'channels_first', 'channels_last'.*layouts="):
         run(cube, layers="odd")
     assert str(run(cube, layers="odd", layouts={"odd": "channels_last"}).result.layout) == "channels_last"
 

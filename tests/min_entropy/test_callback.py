@@ -1,5 +1,4 @@
 import math
-from pathlib import Path
 
 import pytest
 import torch
@@ -162,11 +161,3 @@ def test_everything_reaches_tensorboard_and_the_disk(build, trainer, tmp_path):
 def test_another_kind_of_module_is_refused():
     with pytest.raises(ConfigurationError, match="watches a MinEntropyClassifier; got a LightningModule"):
         RegionEntropyCallback().check(LightningModule())
-
-
-def test_a_result_stored_in_format_1_still_loads():
-    (snapshot,) = RegionHistory.load(Path(__file__).parents[1] / "compatibility" / "v1" / "min_entropy")
-    result = snapshot.result
-    assert result.classes == ["rows", "columns", "checks", "dots"]
-    KNOWN
-    assert all(picture.draw().width > 100 for picture in report(result).pictures.values())

@@ -15,7 +15,9 @@ def test_both_callbacks_record_and_change_nothing(build, trainer, tmp_path, mult
     dataset = RegionDataset(PatternScenes(24, multilabel=multilabel), proposals=SegmentProposals())
     loader, watched, alone = DataLoader(dataset, 8, collate_fn=collate_regions), build(), build()
     trainer(max_epochs=2).fit(alone, loader, loader)
-    own = trainer(HintCallback(strict=True), RegionEntropyCallback(strict=True), max_epochs=2)
+    own = trainer(
+        HintCallback(["backbone.0", "backbone.1"], strict=True), RegionEntropyCallback(strict=True), max_epochs=2
+    )
     own.fit(watched, loader, loader)
     own.validate(watched, loader, verbose=False)
     torch.testing.assert_close(watched.state_dict(), alone.state_dict(), rtol=0, atol=0)

@@ -19,7 +19,7 @@ def module():
 
 
 def datasets():
-    return PatternScenes(16, size=24, multilabel=True), PatternScenes(13, size=24, multilabel=True, seed=1)
+    return PatternScenes(32, size=24, multilabel=True), PatternScenes(13, size=24, multilabel=True, seed=1)
 
 
 def callback(**options):
