@@ -13,6 +13,8 @@ from lightning.pytorch.utilities.seed import isolate_rng
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
+from hint_lightning.core.scope import inference_tensors_allowed
+
 LEARNING_RATE = 0.01
 
 
@@ -24,9 +26,11 @@ class _Minimisation(LightningModule):
         self.loss = loss
         self.trained = list(parameters)
         self.steps = steps
+        self.context = inference_tensors_allowed()
 
     def training_step(self, step: int) -> Tensor:
-        return self.loss(step)
+        with self.context:
+            return self.loss(step)
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimizer = torch.optim.Adam(self.trained, lr=LEARNING_RATE)

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 from unittest import mock
@@ -51,9 +51,13 @@ def observing(model: nn.Module, *, weights: Mapping[str, Tensor] | None = None) 
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         stack.enter_context(_frozen(model))
         stack.enter_context(_on_loan(model, weights or {}))
-        if _after_inference.get():
-            stack.enter_context(_CloneInferenceTensors())
+        stack.enter_context(inference_tensors_allowed())
         yield
+
+
+def inference_tensors_allowed() -> AbstractContextManager[Any]:
+    """The part of `observing` that does not reach other threads. Make it in this thread, and enter it there."""
+    return _CloneInferenceTensors() if _after_inference.get() else nullcontext()
 
 
 def copy_weights(model: nn.Module) -> dict[str, Tensor]:

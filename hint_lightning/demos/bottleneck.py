@@ -23,7 +23,7 @@ from hint_lightning.reporting.bottleneck import report
 from hint_lightning.synthetic.lesions import CLASSES, CONCEPTS, Lesions
 from hint_lightning.synthetic.plain_bottleneck import PlainBottleneck
 
-EPOCHS = {"generator": 10, "encoder": 32, "concepts": 6, "ordinary": 8}
+EPOCHS = {"generator": 8, "encoder": 22, "concepts": 4, "ordinary": 8}
 TRAINING_IMAGES, VALIDATION_IMAGES = 2048, 256
 
 
@@ -77,4 +77,4 @@ def _fit(module: LightningModule, loaders: list[Any], folder: Path, epochs: int 
     print(f"Stage {list(EPOCHS).index(folder.name) + 1} of {len(EPOCHS)}: {folder.name}, {epochs} epochs", flush=True)
     trainer = demo_trainer(folder.parent, "", epochs, callbacks, version=folder.name)
     trainer.fit(module, *loaders)
-    trainer.save_checkpoint(folder / "last.ckpt")
+    trainer.save_checkpoint(folder / "last.ckpt", weights_only=False)

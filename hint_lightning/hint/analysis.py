@@ -58,7 +58,7 @@ class LayerAnalysis:
         classifier = ConceptClassifier(state.plan.neurons, statistics.mean, statistics.inverse_std, logits, cutoffs)
         shapley, noise_turnover = self._shapley()
         membership = self._membership.cpu()
-        located = localization.score_localization(state.annotated, classifier.margins, membership, ranks)
+        located = localization.score_localization(state.annotated, classifier, membership, ranks)
         found = self._scores(logits, cutoffs) | self._controls() | dict(zip(localization.METRICS, located, strict=True))
         found["noise_turnover"] = self._or_nan(noise_turnover)
         found["fit_images"] = ranks.sum(state.fit_images).double() @ self._membership.double()

@@ -38,9 +38,13 @@ class ConceptClassifier:
 
     def margins(self, selected: Tensor) -> Tensor:
         """The same, for features that hold only its own neurons."""
-        rows = selected.permute(0, 2, 3, 1).float()
-        standardised = (rows - self.mean.to(rows)) * self.inverse_std.to(rows)
-        return (self.logits(standardised) - self.cutoffs.to(rows)).permute(0, 3, 1, 2)
+        rows = self.standardised(selected).permute(0, 2, 3, 1)
+        return (self.logits(rows) - self.cutoffs.to(rows)).permute(0, 3, 1, 2)
+
+    def standardised(self, selected: Tensor) -> Tensor:
+        """Standardise such features."""
+        values = selected.float()
+        return (values - self.mean.to(values)[:, None, None]) * self.inverse_std.to(values)[:, None, None]
 
 
 @dataclass(frozen=True)

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torchvision.transforms.functional import gaussian_blur
+from torch.nn import functional
 
-from hint_lightning.core.colours import resize
+from hint_lightning.core.colours import resize, shrink
 from hint_lightning.core.localization import BoxAccuracy, MaskIoU, PointingGame, boxes_to_masks, largest_component_boxes
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint.gallery import KeptImage, Margins
+from hint_lightning.hint.fit import ConceptClassifier
+from hint_lightning.hint.gallery import KeptImage
 
 METRICS = ("box_accuracy", "mask_iou", "pointing_game")
 SIDE = 112
-SMOOTHING, CUT = 0.07, 0.35
+CUTS = (0.2, 0.3, 0.4, 0.5)
+_ROUNDS, _GRID = 2, 32
 
 
 @dataclass(frozen=True)
@@ -26,38 +28,59 @@ class Annotation:
     mask: Tensor | None
 
 
-def boxes_from_margins(margins: Tensor, size: tuple[int, int]) -> Tensor:
-    """Box the strongest part of each ``(images, h, w)`` map, in the pixels of an image of that ``size``."""
-    maps = margins[:, None].float()
-    sigma = SMOOTHING * min(maps.shape[2:])
-    kernel = [min(2 * int(3 * sigma) + 1, 2 * side - 1) for side in maps.shape[2:][::-1]]
-    maps = resize(gaussian_blur(maps, kernel, [sigma, sigma]), size)[:, 0]
+def spread(maps: Tensor, features: Tensor) -> Tensor:
+    """Average each position of the maps with those that look like it, so that they cover whole objects.
+
+    A classifier fires on an object's telling parts. The rest of the object resembles them more than the ground does.
+
+    Args:
+        maps: ``(images, maps, h, w)``.
+        features: Standardised, ``(images, neurons, h, w)``. Their positive cosines are the weights.
+    """
+    maps, unit = shrink(maps, _GRID), functional.normalize(shrink(features, _GRID).flatten(2), dim=1)
+    weights, values = functional.normalize((unit.mT @ unit).relu_(), p=1, dim=1), maps.flatten(2)
+    for _ in range(_ROUNDS):
+        values = values @ weights
+    return values.view_as(maps)
+
+
+def boxes_from_maps(maps: Tensor, size: tuple[int, int]) -> Tensor:
+    """Box each ``(images, h, w)`` map in an image of that ``size``: the mean box of its largest part at `CUTS`."""
+    maps = resize(maps[:, None], size)[:, 0]
     low, high = maps.amin((1, 2), keepdim=True), maps.amax((1, 2), keepdim=True)
-    return largest_component_boxes(maps - low > CUT * (high - low))
+    return torch.stack([largest_component_boxes(maps - low > cut * (high - low)) for cut in CUTS]).mean(0)
+
+
+def concept_boxes(classifier: ConceptClassifier, features: Tensor, size: tuple[int, int]) -> Tensor:
+    """Box the concept of a refitted classifier, given a layer's ``(images, channels, h, w)`` features."""
+    selected = features[:, list(classifier.neurons)]
+    return boxes_from_maps(spread(classifier.margins(selected), classifier.standardised(selected))[:, 0], size)
 
 
 def score_localization(
-    images: Iterable[tuple[KeptImage, Annotation]], margins: Margins, membership: Tensor, ranks: Ranks
+    images: Iterable[tuple[KeptImage, Annotation]], classifier: ConceptClassifier, membership: Tensor, ranks: Ranks
 ) -> Tensor:
     """Score each concept on the images of its classes, as ``(len(METRICS), concepts)``. This is a collective call."""
     sums = torch.zeros(2, len(METRICS), membership.shape[1], device="cpu")
     boxes, masks, points = metrics = BoxAccuracy(), MaskIoU(), PointingGame()
     for image, truth in images:
-        labels = image.labels.cpu()
-        concepts = membership[labels[labels >= 0]].any(0).nonzero()[:, 0]
+        labels, features, margins = image.labels.cpu(), image.features[None], classifier.margins(image.features[None])
+        concepts = (membership[labels[labels >= 0]].any(0) & ~margins[0].isnan().any((1, 2)).cpu()).nonzero()[:, 0]
         true_boxes, true_mask = (None if part is None else part[None].cpu() for part in (truth.boxes, truth.mask))
         target = boxes_to_masks(true_boxes, truth.size) if true_mask is None and true_boxes is not None else true_mask
-        for concept, margin in zip(concepts, margins(image.features[None])[0].cpu()[concepts, None], strict=True):
-            if target is None or margin.isnan().any():
-                continue
-            enlarged = resize(margin[None], truth.size)[0]
+        if target is None or not len(concepts):
+            continue
+        margins = margins[:, concepts]
+        if true_boxes is not None:
+            found = boxes_from_maps(spread(margins, classifier.standardised(features))[0].cpu(), truth.size)
+        for place, enlarged in enumerate(resize(margins.cpu(), truth.size).transpose(0, 1)):
             points.update(enlarged, target)
             if true_boxes is not None:
-                boxes.update(boxes_from_margins(margin, truth.size), true_boxes)
+                boxes.update(found[place, None], true_boxes)
             if true_mask is not None:
                 masks.update(enlarged > 0, true_mask)
             for row, metric in enumerate(metrics):
-                sums[:, row, concept] += torch.stack([metric.total, metric.images])
+                sums[:, row, concepts[place]] += torch.stack([metric.total, metric.images])
                 metric.reset()
     totals, counts = ranks.sum(sums)
     return totals / counts

@@ -1,6 +1,6 @@
 """What HINT found in one layer at one moment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -22,7 +22,7 @@ from hint_lightning.hint.ablation import Ablation
 from hint_lightning.hint.crops import Crops
 from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier, rebuild_classifier
 from hint_lightning.hint.gallery import Gallery
-from hint_lightning.hint.localization import boxes_from_margins
+from hint_lightning.hint.localization import concept_boxes
 from hint_lightning.hint.samples import Rows
 from hint_lightning.hint.score import SCORE_NAMES, Score
 
@@ -159,7 +159,9 @@ class LayerResult:
             top: See `refit`.
             logits_fn: Needed again for a result from disk, if the model has no ``forward``.
         """
-        return resize(self._margins(model, images, concept, top, logits_fn), image_size(images))[:, 0].sigmoid()
+        batches, classifier = self._features(model, images, logits_fn), self.refit(concept, top)
+        margins = torch.cat([classifier(features).to(images.device) for features in batches])
+        return resize(margins, image_size(images))[:, 0].sigmoid()
 
     def locate(
         self,
@@ -171,7 +173,8 @@ class LayerResult:
         logits_fn: LogitsFn | None = None,
     ) -> Tensor:
         """Box a concept in each image, as ``(images, 4)`` xyxy in pixels. Arguments as in `concept_maps`."""
-        return boxes_from_margins(self._margins(model, images, concept, top, logits_fn)[:, 0], image_size(images))
+        batches, classifier = self._features(model, images, logits_fn), self.refit(concept, top)
+        return torch.cat([concept_boxes(classifier, part, image_size(images)).to(images.device) for part in batches])
 
     def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
         """One row per concept and neuron, all or the top ``k``, with the concept's scores."""
@@ -251,11 +254,9 @@ class LayerResult:
             )
         return self._ranked_rows(column)[:count].sort().values
 
-    def _margins(self, model: nn.Module, images: Tensor, concept: str, top: Any, logits_fn: LogitsFn | None) -> Tensor:
+    def _features(self, model: nn.Module, images: Tensor, logits_fn: LogitsFn | None) -> Iterator[Tensor]:
         if self.grid == (1, 1):
             raise ConfigurationError(
                 f"Layer {self.layer!r} has no spatial axes, so it has scores but no maps or boxes."
             )
-        classifier = self.refit(concept, top)
-        batches = layer_features(model, images, self.layer, self.layout, logits_fn=logits_fn or self.logits_fn)
-        return torch.cat([classifier(features).to(images.device) for features in batches])
+        return layer_features(model, images, self.layer, self.layout, logits_fn=logits_fn or self.logits_fn)

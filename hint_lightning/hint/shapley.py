@@ -19,7 +19,7 @@ from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.classifiers import RIDGE
 
 EXACT_UP_TO = 10
-SUBSETS_PER_PERMUTATION = 16
+SUBSETS_PER_PERMUTATION = 4
 DECAY, OFFSET = 1.5, 8.0
 
 
@@ -49,12 +49,12 @@ def variance_shapley(gram: Tensor, targets: Tensor, *, permutations: int, seed: 
         sizes = members.sum(1)
         weights = gram.new_tensor([1 / (neurons + 1) / math.comb(neurons, size) for size in range(neurons + 1)])
         orders = members.byte().argsort(dim=1, descending=True, stable=True)
-        values = torch.tensordot(weights[sizes], _gains(gram, targets, orders, sizes, 0), dims=1)
+        values = torch.tensordot(weights[sizes], _gains(gram, targets, orders, sizes), dims=1)
         return Shapley(values, torch.zeros_like(values))
 
     sums = targets.new_zeros(2, *targets.shape)
-    for orders, sizes, weights, smallest in _batches(gram, targets, permutations, seed, ranks):
-        one, other = _gains(gram, targets, orders, sizes, smallest).flatten(1).unflatten(0, (2, -1))
+    for orders, sizes, weights in _batches(gram, targets, permutations, seed, ranks):
+        one, other = _gains(gram, targets, orders, sizes).flatten(1).unflatten(0, (2, -1))
         sums[0].view(-1).addmv_(one.T, weights).addmv_(other.T, weights)
         sums[1].view(-1).addmv_(one.sub_(other).square_().T, weights.square())
     values, variances = ranks.sum(sums)
@@ -68,7 +68,7 @@ def all_subsets(neurons: int, device: torch.device) -> Tensor:
     return (torch.arange(2**neurons, device=device)[:, None] >> torch.arange(neurons, device=device)) & 1 == 1
 
 
-def _gains(gram: Tensor, targets: Tensor, orders: Tensor, sizes: Tensor, smallest: int) -> Tensor:
+def _gains(gram: Tensor, targets: Tensor, orders: Tensor, sizes: Tensor) -> Tensor:
     """``v(S + j) - v(S - j)`` as ``(subsets, neurons, concepts)``.
 
     Args:
@@ -76,7 +76,6 @@ def _gains(gram: Tensor, targets: Tensor, orders: Tensor, sizes: Tensor, smalles
         targets: C.
         orders: ``(subsets, largest size)``: each S, padded with other neurons.
         sizes: ``(subsets,)``.
-        smallest: A lower bound on the sizes.
     """
     subsets, largest = orders.shape
     inside = torch.arange(largest, device=gram.device) < sizes[:, None]
@@ -97,7 +96,7 @@ def _gains(gram: Tensor, targets: Tensor, orders: Tensor, sizes: Tensor, smalles
 
 def _batches(
     gram: Tensor, targets: Tensor, permutations: int, seed: int, ranks: Ranks
-) -> Iterator[tuple[Tensor, Tensor, Tensor, int]]:
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
     """Group this rank's pairs of subsets into batches that suit the device: the cache of a CPU, or a GPU's width."""
     neurons, concepts = targets.shape
     orders, sizes, weights = (part[ranks.rank :: ranks.size] for part in _pairs(neurons, permutations, seed))
@@ -109,12 +108,7 @@ def _batches(
         width = max(1, int(largest[start:stop].max()))
         order = torch.from_numpy(orders[start:stop, :, :width].swapaxes(0, 1).reshape(-1, width).astype(np.int64))
         size = torch.from_numpy(sizes[start:stop].T.flatten())
-        yield (
-            order.to(gram.device),
-            size.to(gram.device),
-            torch.from_numpy(weights[start:stop]).to(gram),
-            int(size.min()),
-        )
+        yield order.to(gram.device), size.to(gram.device), torch.from_numpy(weights[start:stop]).to(gram)
         start = stop
 
 

@@ -232,9 +232,9 @@ trainer:
 def test_both_packages_and_their_command_lines(tmp_path, monkeypatch, package, module):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["train"])
-    (tmp_path / "config.yaml").write_text(YAML)
+    (tmp_path / "run.yaml").write_text(YAML)
     cli = __import__(f"{package.__name__}.cli", fromlist=["LightningCLI"])
-    made = cli.LightningCLI(module, args=["--config", "config.yaml"], run=False)
+    made = cli.LightningCLI(module, args=["--config", "run.yaml"], run=False)
     made.trainer.fit(made.model, tiny.loader(), tiny.loader())
     assert load_history(tmp_path)[0]["net.late"].concepts == ["dog", "bird"]
     bare = tiny.hint()

@@ -1,0 +1,179 @@
+"""Time HINT beside its peers, interleaved in one process, and print the medians.
+
+    python examples/benchmarks/performance.py DATA/imagenet-sample
+
+It runs on a GPU if there is one. Leave the machine idle meanwhile.
+"""
+
+import argparse
+import logging
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+import authors
+import numpy as np
+import photographs
+import torch
+from captum.attr import LayerGradientXActivation
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Timer
+from lightning.pytorch.loggers import TensorBoardLogger
+from photographs import DEVICE, IMAGENET, LAYER
+from torch.utils.data import DataLoader, RandomSampler, Subset, TensorDataset
+from torchvision import models
+
+from hint_lightning import HintCallback, explain
+from hint_lightning.core.batches import Batch
+from hint_lightning.core.ranks import Ranks
+from hint_lightning.core.selection import Selection
+from hint_lightning.hint.classifiers import least_squares
+from hint_lightning.hint.collector import Collector
+from hint_lightning.hint.options import Options
+from hint_lightning.hint.plan import make_plan
+from hint_lightning.hint.shapley import variance_shapley
+from hint_lightning.synthetic.classifier import ImageClassifier
+
+ON_GPU = DEVICE == "cuda"
+QUIET = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False, "devices": 1}
+
+
+def seconds(job: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    job()
+    if ON_GPU:
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    """Run the jobs in turn, again and again; the first round warms up."""
+    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds + 1)]
+    return {name: statistics.median(turn[name] for turn in times[1:]) for name in jobs}
+
+
+def collecting(options: argparse.Namespace) -> Iterator[str]:
+    """Forward, saliency, regions and moments, beside a plain forward pass and captum's saliency alone."""
+    photos = photographs.spread(photographs.find_photos(options.data)[0], min(options.images, 256 if ON_GPU else 32))
+    images = torch.stack([photographs.read(photo)[0] for photo in photos]).to(DEVICE)
+    labels, model = torch.tensor([photo.label for photo in photos], device=DEVICE), photographs.resnet50()
+
+    def ours(*layers: str) -> Callable[[], None]:
+        settings = Options(layers=layers, hierarchy=IMAGENET)
+        collector = Collector(model, make_plan(model, images, settings, None), settings, Selection(2048, 2048))
+
+        def collect() -> None:
+            collector.add(Batch(images, labels), np.arange(len(images)))
+            collector.flush()
+
+        return collect
+
+    fastest = torch.channels_last, 256 if ON_GPU else 4
+    jobs = {
+        "plain forward": torch.no_grad()(lambda: model(images)),
+        "forward, channels last in small batches": torch.no_grad()(
+            lambda: [model(part.contiguous(memory_format=fastest[0])) for part in images.split(fastest[1])]
+        ),
+        "captum": lambda: LayerGradientXActivation(model, model.get_submodule(LAYER)).attribute(images, labels),
+        "HINT, layer3.5": ours(LAYER),
+        "HINT, three layers": ours("layer2", "layer3", "layer4"),
+    }
+    times = medians(jobs, options.rounds)
+    for name, taken in times.items():
+        yield f"{name}: {1000 * taken / len(images):.2f} ms an image, {taken / times['plain forward']:.2f}x"
+
+
+def shapley(options: argparse.Namespace) -> Iterator[str]:
+    """Classifiers and Shapley values for 1024 neurons, beside the authors' recipe."""
+    fit = photographs.encode(
+        photographs.spread(photographs.find_photos(options.data)[0], options.images), options.cache
+    )
+    names = sorted(IMAGENET.select("all"), key=lambda name: -len(IMAGENET.classes_of(name)))[1:]
+    settings = {"layers": LAYER, "hierarchy": IMAGENET, "concepts": names, "permutations": 1, "progress": False}
+    result = explain(photographs.tail(), fit.batches(), **settings).result
+    factor, columns = result.fit.factor(torch.arange(1024)).to(DEVICE), [result.column(name) for name in names]
+    gram, targets = factor @ factor.T, result.fit.targets[:, columns].to(DEVICE)
+    prevalence = result.fit.prevalence[columns].to(gram)
+
+    def ours(count: int, permutations: int = Options.permutations, seed: int = 0) -> torch.Tensor:
+        least_squares(torch.linalg.cholesky(gram), targets[:, :count].double(), prevalence[:count])
+        sampling = {"permutations": permutations, "seed": seed, "ranks": Ranks()}
+        return variance_shapley(gram.float(), targets[:, :count], **sampling).values.topk(10, dim=0).indices
+
+    classes, counts, times = photographs.region_classes(fit), (118, 667, 1180), []
+    for concept in ("n00015388", "n01861778", "n01503061"):  # animal, mammal, bird
+        rows = authors.sample_rows(fit.features, classes, concept, options.rows)
+        times.append(medians({str(n): partial(ours, n) for n in counts}, max(1, options.rounds // 2)))
+        times[-1]["authors"] = seconds(partial(authors.neuron_scores, *rows))
+    taken = {name: statistics.median(turn[name] for turn in times) for name in times[0]}
+    converged = ours(118, 64 * options.rounds * 6, seed=1)
+    yield f"share of the converged top 10: {(ours(118)[:, None] == converged).any(1).float().mean():.1%}"
+    for count in counts:
+        yield f"{count} concepts: {taken[str(count)]:.3f} s, {taken[str(count)] / taken['118']:.1f}x"
+    yield f"the authors' recipe: {taken['authors']:.1f} s a concept, {118 * taken['authors'] / taken['118']:.0f}x ours"
+
+
+def training(options: argparse.Namespace) -> Iterator[str]:
+    """One timed epoch, then validation runs with and without the callback, which works only during those."""
+    build, side, count = (models.resnet50, 224, 100_000) if ON_GPU else (models.resnet18, 64, 50_000)
+    count, shown = options.train_images or count, min(2500, 3 * options.images)
+    photos = photographs.spread(photographs.find_photos(options.data)[0], options.images)
+    images = torch.cat(
+        [torch.nn.functional.interpolate(photographs.read(p)[0][None], side, mode="area") for p in photos]
+    )
+    data = TensorDataset(images.to(DEVICE), torch.tensor([photo.label for photo in photos], device=DEVICE))
+    module, timer = ImageClassifier(1000, 1e-3, build()), Timer()
+    validation = DataLoader(Subset(data, [place % len(data) for place in range(shown)]), 128)
+    settings = {**QUIET, "precision": "bf16-mixed" if ON_GPU else "32-true"}
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = Trainer(max_epochs=1, callbacks=[timer], logger=TensorBoardLogger(folder), **settings)
+        trainer.fit(module, DataLoader(data, 128, sampler=RandomSampler(data, num_samples=count)))
+        hint = HintCallback(hierarchy=IMAGENET, strict=True)
+        trainers = {
+            name: Trainer(callbacks=callbacks, logger=TensorBoardLogger(folder, name), inference_mode=False, **settings)
+            for name, callbacks in {"without": [], "with": [hint]}.items()
+        }
+        jobs = {name: partial(own.validate, module, validation, verbose=False) for name, own in trainers.items()}
+        times = medians(jobs, options.rounds)
+    epoch, added = timer.time_elapsed("train") + times["without"], times["with"] - times["without"]
+    yield f"{build.__name__}, {side} px, {count} training and {shown} validation images: {epoch:.1f} s an epoch"
+    yield f"the callback adds {added:.2f} s, {added / epoch:.2%}"
+
+
+def scaling(options: argparse.Namespace) -> Iterator[str]:
+    """Each size in a process of its own, for its peak memory."""
+    usual = {"--images": 2 * options.images, "--concepts": 32, "--epochs": options.rounds}
+    for grown in (None, *usual):
+        flags = [str(part) for flag, value in usual.items() for part in (flag, value * (10 if flag == grown else 1))]
+        command = [sys.executable, str(Path(__file__).with_name("scaling.py")), *flags]
+        yield f"{' '.join(flags)}: {subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()}"
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (collecting, shapley, training, scaling)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="imagenet-sample, as for paper.py")
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--images", type=int, default=1000, help="how many of the photographs to use")
+    parser.add_argument("--train-images", type=int, help="in an epoch; default: 50,000, and 100,000 on a GPU")
+    parser.add_argument("--rows", type=int, default=20_000, help="for XGBoost")
+    parser.add_argument("--cache", type=Path, help="a folder in which to keep the feature maps")
+    options = parser.parse_args()
+    logging.disable(logging.WARNING)
+    warnings.simplefilter("ignore")
+    print(
+        f"{torch.cuda.get_device_name() if ON_GPU else 'CPU'}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+    )
+    for name in options.parts:
+        print(f"\n{name}", *parts[name](options), sep="\n  ", flush=True)
+
+
+if __name__ == "__main__":
+    main()
