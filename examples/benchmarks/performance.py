@@ -152,7 +152,7 @@ def scaling(options: argparse.Namespace) -> Iterator[str]:
     for grown in (None, *usual):
         flags = [str(part) for flag, value in usual.items() for part in (flag, value * (10 if flag == grown else 1))]
         command = [sys.executable, str(Path(__file__).with_name("scaling.py")), *flags]
-        yield f"{' '.join(flags)}: {subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()}"
+        yield f"{' '.join(flags)}: {subprocess.check_output(command, text=True).strip()}"
 
 
 def main() -> None:
@@ -168,9 +168,7 @@ def main() -> None:
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    print(
-        f"{torch.cuda.get_device_name() if ON_GPU else 'CPU'}, {torch.get_num_threads()} threads, torch {torch.__version__}"
-    )
+    print(torch.cuda.get_device_name() if ON_GPU else f"{torch.get_num_threads()} threads", "torch", torch.__version__)
     for name in options.parts:
         print(f"\n{name}", *parts[name](options), sep="\n  ", flush=True)
 

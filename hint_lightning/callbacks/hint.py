@@ -154,7 +154,7 @@ class HintCallback(ObservingCallback[History]):
             tables = {f"{tag_part(layer)}/emergence": hint_tables.emergence(self.history, layer) for layer in layers}
             self.publish(trainer, Report(tables=tables))
             for table in list(tables.values())[-1:]:
-                rank_zero_info(f"\n{table.to_text()}")
+                print(f"\n{table.to_text()}")
 
     def _new_explainer(self, run: Run) -> Explainer:
         return Explainer(run.module, self.options, run.feed, self._plan, forward_precision(run.trainer))

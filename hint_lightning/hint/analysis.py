@@ -30,6 +30,7 @@ from hint_lightning.hint.shapley import Shapley, variance_shapley
 from hint_lightning.hint.thumbnails import Thumbnails
 
 TOP = 10
+_FEWEST_SIBLINGS = 5
 _PAPER_ROWS = 1024
 _CONCEPTS_AT_ONCE = 128
 
@@ -60,6 +61,7 @@ class LayerAnalysis:
         membership = self._membership.cpu()
         located = localization.score_localization(state.annotated, classifier, membership, ranks)
         found = self._scores(logits, cutoffs) | self._controls() | dict(zip(localization.METRICS, located, strict=True))
+        found["among_siblings"] = self._among_siblings(logits)
         found["noise_turnover"] = self._or_nan(noise_turnover)
         found["fit_images"] = ranks.sum(state.fit_images).double() @ self._membership.double()
         gallery, patches = None, None
@@ -113,7 +115,7 @@ class LayerAnalysis:
     def _cutoffs(self, logits: Classifier) -> Tensor:
         rows = self._fit_rows
         parts = _by_concepts(logits(rows.values), rows.targets(self._membership))
-        cutoffs = torch.cat([scores.best_cutoffs(*part, rows.weights) for part in parts])
+        cutoffs = torch.cat([scores.best_cutoffs(values, targets, rows.weights) for values, targets in parts])
         return self._or_nan(cutoffs.nan_to_num(0))  # a concept that the sample missed is cut at even odds
 
     def _shapley(self) -> tuple[Shapley, Tensor]:
@@ -152,6 +154,19 @@ class LayerAnalysis:
         found = {name: self._or_nan(values) for name, values in zip(names, measured, strict=True)}
         return found | {"images": images, "other_images": other_images}
 
+    def _among_siblings(self, logits: Classifier) -> Tensor:
+        """Knowing "dog" alone sets a husky apart from most classes, so a concept is also scored inside its parent."""
+        hierarchy, rows = self._plan.hierarchy, self._held_out[self._held_out.classes >= 0]
+        parents = [
+            min(hierarchy.parents(name), key=lambda parent: len(hierarchy.classes_of(parent)), default=name)
+            for name in hierarchy.concepts
+        ]
+        family = rows.targets(hierarchy.membership(parents).to(self._membership)) * rows.weights[:, None]
+        parts = _by_concepts(logits(rows.values), rows.targets(self._membership), family)
+        areas = (scores.roc_area(values, targets, weights, rows.images) for values, targets, weights in parts)
+        enough = [roc.area.where(roc.images.minimum(roc.other_images) >= _FEWEST_SIBLINGS, torch.nan) for roc in areas]
+        return self._or_nan(torch.cat(enough))
+
     def _controls(self) -> dict[str, Tensor]:
         rows = self._held_out[self._held_out.classes >= 0]
         seen = (self._statistics.class_share > 0).index_fill(0, rows.classes, True)
@@ -167,8 +182,8 @@ class LayerAnalysis:
         return self._state.peaks.crops(rows, [self._state.plan.neurons[row] for row in rows], thumbnails, self._ranks)
 
 
-def _by_concepts(logits: Tensor, targets: Tensor) -> "zip[tuple[Tensor, Tensor]]":
-    return zip(logits.split(_CONCEPTS_AT_ONCE, dim=1), targets.split(_CONCEPTS_AT_ONCE, dim=1), strict=True)
+def _by_concepts(*tensors: Tensor) -> "zip[tuple[Tensor, ...]]":
+    return zip(*(tensor.split(_CONCEPTS_AT_ONCE, dim=1) for tensor in tensors), strict=True)
 
 
 def _top_rows(values: Tensor) -> Tensor:

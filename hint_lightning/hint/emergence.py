@@ -85,16 +85,15 @@ class Comparison:
 def find_events(curves: Curves, threshold: float = PRESENT) -> list[Event]:
     """List the events in the order of time.
 
-    A concept is present where its selectivity is at least ``threshold`` and above 0.5 at the 5% level, corrected for
-    the number of concepts. It is gone where its selectivity is `HYSTERESIS` below ``threshold``. A change counts once
-    it holds in the next snapshot too, or if there is no next one. Undefined snapshots are passed over.
+    A concept is present where its selectivity is at least ``threshold``, among its siblings too, and above 0.5 at the
+    5% level, corrected for the number of concepts. It is gone where either is `HYSTERESIS` below ``threshold``. A
+    change counts once it holds in the next snapshot too, or if there is no next one. Undefined ones are passed over.
     """
     selectivity = curves.scores["selectivity"]
     z = NormalDist().inv_cdf(1 - 0.05 / selectivity.shape[1])
-    present = (selectivity >= threshold) & (wilson_interval(selectivity, curves.scores["trials"], z)[0] > 0.5)
-    states = (
-        torch.stack([present, selectivity < threshold - HYSTERESIS, ~selectivity.isnan()]).permute(2, 0, 1).tolist()
-    )
+    lower = selectivity.fmin(curves.scores["among_siblings"])
+    present = (lower >= threshold) & (wilson_interval(selectivity, curves.scores["trials"], z)[0] > 0.5)
+    states = torch.stack([present, lower < threshold - HYSTERESIS, ~selectivity.isnan()]).permute(2, 0, 1).tolist()
     events = []
     for concept, (there, gone, defined) in zip(curves.hierarchy.concepts, states, strict=True):
         rows, has_it = [row for row, known in enumerate(defined) if known], False

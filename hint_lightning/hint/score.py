@@ -15,6 +15,8 @@ class Score:
         low: The lower end of selectivity's 95% interval, from resampling images.
         high: Its upper end.
         trials: The effective sample size behind that interval.
+        among_siblings: Selectivity against only the other classes of the smallest analysed concept above it. It is
+            NaN without such a concept, or with fewer than five held-out images on either side.
         control_mean: The mean selectivity of random groups of as many classes.
         control_high: Its 95th percentile.
         p_value: Of the concept against those groups, corrected for the number of concepts.
@@ -34,6 +36,7 @@ class Score:
     low: float
     high: float
     trials: float
+    among_siblings: float
     control_mean: float
     control_high: float
     p_value: float

@@ -13,7 +13,7 @@ class _Ranking:
 
     def __init__(self, logits: Tensor, targets: Tensor, weights: Tensor) -> None:
         self.logits, self.order = logits.T.contiguous().sort(dim=1)
-        weights = weights.double()[self.order]
+        weights = weights.double()[self.order] if weights.ndim == 1 else weights.double().T.gather(1, self.order)
         self.positive = weights * targets.T.gather(1, self.order)
         self.negative = weights - self.positive
         edge = torch.ones_like(self.logits[:, :1], dtype=torch.bool)
@@ -84,7 +84,7 @@ def roc_area(logits: Tensor, targets: Tensor, weights: Tensor, images: Tensor) -
     Args:
         logits: ``(rows, concepts)``.
         targets: ``(rows, concepts)``, boolean.
-        weights: ``(rows,)``.
+        weights: ``(rows,)``, or ``(rows, concepts)``.
         images: ``(rows,)``; rows of one image are near-copies, so they are left out together.
     """
     ranking = _Ranking(logits, targets, weights)

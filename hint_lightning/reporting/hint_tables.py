@@ -50,17 +50,16 @@ def ablations(result: LayerResult) -> Table:
 def emergence(history: History, layer: str, limit: int = 40) -> Table:
     """What became of each concept over the run."""
     curves, order = history.curves(layer), history.order(layer)
-    story: dict[str, list[Event]] = {}
-    for event in history.events(layer):
-        story.setdefault(event.concept, []).append(event)
+    stories = _stories(history, layer)
     first, last = ({name: values[row].tolist() for name, values in curves.scores.items()} for row in (0, -1))
     turnover = curves.turnover[-1].tolist()
     rows = [
         [
             indented(curves.hierarchy, c),
-            ", ".join(map(_event_text, story.get(concept, []))) or "not learned",
+            stories[concept],
             _number("{:.2f}", first["selectivity"][c]),
             _number("{:.2f} ({:.2f}-{:.2f})", last["selectivity"][c], last["low"][c], last["high"][c]),
+            _number("{:.2f}", last["among_siblings"][c]),
             _number("{:.2f}" + " beaten" * (last["p_value"][c] <= 0.05), last["control_mean"][c]),
             _number("{:.0%} ({:.0%})", turnover[c], last["noise_turnover"][c]),
             " ".join(str(neuron) for neuron in curves.top[-1, c, :5].tolist() if neuron >= 0),
@@ -74,8 +73,38 @@ def emergence(history: History, layer: str, limit: int = 40) -> Table:
             f" Of nested pairs, {order.coarse_first} came coarse first, {order.fine_first} fine first and "
             f"{order.together} together."
         )
-    columns = ["concept", "learned", "first", "last selectivity", "controls", "turnover (noise)", "top neurons"]
+    columns = [
+        "concept",
+        "learned",
+        "first",
+        "last selectivity",
+        "siblings",
+        "controls",
+        "turnover (noise)",
+        "top neurons",
+    ]
     return Table(columns, rows, caption)
+
+
+def comparison(one: History, other: History, layer: str) -> Table:
+    """What became of each concept in two runs, A and B, and how many of its first top neurons each run kept."""
+    sides = [(history.curves(layer), _stories(history, layer)) for history in (one, other)]
+    rows = []
+    for found in one.compare(other, layer):
+        row: list[Cell] = [found.concept]
+        for (curves, stories), selectivity in zip(sides, found.selectivity, strict=True):
+            first, last = curves.top[[0, -1], curves.hierarchy.concepts.index(found.concept)].tolist()
+            row += [stories[found.concept], _number("{:.2f}", selectivity), len(set(first) & set(last) - {-1})]
+        rows.append([*row, f"{found.timing}, {found.strength}"])
+    columns = [f"{run}: {column}" for run in "AB" for column in ("learned", "last", "kept")]
+    return Table(["concept", *columns, "B against A"], rows, f"Concepts in {layer}; kept is of the top ten neurons.")
+
+
+def _stories(history: History, layer: str) -> dict[str, str]:
+    events: dict[str, list[str]] = {concept: [] for concept in history.curves(layer).hierarchy.concepts}
+    for event in history.events(layer):
+        events[event.concept].append(_event_text(event))
+    return {concept: ", ".join(texts) or "not learned" for concept, texts in events.items()}
 
 
 def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:

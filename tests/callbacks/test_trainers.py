@@ -22,14 +22,14 @@ def explained(module, batches=None, **options):
     return explain(module, tiny.loader() if batches is None else batches, progress=False, **options).result
 
 
-def test_no_options_are_needed(tmp_path, caplog):
+def test_no_options_are_needed(tmp_path, caplog, capsys):
     hint = HintCallback()
     with caplog.at_level("INFO", "lightning.pytorch"):
         tiny.fit(tmp_path, [hint])
     assert list(hint.history[-1]) == ["net.early", "net.late"]
     assert hint.history[-1].result.concepts == tiny.CLASSES
     assert "net.late (12 neurons, 6x6, channels_first)" in caplog.text
-    assert "Concepts in net.late" in caplog.text
+    assert "Concepts in net.late" in capsys.readouterr().out
     assert [(snapshot.epoch, snapshot.step) for snapshot in hint.history] == [(0, 3), (1, 6)]
 
 

@@ -17,7 +17,7 @@ from hint_lightning.reporting.explorer.catalogue import ConfinedSeries, Part
 from hint_lightning.reporting.explorer.encoding import image_url, number, packed
 from hint_lightning.reporting.explorer.run import Run
 
-_CURVES = ("selectivity", "low", "high", "control_mean", "control_high", "f1", "noise_turnover")
+_CURVES = ("selectivity", "low", "high", "among_siblings", "control_mean", "control_high", "f1", "noise_turnover")
 _MARGIN_STEPS = 8  # to a unit of logit; the page needs only to find where a margin crosses zero
 
 

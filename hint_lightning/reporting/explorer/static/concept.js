@@ -51,6 +51,7 @@ function scores({ concept, frame }) {
   const verdict = h("span", { className: `tag ${score.beats_controls ? "good" : ""}` }, score.beats_controls ? "beaten" : "not beaten");
   const rows = [
     ["95% interval", score.low, interval(score.low, score.high)],
+    ["Among siblings", score.among_siblings, fixed(score.among_siblings)],
     ["Random groups", score.control_mean, [`${fixed(score.control_mean)}, p = ${fixed(score.p_value)} `, verdict]],
     ["Held-out images", score.images, `${score.images}, and ${score.other_images} of other classes`],
     ["F1", score.f1, `${fixed(score.f1)}; average precision ${fixed(score.average_precision)}`],

@@ -8,6 +8,7 @@ export function timeline({ overview, layer, concept, palette, colour, floor = lo
   const x = layer.snapshots;
   const curve = (name) => layer.curves[name][concept.column];
   const [value, low, high, mean, top] = ["selectivity", "low", "high", "control_mean", "control_high"].map(curve);
+  const siblings = curve("among_siblings");
   const controls = [
     { name: "random groups: mean", x, y: mean, colour: palette.muted, dash: "dash" },
     { name: "up to 95th percentile", x, y: top, low: mean, colour: palette.muted },
@@ -17,6 +18,7 @@ export function timeline({ overview, layer, concept, palette, colour, floor = lo
     series: [
       { name: "selectivity", x, y: value, colour },
       { name: "95% interval", x, y: high, low, colour },
+      ...(siblings.some(known) ? [{ name: "among siblings", x, y: siblings, colour, dash: "dot" }] : []),
       ...(mean.some(known) ? controls : []),
     ],
     range: [floor, 1.02],
@@ -29,13 +31,15 @@ export function timeline({ overview, layer, concept, palette, colour, floor = lo
     },
     lines: (row) => [
       `selectivity ${fixed(value[row], 3)} (${interval(low[row], high[row])})`,
+      known(siblings[row]) && `among siblings ${fixed(siblings[row])}`,
       known(mean[row]) && `random groups ${fixed(mean[row])}, up to ${fixed(top[row])}`,
     ],
   };
 }
 
 export function lowest(layer, concept) {
-  return Math.min(0.45, ...layer.curves.low[concept.column].filter(known)) - 0.02;
+  const values = ["low", "among_siblings"].flatMap((name) => [...layer.curves[name][concept.column]]);
+  return Math.min(0.45, ...values.filter(known)) - 0.02;
 }
 
 function level(y, palette) {

@@ -1,0 +1,35 @@
+import re
+
+import pytest
+from torchvision.utils import save_image
+
+from hint_lightning import load_history
+from hint_lightning.cli import main
+from hint_lightning.synthetic.lesions import CONCEPTS, Lesions
+
+pytestmark = pytest.mark.slow
+
+
+def test_the_demo_reaches_its_figures_and_beats_the_baselines(tmp_path, run_example):
+    assert main(["demo", "--method", "bottleneck", "--logdir", str(tmp_path)]) == 0
+    result = load_history(tmp_path, "bottleneck")[-1].result
+    assert result.concept_auc >= 0.95
+    assert result.grounding_iou >= 0.4
+    output = run_example("benchmarks/bottleneck_grounding.py", tmp_path / "bottleneck" / "version_0", "--images", 200)
+    overlaps = {name: float(iou) for name, iou in re.findall(r"^(\S.*?)  +(\d\.\d+)", output, re.MULTILINE)}
+    rivals = [iou for name, iou in overlaps.items() if name.startswith(("random", "Grad-CAM"))]
+    assert len(rivals) == 5
+    assert overlaps["generative bottleneck"] > max(rivals)
+    ours, ordinary = map(float, re.findall(r"Label accuracy, \w+: ([\d.]+)", output))
+    assert ours >= ordinary - 0.02
+
+
+def test_the_example_trains_on_a_folder_and_a_table(tmp_path, run_example):
+    lines = [",".join(["image", "label", *CONCEPTS])]
+    for index, item in enumerate(Lesions(40)):
+        save_image(item["image"] / 2 + 0.5, tmp_path / f"{index}.png")
+        lines.append(",".join(map(str, [index, int(item["label"]), *item["concepts"].tolist()])))
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    small = ["--size", 32, "--channels", 8, "--latent-size", 8, "--epochs", 1, 1, 1, "--workers", 0]
+    run_example("train_bottleneck.py", tmp_path, tmp_path / "labels.csv", "--logdir", tmp_path / "logs", *small)
+    assert load_history(tmp_path / "logs" / "concepts", "bottleneck")[-1].result.concepts == list(CONCEPTS)

@@ -1,0 +1,160 @@
+"""The rule on hand-written curves, then on networks that really learn and forget."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import TensorDataset
+
+from hint_lightning import ConceptHierarchy, HintCallback, explain, load_history
+from hint_lightning.core.snapshot import Stamp
+from hint_lightning.hint.emergence import Curves, Order, compare_curves, emergence_order, find_events
+from hint_lightning.hint.scores import wilson_interval
+from tests import tiny
+
+NAN = math.nan
+
+
+def curves(trials=200.0, siblings=None, **selectivity):
+    values = torch.tensor(list(selectivity.values())).T
+    scores = {"selectivity": values, "trials": torch.full_like(values, trials)}
+    scores["among_siblings"] = torch.full_like(values, NAN) if siblings is None else torch.tensor(siblings)[:, None]
+    scores["low"], scores["high"] = wilson_interval(values, scores["trials"])
+    stamps = [Stamp(epoch, 10 * epoch + 10, "fit") for epoch in range(len(values))]
+    top = torch.zeros(*values.shape, 10)
+    return Curves(ConceptHierarchy.flat(selectivity), stamps, range(len(stamps)), scores, top)
+
+
+@pytest.mark.parametrize(
+    ("curve", "options", "story"),
+    [
+        ([0.5, 0.6, 0.8, 0.9], {}, [("emerged", 2)]),
+        ([0.8, 0.8, 0.9], {}, [("start", 0)]),
+        ([0.5, 0.8, 0.5, 0.5], {}, []),  # a blip
+        ([0.8, 0.8, 0.5, 0.8, 0.8], {}, [("start", 0)]),
+        ([0.8, 0.8, 0.67, 0.67], {}, [("start", 0)]),
+        ([0.5, 0.8, 0.8, 0.6, 0.6, 0.8], {}, [("emerged", 1), ("lost", 3), ("emerged", 5)]),
+        ([0.5, 0.8, NAN, 0.8], {}, [("emerged", 1)]),
+        ([NAN, NAN], {}, []),
+        ([0.5, 0.8, 0.8], {"trials": 4.0}, []),  # too few images to tell
+        ([0.8, 0.8, 0.9, 0.9], {"siblings": [0.5, 0.5, 0.8, 0.8]}, [("emerged", 2)]),
+    ],
+)
+def test_the_rule(curve, options, story):
+    assert [(event.kind, event.epoch) for event in find_events(curves(dog=curve, **options))] == story
+
+
+def test_runs_are_compared_by_concept():
+    late, early, never, weak = [0.5, 0.5, 0.95, 0.95], [0.5, 0.95, 0.95, 0.95], [0.5] * 4, [0.5, 0.5, 0.75, 0.75]
+    mine = curves(a=late, b=early, c=late, d=never, e=never, f=weak, only_mine=late)
+    theirs = curves(f=late, e=never, d=late, c=never, b=late, a=early)
+    assert {c.concept: (c.timing, c.strength) for c in compare_curves(mine, theirs)} == {
+        "a": ("earlier", "alike"),
+        "b": ("later", "alike"),
+        "c": ("lost", "weaker"),
+        "d": ("gained", "stronger"),
+        "e": ("absent", "alike"),
+        "f": ("same", "stronger"),
+    }
+
+
+def test_order_counts_every_nested_pair():
+    events = find_events(curves(animal=[0.9] * 3, dog=[0.5, 0.9, 0.9], pug=[0.9] * 3))
+    # animal before dog, husky, bird, robin and owl, and dog before husky; pug before dog; animal with pug
+    assert emergence_order(tiny.HIERARCHY, events) == Order(coarse_first=6, fine_first=1, together=1)
+
+
+def test_turnover_is_the_share_of_new_neurons():
+    run = curves(dog=[0.9] * 3)
+    run.top[:, 0] = torch.stack([torch.arange(10), torch.arange(10).flip(0), torch.arange(3, 13)])
+    assert run.turnover[1:, 0].tolist() == pytest.approx([0, 0.3])
+
+
+GROUPS = {f"group {g}": [f"{g}{kind}" for kind in "abc"] for g in range(3)}
+NESTED = ConceptHierarchy.from_dict(GROUPS, classes=[name for names in GROUPS.values() for name in names])
+
+
+def signals(count, seed, labels=None):
+    """200 channels of noise. Three carry the group loudly, and nine the class faintly."""
+    labels = torch.arange(count) % 9 if labels is None else labels
+    images = torch.randn(len(labels), 200, 2, 2, generator=torch.Generator().manual_seed(seed))
+    images[torch.arange(len(labels)), labels // 3] += 2.0
+    images[torch.arange(len(labels)), 3 + labels] += 1.0
+    return TensorDataset(images, labels)
+
+
+class Narrow(tiny.Module):
+    """Its layer is too narrow to pass the signals by chance."""
+
+    def __init__(self, seed=0, rate=0.03, decay=0.0):
+        torch.manual_seed(seed)
+        super().__init__(nn.Sequential(nn.Conv2d(200, 10, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(10, 9)))
+        self.rate, self.decay = rate, decay
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), self.rate, weight_decay=self.decay)
+
+
+def train(folder, module, data, val, epochs):
+    hint = HintCallback("net.2", NESTED, permutations=8, strict=True)
+    trainer = tiny.trainer(folder, [hint], max_epochs=epochs)
+    trainer.validate(module, tiny.loader(val, 512), verbose=False)
+    trainer.fit(module, tiny.loader(data, 64, shuffle=True), tiny.loader(val, 512))
+    return load_history(folder)
+
+
+@pytest.fixture(scope="module")
+def learned(tmp_path_factory):
+    module = Narrow()
+    return module, train(tmp_path_factory.mktemp("learned"), module, signals(1800, 0), signals(1800, 1), 20)
+
+
+def test_coarse_concepts_are_seen_to_come_first(learned):
+    _, history = learned
+    epochs = history.emergence("net.2")
+    assert None not in epochs.values()
+    assert all(epochs[group] < epochs[name] for group, names in GROUPS.items() for name in names)
+    assert history.order("net.2") == Order(9, 0, 0)
+    assert all(history[-1].result.score(group).selectivity > history[0].result.score(group).high for group in GROUPS)
+
+
+def test_a_withdrawn_group_is_reported_lost(learned, tmp_path):
+    trained, before = learned
+    module = Narrow(rate=0.2, decay=0.05)
+    module.load_state_dict(trained.state_dict())
+    after = train(tmp_path, module, signals(0, 2, torch.arange(3600) % 6), signals(1800, 1), 10)
+    lost = {event.concept for event in after.events("net.2") if event.kind == "lost"}
+    assert set(GROUPS["group 2"]) <= lost <= {"group 2", *GROUPS["group 2"]}
+    assert {c.concept for c in before.compare(after, "net.2") if c.timing == "lost"} == lost
+
+
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.slow)], ids=["few", "many"])
+def test_shuffled_labels_teach_nothing(tmp_path, seeds):
+    emerged, beaten = [], []
+    for seed in seeds:
+        order = torch.randperm(480, generator=torch.Generator().manual_seed(seed))
+        data = [
+            TensorDataset(d.tensors[0], d.tensors[1][order])
+            for d in (tiny.patches(480, seed=seed + s) for s in (0, 99))
+        ]
+        hint, module = tiny.hint(layers=["net.early", "net.late"], seed=seed), tiny.Module(tiny.network(seed=seed))
+        tiny.trainer(tmp_path / str(seed), [hint], max_epochs=3).fit(module, *(tiny.loader(d, 48) for d in data))
+        for layer, result in hint.history[-1].items():
+            emerged += [epoch is not None for epoch in hint.history.emergence(layer).values()]
+            beaten += [result.score(concept).beats_controls for concept in tiny.GROUPS]
+    assert sum(emerged) <= 0.05 * len(emerged)
+    assert sum(beaten) <= 0.05 * len(beaten)
+
+
+def test_controls_tell_a_learned_hierarchy_from_learned_classes():
+    """Twelve classes each have a neuron. Only in the first case do a group's classes share another."""
+    labels, generator = torch.arange(2400) % 12, torch.Generator().manual_seed(0)
+    hierarchy = ConceptHierarchy.from_dict({"group": list("abcd")}, classes=list("abcdefghijkl"))
+    model = nn.Sequential(nn.Identity(), nn.Linear(13, 12))
+    for shared, beaten in ((2.0, True), (0.0, False)):
+        rows = torch.randn(2400, 13, generator=generator) + 2 * torch.eye(13)[labels]
+        rows[:, 12] += shared * (labels < 4)
+        score = explain(model, [(rows, labels)], layers="0", hierarchy=hierarchy, progress=False).result.score("group")
+        assert score.selectivity > 0.7
+        assert score.beats_controls == beaten

@@ -1,0 +1,44 @@
+"""Photographs, a pretrained ResNet-50, and a small CNN trained from scratch."""
+
+import pandas
+import pytest
+import timm
+import torch
+from torch.utils.data import DataLoader, Subset
+
+from hint_lightning import ConceptHierarchy, explain, load_history
+from hint_lightning.cli import main
+from hint_lightning.core.folders import image_folder
+from hint_lightning.core.localization import BoxAccuracy, PointingGame, boxes_to_masks
+
+pytestmark = pytest.mark.slow
+
+
+def test_animal_emerges_and_beats_its_controls(shared_data, tmp_path):
+    assert main(["demo", "--data", str(shared_data / "tiny-imagenet-20"), "--logdir", str(tmp_path)]) == 0
+    history = load_history(tmp_path)
+    first, last = (history[index].result.score("animal") for index in (0, -1))
+    assert last.selectivity >= max(0.75, first.high)
+    assert last.beats_controls
+    assert [event.kind for event in history.events(history.layers[-1]) if event.concept == "animal"] == ["emerged"]
+
+
+def test_masks_lie_on_the_mammal_the_bird_and_the_vehicle(shared_data):
+    root, hierarchy = shared_data / "imagenet-sample", ConceptHierarchy.imagenet()
+    model, fit = timm.create_model("resnet50.a1_in1k", pretrained=True), image_folder(root / "fit", 224)
+    concepts = ["mammal", "bird", "vehicle"]
+    result = explain(
+        model, DataLoader(fit, 8), layers="layer3.5", hierarchy=hierarchy, concepts=concepts, max_images=600
+    )
+    val, table = image_folder(root / "val", 224, classes=fit.classes), pandas.read_csv(root / "boxes.csv", index_col=0)
+    shown = {}
+    for concept in concepts:
+        rows = [row for row, label in enumerate(val.targets) if label in hierarchy.classes_of(concept)][:24]
+        shown[concept], _ = next(iter(DataLoader(Subset(val, rows), 24)))
+        boxes = [table.loc[[val.samples[row][0].removeprefix(f"{root}/")], "x_min":].to_numpy() for row in rows]
+        truth = torch.nn.utils.rnn.pad_sequence([torch.tensor(own).float() for own in boxes], batch_first=True)
+        maps = result.result.concept_maps(model, shown[concept], concept)
+        assert PointingGame()(maps, boxes_to_masks(truth, (224, 224))) >= 0.85
+        assert BoxAccuracy()(result.result.locate(model, shown[concept], concept), truth) >= 0.5
+    on_birds, on_vehicles = (result.result.concept_maps(model, shown[c], "bird") > 0.5 for c in ("bird", "vehicle"))
+    assert on_birds.sum() > 10 * on_vehicles.sum()
