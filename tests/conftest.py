@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +8,7 @@ import torch
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+    os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session")
@@ -15,3 +18,14 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("set HINT_LIGHTNING_DATA to run the tests on real images")
     return folder
+
+
+@pytest.fixture
+def run_example(request, tmp_path):
+    """Run a script from examples/ as its user would, and give what it prints."""
+
+    def run(script, *arguments):
+        command = [sys.executable, request.config.rootpath / "examples" / script, *map(str, arguments)]
+        return subprocess.check_output(command, text=True, cwd=tmp_path)
+
+    return run

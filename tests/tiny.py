@@ -105,6 +105,11 @@ def assert_same_result(one, other, tolerance=1e-3):
         torch.testing.assert_close(one.scores[name], other.scores[name], atol=2 * tolerance, rtol=0, equal_nan=True)
 
 
+def assert_same_ablations(one, other):
+    found, expected = ({concept: vars(ablation) for concept, ablation in r.ablations.items()} for r in (one, other))
+    torch.testing.assert_close(found, expected, atol=1e-6, rtol=0, equal_nan=True)
+
+
 def hooks_on(model):
     kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
     return sum(len(getattr(module, kind)) for module in model.modules() for kind in kinds)

@@ -22,6 +22,7 @@ from hint_lightning import LayerResult, ablate, explain
 from hint_lightning.core.colours import resize
 from hint_lightning.core.localization import best_box_iou, largest_component_boxes
 from hint_lightning.hint.localization import boxes_from_maps, concept_boxes
+from hint_lightning.reporting.hint_tables import ablations
 from hint_lightning.reporting.report import Table
 
 PAPER = {"whole": (59.7, 66.6, 69.4, 70.7), "animal": (60.2, 67.1, 77.3, 80.2)}
@@ -97,14 +98,9 @@ def neuron_table(result: LayerResult, fit: Split, test: Split, rows: int) -> Tab
     return Table(columns, [[name, *row] for name, row in table.items()], "Average precision with 20 neurons.")
 
 
-def ablation_table(result: LayerResult, test: Split) -> Table:
-    found = ablate(tail(), test.batches(), result, [CONCEPTS["bird"], CONCEPTS["dog"]], top=20, progress=False)
-    rows = [
-        [name, a.images, a.accuracy, a.lost, a.random_lost, a.lost_on_others, a.random_lost_on_others]
-        for name, a in found.items()
-    ]
-    columns = ["concept", "images", "accuracy", "lost", "random: lost", "lost on others", "random: lost on others"]
-    return Table(columns, rows, "Accuracy lost with 20 neurons set to zero.")
+def ablation_table(result: LayerResult, test: Split, top: int) -> Table:
+    concepts = [CONCEPTS["bird"], CONCEPTS["dog"]]
+    return ablations(ablate(tail(), test.batches(), result, concepts, top=top, progress=False), LAYER)
 
 
 def main() -> None:
@@ -113,7 +109,7 @@ def main() -> None:
     parser.add_argument("--boxes", type=Path, help="the folder of XML files for ImageNet's validation images")
     parser.add_argument("--images", type=int, default=2000, help="the most to fit on, and to test on; 0.4 MB each")
     parser.add_argument("--rows", type=int, default=20_000, help="for XGBoost")
-    parser.add_argument("--tables", nargs="+", choices=["boxes", "neurons", "ablation"])
+    parser.add_argument("--tables", nargs="+", choices=["boxes", "neurons", "ablation", "ablation-100"])
     parser.add_argument("--cache", type=Path, help="a folder in which to keep the feature maps")
     options = parser.parse_args()
 
@@ -125,7 +121,8 @@ def main() -> None:
     tables = {
         "boxes": lambda: box_table(result, test, "animal" if birds else "whole"),
         "neurons": lambda: neuron_table(result, fit, test, options.rows),
-        "ablation": lambda: ablation_table(result, test),
+        "ablation": lambda: ablation_table(result, test, 20),
+        "ablation-100": lambda: ablation_table(result, test, 100),
     }
     for name in ["boxes"] if birds else options.tables or tables:
         print(f"\n{tables[name]().to_text()}", flush=True)

@@ -26,6 +26,10 @@ class Ablation:
         lost_on_others: The accuracy lost on all other images.
         random_lost: ``lost`` for as many random neurons, averaged over several draws.
         random_lost_on_others: The same for ``lost_on_others``.
+        probability_lost: The mean softmax probability of the true class that is lost on the concept's images. It
+            moves long before accuracy does.
+        probability_lost_on_others: The same on all other images.
+        random_probability_lost: ``probability_lost`` for as many random neurons.
     """
 
     neurons: tuple[int, ...]
@@ -35,6 +39,9 @@ class Ablation:
     lost_on_others: float
     random_lost: float
     random_lost_on_others: float
+    probability_lost: float
+    probability_lost_on_others: float
+    random_probability_lost: float
 
 
 class AblationTally:
@@ -65,8 +72,8 @@ class AblationTally:
         generator, size = np.random.default_rng(seed), max(map(len, silenced.values()), default=0)
         random = [generator.choice(pool, size, replace=False).tolist() for _ in range(controls)]
         self._sets = [[], *silenced.values(), *random]
-        # The last row counts images, and the last axis is inside, then outside, the concept.
-        self._right = torch.zeros(len(self._sets) + 1, len(silenced), 2, dtype=torch.float64, device="cpu")
+        # The last row counts images. Then: right answers or probabilities, concepts, and inside or outside each.
+        self._right = torch.zeros(len(self._sets) + 1, 2, len(silenced), 2, dtype=torch.float64, device="cpu")
 
     def update(self, model: nn.Module, images: Tensor, labels: Tensor, logits_fn: LogitsFn | None) -> None:
         """Add a batch with ``(images, slots)`` labels; any of an image's labels is right. Call inside `observing`."""
@@ -76,8 +83,11 @@ class AblationTally:
         self._right[-1] += sides.sum(0)
         for right, neurons in zip(self._right, self._sets, strict=False):
             with torch.no_grad(), intercept(model, {self._layer: partial(self._silence, neurons)}):
-                answers = two_sided(class_logits(model, images.clone(), logits_fn)).argmax(1, keepdim=True)
-            right += sides[(answers.cpu() == labels).any(1)].sum(0)
+                logits = class_logits(model, images.clone(), logits_fn).cpu().double()
+            chances = (two_sided(logits) / 2 if logits.shape[1] == 1 else logits).softmax(1)
+            hits = (chances.argmax(1, keepdim=True) == labels).any(1)
+            chance = (chances.gather(1, labels.clamp_min(0)) * (labels >= 0)).sum(1).nan_to_num(0)
+            right += torch.tensordot(torch.stack([hits.double(), chance]), sides, dims=1)
 
     def ablations(self, ranks: Ranks) -> dict[str, Ablation]:
         """The outcome by concept. This is a collective call."""
@@ -88,10 +98,12 @@ class AblationTally:
         return {
             concept: Ablation(
                 tuple(neurons),
-                int(right[-1, c, 0]),
-                float(accuracy[0, c, 0]),
-                *lost[c, c].tolist(),
-                *random[c].tolist(),
+                int(right[-1, 0, c, 0]),
+                float(accuracy[0, 0, c, 0]),
+                *lost[c, 0, c].tolist(),
+                *random[0, c].tolist(),
+                *lost[c, 1, c].tolist(),
+                float(random[1, c, 0]),
             )
             for c, (concept, neurons) in enumerate(self._silenced.items())
         }

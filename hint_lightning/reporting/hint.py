@@ -37,7 +37,7 @@ def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> R
             found.pictures[f"{tag}/history"] = Picture(partial(history_map, history.curves(layer), layer))
         found.tables[f"{tag}/top_neurons"] = hint_tables.top_neurons(result)
         if result.ablations:
-            found.tables[f"{tag}/ablation"] = hint_tables.ablations(result)
+            found.tables[f"{tag}/ablation"] = hint_tables.ablations(result.ablations, layer)
     if len(snapshot) > 1:
         found.tables["by_layer"] = hint_tables.by_layer(snapshot)
     return found

@@ -1,11 +1,12 @@
 """HINT's tables, for the terminal and TensorBoard."""
 
 import math
+from collections.abc import Mapping
 from itertools import groupby
 
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.hint import History, LayerResult
+from hint_lightning.hint import Ablation, History, LayerResult
 from hint_lightning.hint.emergence import Event
 from hint_lightning.reporting.report import Cell, Table
 
@@ -37,14 +38,22 @@ def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
     return Table(["concept", *columns], rows, "Held-out scores by layer.")
 
 
-def ablations(result: LayerResult) -> Table:
-    """The accuracy that is lost without each concept's top neurons."""
-    columns = ["concept", "images", "accuracy", "lost", "lost on others", "random: lost", "random: lost on others"]
-    rows: list[list[Cell]] = [
-        [concept, a.images, a.accuracy, a.lost, a.lost_on_others, a.random_lost, a.random_lost_on_others]
-        for concept, a in result.ablations.items()
-    ]
-    return Table(columns, rows, f"Accuracy lost when a concept's top neurons in {result.layer} are set to zero.")
+def ablations(found: Mapping[str, Ablation], layer: str) -> Table:
+    """What is lost without each concept's top neurons."""
+    columns = {
+        "images": "images",
+        "accuracy": "accuracy",
+        "lost": "lost",
+        "random_lost": "by random",
+        "lost_on_others": "on others",
+        "probability_lost": "probability lost",
+        "random_probability_lost": "by random",
+        "probability_lost_on_others": "on others",
+    }
+    rows = [[concept, *(getattr(ablation, name) for name in columns)] for concept, ablation in found.items()]
+    size = max((len(ablation.neurons) for ablation in found.values()), default=0)
+    caption = f"With a concept's top {size} neurons in {layer}, or as many random ones, set to zero."
+    return Table(["concept", *columns.values()], rows, caption)
 
 
 def emergence(history: History, layer: str, limit: int = 40) -> Table:

@@ -17,7 +17,7 @@ def test_two_processes_give_the_result_of_one(tmp_path, request, strategy):
     for situation in ranks.SITUATIONS if strategy == "ddp" else ["padded"]:
         (two,), one = load_history(tmp_path / situation), ranks.validate(tmp_path / "one", situation).history[0]
         tiny.assert_same_result(two.result, one.result, 1e-3)
-        assert two.result.ablations == one.result.ablations
+        tiny.assert_same_ablations(two.result, one.result)
         for name in ("box_accuracy", "p_value"):
             torch.testing.assert_close(two.result.scores[name], one.result.scores[name], equal_nan=True)
     if strategy == "ddp":

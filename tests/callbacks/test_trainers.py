@@ -185,7 +185,7 @@ def test_averaged_weights_are_analysed_in_either_order_of_callbacks(tmp_path, or
     tiny.assert_same_weights(module, tiny.fit(tmp_path / "hint", [WeightAveraging()]).lightning_module)
     expected = explained(module, max_images=70, ablation=3)
     tiny.assert_same_result(hint.history[-1].result, expected)
-    assert hint.history[-1].result.ablations == expected.ablations
+    tiny.assert_same_ablations(hint.history[-1].result, expected)
 
 
 def test_checkpoints_and_early_stopping_can_monitor_the_summary(tmp_path):

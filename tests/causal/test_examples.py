@@ -1,25 +1,20 @@
 """The demo and the example, run as users run them."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 from torchvision.utils import save_image
 
 from hint_lightning import load_history
+from hint_lightning.cli import main
 from hint_lightning.synthetic.patches import Patches
 
 pytestmark = pytest.mark.slow
 
 
-def run(request, *arguments):
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=request.config.rootpath).stdout
-
-
-def test_the_demo_tells_the_cause_from_its_correlate(request, tmp_path):
-    output = run(request, "-m", "hint_lightning", "demo", "--method", "causal", "--logdir", tmp_path)
+def test_the_demo_tells_the_cause_from_its_correlate(capsys, tmp_path):
+    assert main(["demo", "--method", "causal", "--logdir", str(tmp_path)]) == 0
+    output = capsys.readouterr().out
     found = re.findall(r"lies (\d+)% on A and (\d+)% on B. Its effect is (\d\.\d+)", output)
     on_a = [float(effect) for a, _, effect in found if int(a) > 90]
     on_b = [float(effect) for _, b, effect in found if int(b) > 50]
@@ -28,19 +23,19 @@ def test_the_demo_tells_the_cause_from_its_correlate(request, tmp_path):
     assert load_history(tmp_path, "causal")[-1].result.agreement >= 0.95
 
 
-def test_the_example_runs_on_any_image_folder(request, tmp_path):
+def test_the_example_runs_on_any_image_folder(run_example, tmp_path):
     for seed, part in enumerate(["train", "val"]):
         for index, (image, label) in enumerate(Patches.generate(32, seed=seed)):
             folder = tmp_path / part / Patches.classes[label]
             folder.mkdir(parents=True, exist_ok=True)
             save_image(image, folder / f"{index}.png")
     small = ["--epochs", 1, "--steps", 3, "--concepts", 2, "--logdir", tmp_path / "logs"]
-    assert "Agreement on the 32 training images" in run(request, "examples/causal_concepts.py", tmp_path, *small)
+    assert "Agreement on the 32 training images" in run_example("causal_concepts.py", tmp_path, *small)
     assert len(load_history(tmp_path / "logs", "causal")[-1].result.ranking) == 2
 
 
-def test_the_example_reaches_its_agreement_on_real_images(request, shared_data, tmp_path):
-    output = run(request, "examples/causal_concepts.py", shared_data / "tiny-imagenet-20", "--logdir", tmp_path)
+def test_the_example_reaches_its_agreement_on_real_images(run_example, shared_data, tmp_path):
+    output = run_example("causal_concepts.py", shared_data / "tiny-imagenet-20", "--logdir", tmp_path)
     # 5,000 unseen images; the 250 held-out ones alone have a standard error of 1.5 points.
     assert float(re.search(r"Agreement on the 5000 training images: ([\d.]+)%", output)[1]) >= 90
     assert any(entry.name for entry in load_history(tmp_path, "causal")[-1].result.ranking)

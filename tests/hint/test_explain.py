@@ -123,11 +123,14 @@ def test_ablation_equals_zeroing_the_neurons_by_hand(model, result):
     images, labels = DATA.tensors
     features = model.layer(images)
     before = model[1:](features).argmax(1) == labels
+    chances = model[1:](features).softmax(1)
     features[:, list(found.neurons)] = 0
     lost, birds = before.float() - (model[1:](features).argmax(1) == labels).float(), labels // 2 == 1
     assert (found.images, found.lost, found.lost_on_others) == pytest.approx(
         (80, float(lost[birds].mean()), float(lost[~birds].mean()))
     )
+    drop = (chances - model[1:](features).softmax(1)).gather(1, labels[:, None]).detach()
+    assert found.probability_lost == pytest.approx(float(drop[birds].mean()), abs=1e-6)
     assert found.lost > 0.9 > 0.5 > found.random_lost
 
 

@@ -1,8 +1,5 @@
 """The method finds planted objects, and the programs that show it run."""
 
-import runpy
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -14,16 +11,6 @@ from hint_lightning.min_entropy import MinEntropyClassifier, RegionHistory, coll
 from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def run_example(monkeypatch, capsys):
-    def run_example(name, *arguments):
-        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
-        runpy.run_path(str(Path(__file__).parents[2] / "examples" / name), run_name="__main__")
-        return capsys.readouterr().out
-
-    return run_example
 
 
 def test_the_demo_classifies_and_localizes(tmp_path, capsys):
