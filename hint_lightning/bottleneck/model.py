@@ -35,7 +35,7 @@ class ConceptBottleneck(LightningModule):
         classes: The classes' names, in label order.
         latent_shape: ``(styles, latent_size)``, if the generator lacks those two attributes.
         learning_rate: The peak rate.
-        concept_weight: The weight of the concepts' loss beside the class's.
+        concept_weight: The weight of the concepts' loss beside the class's. Near 1, the class leaks into concepts.
         ridge: The weight of the directions' mean squared length. It keeps them to where the latents really vary.
         batch_fn: Turns a batch into ``(images, concepts, labels)``, optionally followed by masks.
     """
@@ -49,7 +49,7 @@ class ConceptBottleneck(LightningModule):
         classes: Sequence[str],
         latent_shape: tuple[int, int] | None = None,
         learning_rate: float = 0.05,
-        concept_weight: float = 1.0,
+        concept_weight: float = 5.0,
         ridge: float = 1e-4,
         batch_fn: BatchFn | None = None,
     ) -> None:

@@ -18,7 +18,7 @@ from hint_lightning.hint.classifiers import (
     with_ridge,
 )
 from hint_lightning.hint.controls import control_groups
-from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle
+from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle, prior_logits
 from hint_lightning.hint.gallery import make_gallery
 from hint_lightning.hint.layer_state import COUNTS, LayerState
 from hint_lightning.hint.options import Options
@@ -56,7 +56,10 @@ class LayerAnalysis:
         state, plan, options, ranks, statistics = self._state, self._plan, self._options, self._ranks, self._statistics
         linear, logits = self._classifiers()
         cutoffs = self._cutoffs(logits)
-        classifier = ConceptClassifier(state.plan.neurons, statistics.mean, statistics.inverse_std, logits, cutoffs)
+        priors = prior_logits(options.classifier, self._prevalence, cutoffs)
+        classifier = ConceptClassifier(
+            state.plan.neurons, statistics.mean, statistics.inverse_std, logits, cutoffs, priors
+        )
         shapley, noise_turnover = self._shapley()
         membership = self._membership.cpu()
         located = localization.score_localization(state.annotated, classifier, membership, ranks)

@@ -24,6 +24,7 @@ class ConceptClassifier:
         inverse_std: ``(neurons,)``.
         logits: Takes standardised rows to one logit per concept.
         cutoffs: ``(concepts,)``: the logit above which a position counts as the concept.
+        priors: ``(concepts,)``: the logit at which the evidence for and against the concept is even.
     """
 
     neurons: Sequence[int]
@@ -31,6 +32,7 @@ class ConceptClassifier:
     inverse_std: Tensor
     logits: Classifier
     cutoffs: Tensor
+    priors: Tensor
 
     def __call__(self, features: Tensor) -> Tensor:
         """Map a layer's ``(images, channels, h, w)`` features to ``(images, concepts, h, w)`` logits less cut-offs."""
@@ -111,6 +113,11 @@ def _spread(weights: Tensor, targets: Tensor, prevalence: Tensor) -> Tensor:
 def pack_triangle(matrix: Tensor) -> Tensor:
     """Flatten a symmetric matrix for `Fit`."""
     return torch.cat([row[: index + 1] for index, row in enumerate(matrix.float().cpu())])
+
+
+def prior_logits(kind: Any, prevalence: Tensor, cutoffs: Tensor) -> Tensor:
+    """See `ConceptClassifier`. An estimator's scores need not be logits, so its cut-offs stand in."""
+    return prevalence.to(cutoffs).logit(1e-9).minimum(cutoffs) if isinstance(kind, str) else cutoffs
 
 
 def describe_classifier(classifier: Any) -> str | dict[str, Any]:

@@ -28,6 +28,11 @@ class Annotation:
     mask: Tensor | None
 
 
+def evidence(classifier: ConceptClassifier, margins: Tensor) -> Tensor:
+    """Soft masks of where each concept is likelier than not at even odds. They keep one strong part from ruling."""
+    return (2 * (margins + (classifier.cutoffs - classifier.priors).to(margins)[:, None, None])).sigmoid()
+
+
 def spread(maps: Tensor, features: Tensor) -> Tensor:
     """Average each position of the maps with those that look like it, so that they cover whole objects.
 
@@ -54,7 +59,8 @@ def boxes_from_maps(maps: Tensor, size: tuple[int, int]) -> Tensor:
 def concept_boxes(classifier: ConceptClassifier, features: Tensor, size: tuple[int, int]) -> Tensor:
     """Box the concept of a refitted classifier, given a layer's ``(images, channels, h, w)`` features."""
     selected = features[:, list(classifier.neurons)]
-    return boxes_from_maps(spread(classifier.margins(selected), classifier.standardised(selected))[:, 0], size)
+    maps = evidence(classifier, classifier.margins(selected))
+    return boxes_from_maps(spread(maps, classifier.standardised(selected))[:, 0], size)
 
 
 def score_localization(
@@ -70,9 +76,9 @@ def score_localization(
         target = boxes_to_masks(true_boxes, truth.size) if true_mask is None and true_boxes is not None else true_mask
         if target is None or not len(concepts):
             continue
-        margins = margins[:, concepts]
+        margins, maps = margins[:, concepts], evidence(classifier, margins)[:, concepts]
         if true_boxes is not None:
-            found = boxes_from_maps(spread(margins, classifier.standardised(features))[0].cpu(), truth.size)
+            found = boxes_from_maps(spread(maps, classifier.standardised(features))[0].cpu(), truth.size)
         for place, enlarged in enumerate(resize(margins.cpu(), truth.size).transpose(0, 1)):
             points.update(enlarged, target)
             if true_boxes is not None:

@@ -20,7 +20,7 @@ from hint_lightning.core.snapshot import Record
 from hint_lightning.hint import associations
 from hint_lightning.hint.ablation import Ablation
 from hint_lightning.hint.crops import Crops
-from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier, rebuild_classifier
+from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier, prior_logits, rebuild_classifier
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.localization import concept_boxes
 from hint_lightning.hint.samples import Rows
@@ -135,7 +135,8 @@ class LayerResult:
             targets = self.sample.targets(self.hierarchy.membership([concept]))
             logits, cutoff = self.fit.refit_to_rows(kind, self.sample, targets, rows, self.seed)
         channels = [self.neurons[row] for row in rows.tolist()]
-        return ConceptClassifier(channels, self.fit.mean[rows], self.fit.inverse_std[rows], logits, cutoff)
+        prior = prior_logits(self.classifier, self.fit.prevalence[column, None], cutoff)
+        return ConceptClassifier(channels, self.fit.mean[rows], self.fit.inverse_std[rows], logits, cutoff, prior)
 
     def with_classifier(self, estimator: Any) -> Self:
         """Give a result from disk its scikit-learn estimator back, where that could not be stored by name."""

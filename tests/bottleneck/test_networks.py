@@ -64,8 +64,8 @@ TRAINED = {"generator": {"generator", "discriminator"}, "encoder": {"encoder", "
 @pytest.mark.parametrize("stage", TRAINED)
 def test_each_stage_trains_its_own_parts_and_resumes_exactly(stage, tmp_path):
     class Reseed(ModelCheckpoint):
-        def on_train_epoch_start(self, trainer, module):
-            torch.manual_seed(trainer.current_epoch)
+        def on_train_batch_start(self, trainer, *args):
+            torch.manual_seed(trainer.global_step)
 
     def fit(name, **options):
         module, saver = build(stage), Reseed(tmp_path / name, "{epoch}", save_top_k=-1)
@@ -83,9 +83,9 @@ def test_users_own_networks_learn_to_reconstruct(tmp_path):
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.AvgPool2d(2), nn.Flatten(), nn.Linear(768, 32), nn.Unflatten(1, (2, 16)))
     generator = nn.Sequential(nn.Flatten(), nn.Linear(32, 3072), nn.Unflatten(1, (3, 32, 32)))
-    module = EncoderTraining(encoder, generator, nn.Conv2d(3, 4, 3, 2), learning_rate=3e-3)
-    loaders, callback = [DataLoader(Lesions(count, seed=count), 16) for count in (512, 32)], ConceptGroundingCallback()
-    tiny.trainer(tmp_path, [callback], max_epochs=8).fit(module, *loaders)
+    module = EncoderTraining(encoder, generator, nn.Conv2d(3, 4, 3, 2), learning_rate=3e-3, perceptual_weight=0.1)
+    loaders, callback = [DataLoader(Lesions(count, seed=count), 16) for count in (1024, 32)], ConceptGroundingCallback()
+    tiny.trainer(tmp_path, [callback], max_epochs=16).fit(module, *loaders)
     assert callback.history[-1].result.fidelity > max(0.5, callback.history[0].result.fidelity)
     with pytest.raises(ConfigurationError, match="latent_shape="):
         ConceptBottleneck(encoder, generator, concepts=CONCEPTS, classes=CLASSES)

@@ -23,7 +23,7 @@ def curves(trials=200.0, siblings=None, **selectivity):
     scores["low"], scores["high"] = wilson_interval(values, scores["trials"])
     stamps = [Stamp(epoch, 10 * epoch + 10, "fit") for epoch in range(len(values))]
     top = torch.zeros(*values.shape, 10)
-    return Curves(ConceptHierarchy.flat(selectivity), stamps, range(len(stamps)), scores, top)
+    return Curves(ConceptHierarchy.flat(list(selectivity)), stamps, range(len(stamps)), scores, top)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The method finds planted objects, and the programs that show it run."""
 
-
 import pytest
 import torch
 from torch.utils.data import DataLoader
