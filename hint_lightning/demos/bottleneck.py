@@ -23,7 +23,7 @@ from hint_lightning.reporting.bottleneck import report
 from hint_lightning.synthetic.lesions import CLASSES, CONCEPTS, Lesions
 from hint_lightning.synthetic.plain_bottleneck import PlainBottleneck
 
-EPOCHS = {"generator": 8, "encoder": 22, "concepts": 4, "ordinary": 8}
+EPOCHS = {"generator": 10, "encoder": 32, "concepts": 4, "ordinary": 8}
 TRAINING_IMAGES, VALIDATION_IMAGES = 2048, 256
 
 

@@ -12,7 +12,7 @@ from hint_lightning.demos.training import demo_trainer
 from hint_lightning.synthetic.classifier import ImageClassifier
 from hint_lightning.synthetic.shapes import Shapes
 
-EPOCHS = 10
+EPOCHS = 12
 
 
 def run(logdir: Path, *, epochs: int | None = None, seed: int = 0, data: Path | None = None) -> None:
@@ -20,13 +20,13 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0, data: Path | 
     seed_everything(seed, verbose=False)
     train: Any
     if data is None:
-        train, val = Shapes(2400, seed=2 * seed), Shapes(960, seed=2 * seed + 1)
+        train, val = Shapes(960, seed=2 * seed), Shapes(960, seed=2 * seed + 1)
         hint = HintCallback(hierarchy=val.hierarchy)
     else:
         train = image_folder(data / "train", 64, augment=True)
         val = image_folder(data / "val", 64, classes=train.classes)
         hint = HintCallback()
-    module = ImageClassifier(len(train.classes))
+    module = ImageClassifier(len(train.classes), learning_rate=1e-3 if data is None else 3e-3)
     trainer = demo_trainer(logdir, "hint", epochs or EPOCHS, [hint], enable_checkpointing=True)
     val_loader = DataLoader(val, batch_size=64)
     trainer.validate(module, val_loader, verbose=False)  # the untrained network is the baseline

@@ -36,7 +36,7 @@ def report(result: BottleneckResult) -> Report:
         drawings |= {"counterfactuals": _counterfactuals, "masks": _masks}
     if result.scores:
         drawings["layer_shares"] = _layer_shares
-    pictures = {tag: Picture(partial(draw, result), _CAPTIONS[tag]) for tag, draw in drawings.items()}
+    pictures = {tag: Picture(partial(draw, result)) for tag, draw in drawings.items()}
     return Report(scalars, pictures, {"concepts": _table(result)} if result.scores else {})
 
 

@@ -3,15 +3,20 @@
 Loggers are told apart by what they offer, because ``pytorch_lightning`` has its own copy of each class.
 """
 
+import io
 import math
 import re
 from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
-import numpy as np
+from PIL import Image
+from tensorboard.compat.proto.summary_pb2 import Summary
+from torch.utils.tensorboard import SummaryWriter
 
 from hint_lightning.reporting.report import Report, Table
+
+_CHART_COLOURS = 8192
 
 
 def log_report(loggers: Iterable[Any], report: Report, *, prefix: str, step: int) -> None:
@@ -37,12 +42,25 @@ def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix:
 
 def _log_picture(logger: Any, tag: str, draw: Any, step: int) -> None:
     experiment: Any = getattr(logger, "experiment", None)
-    if hasattr(experiment, "add_image"):
-        experiment.add_image(tag, np.asarray(draw()), step, dataformats="HWC")
+    if isinstance(experiment, SummaryWriter):
+        experiment._get_file_writer().add_summary(_image_summary(tag, draw()), step)
     elif hasattr(logger, "log_image"):
         logger.log_image(key=tag, images=[draw()], step=step)
     elif _is_mlflow(logger):
         logger.experiment.log_image(logger.run_id, draw(), artifact_file=_artifact(tag, step, "png"))
+
+
+def _image_summary(tag: str, image: Image.Image) -> Summary:
+    """Encode a picture in few bytes. TensorBoard checksums each in Python, so ``add_image`` costs a second a photo."""
+    buffer = io.BytesIO()
+    if image.getcolors(_CHART_COLOURS) is None:
+        image.save(buffer, "jpeg", quality=85)
+    else:
+        image.save(buffer, "png")
+    encoded = Summary.Image(
+        height=image.height, width=image.width, colorspace=3, encoded_image_string=buffer.getvalue()
+    )
+    return Summary(value=[Summary.Value(tag=tag, image=encoded)])
 
 
 def _log_table(logger: Any, tag: str, table: Table, step: int) -> None:

@@ -38,8 +38,8 @@ def report(result: RegionResult) -> Report:
     )
     moved = f"The region that gives most to each image's true class, epoch by epoch. It should settle. {_TRUTH}"
     pictures = {
-        "ranked_regions": Picture(lambda: _ranked_regions(result, ranked), ranked),
-        "chosen_region_history": Picture(lambda: _trails(result, moved), moved),
+        "ranked_regions": Picture(lambda: _ranked_regions(result, ranked)),
+        "chosen_region_history": Picture(lambda: _trails(result, moved)),
     }
     return Report(dict(result.metrics), pictures if result.examples else {}, {"classes": _class_table(result)})
 

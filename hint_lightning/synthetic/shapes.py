@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.data import Dataset
@@ -71,7 +72,8 @@ class Shapes(Dataset[tuple[Tensor, Tensor, Tensor]]):
         self._paint(painted)
         self.images = (self.images + self._uniform(-0.05, 0.05, images, 3, size, size)).clamp(0, 1)
         grown = functional.max_pool2d(functional.avg_pool2d(painted[:, None].float(), 2), 5, 1, 2)
-        self.masks = -functional.max_pool2d(-grown, 5, 1, 2)[:, 0] > 0  # closing fills the gaps of a pattern
+        closed = -functional.max_pool2d(-grown, 5, 1, 2)[:, 0] > 0  # closing fills the gaps of a pattern
+        self.masks = torch.stack([torch.from_numpy(ndimage.binary_fill_holes(mask)) for mask in closed.numpy()])
 
     @property
     def hierarchy(self) -> ConceptHierarchy:

@@ -37,7 +37,7 @@ export function companionPage(update) {
     return Promise.all(drawn);
   }
 
-  return { element: h("div", { className: "companion" }, scalars, findings), draw };
+  return { element: h("div", { className: "companion" }, findings, scalars), draw };
 }
 
 function curves({ stamps, palette }, members) {
