@@ -74,12 +74,10 @@ def collecting(options: argparse.Namespace) -> Iterator[str]:
 
         return collect
 
-    fastest = torch.channels_last, 256 if ON_GPU else 4
+    laid_out = images.contiguous(memory_format=torch.channels_last).split(256 if ON_GPU else 10)
     jobs = {
         "plain forward": torch.no_grad()(lambda: model(images)),
-        "forward, channels last in small batches": torch.no_grad()(
-            lambda: [model(part.contiguous(memory_format=fastest[0])) for part in images.split(fastest[1])]
-        ),
+        "forward in HINT's batches, channels last": torch.no_grad()(lambda: list(map(model, laid_out))),
         "captum": lambda: LayerGradientXActivation(model, model.get_submodule(LAYER)).attribute(images, labels),
         "HINT, layer3.5": ours(LAYER),
         "HINT, three layers": ours("layer2", "layer3", "layer4"),

@@ -97,8 +97,9 @@ class Collector:
         check_label_range(int(self._largest_label), self._classes)
 
     def _update(self, images: Tensor, labels: Tensor, chosen: Chosen, annotations: list[Annotation]) -> None:
+        inputs = images.contiguous(memory_format=torch.channels_last) if self.plan.channels_last else images
         with observing(self.model), self.precision():
-            probed = self.probe(images, labels.to(images.device), chosen.ordinals)
+            probed = self.probe(inputs, labels.to(images.device), chosen.ordinals)
         with torch.autocast(self._device.type, enabled=False):
             for name, state in self.layers.items():
                 layer = probed.pop(name)

@@ -3,15 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
 from hint_lightning.core.hooks import find_modules, plain_name
 from hint_lightning.core.layouts import Layout
+from hint_lightning.core.scope import observing
 from hint_lightning.core.stages import last_stages
 from hint_lightning.core.trace import LayerInfo, Trace, trace
 from hint_lightning.hint.options import Options
+from hint_lightning.hint.saliency import Probe
 
 MAX_NEURONS = 16384
 
@@ -38,12 +42,14 @@ class Plan:
         hierarchy: Restricted to the chosen concepts.
         class_names: Readable names, in label order.
         notes: Warnings.
+        channels_last: Whether to lay the images out that way in memory, in which a CPU convolves faster.
     """
 
     layers: dict[str, LayerPlan]
     hierarchy: ConceptHierarchy
     class_names: tuple[str, ...]
     notes: tuple[str, ...]
+    channels_last: bool
 
     def __str__(self) -> str:
         layers = (
@@ -80,7 +86,21 @@ def make_plan(model: nn.Module, images: Tensor, options: Options, class_names: S
     layers = {name: _plan_layer(name, traced, subsets[name]) for name in names}  # type: ignore[arg-type]
     hierarchy, notes = _hierarchy(options, class_names, max(2, traced.logits))
     readable = tuple(hierarchy.resolve(name) if name in hierarchy else name for name in hierarchy.classes)
-    return Plan(layers, hierarchy.restricted_to(hierarchy.select(options.concepts)), readable, notes)
+    hierarchy = hierarchy.restricted_to(hierarchy.select(options.concepts))
+    return Plan(layers, hierarchy, readable, notes, _takes_channels_last(model, images, layers, options))
+
+
+def _takes_channels_last(model: nn.Module, images: Tensor, layers: Mapping[str, LayerPlan], options: Options) -> bool:
+    if images.ndim != 4 or images.device.type != "cpu" or callable(options.saliency):
+        return False
+    probe = Probe(model, {name: layer.layout for name, layer in layers.items()}, logits_fn=options.logits_fn)
+    try:
+        with observing(model):
+            pair = images[[0, -1]].clone(memory_format=torch.channels_last)
+            probe(pair, pair.new_zeros(2, 1, dtype=torch.long), np.arange(2))
+    except (RuntimeError, AssertionError):  # such as from `view`
+        return False
+    return True
 
 
 def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None) -> LayerPlan:

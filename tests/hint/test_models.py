@@ -125,6 +125,7 @@ def with_class_token(maps):
 FORMS = {
     "tuple": (lambda z: (z, None), lambda out: out[0]),
     "dict": (lambda z: {"count": 1, "features": z}, lambda out: out["features"]),
+    "view": (lambda z: z.view(len(z), -1).view(z.shape), lambda z: z),  # fails on channels-last memory
     "channels last": (lambda z: z.permute(0, 2, 3, 1), lambda z: z.permute(0, 3, 1, 2)),
     "tokens": (with_class_token, lambda t: t[:, 1:].mT.unflatten(2, (6, 6))),
     "tokens first": (lambda z: z.flatten(2).permute(2, 0, 1), lambda t: t.permute(1, 2, 0).unflatten(2, (6, 6))),
