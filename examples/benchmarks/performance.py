@@ -118,7 +118,7 @@ def shapley(options: argparse.Namespace) -> Iterator[str]:
 
 
 def training(options: argparse.Namespace) -> Iterator[str]:
-    """One timed epoch, then validation runs with and without the callback, which works only during those."""
+    """One timed epoch; then, with and without the callback, validation runs and as many steps of a trivial model."""
     build, side, count = (models.resnet50, 224, 100_000) if ON_GPU else (models.resnet18, 64, 50_000)
     count, shown = options.train_images or count, min(2500, 3 * options.images)
     photos = photographs.spread(photographs.find_photos(options.data)[0], options.images)
@@ -139,9 +139,23 @@ def training(options: argparse.Namespace) -> Iterator[str]:
         }
         jobs = {name: partial(own.validate, module, validation, verbose=False) for name, own in trainers.items()}
         times = medians(jobs, options.rounds)
-    epoch, added = timer.time_elapsed("train") + times["without"], times["with"] - times["without"]
+        steps = medians({name: partial(idle_steps, name == "with", count // 128) for name in jobs}, options.rounds)
+    epoch = timer.time_elapsed("train") + times["without"]
+    added = times["with"] - times["without"] + max(0, steps["with"] - steps["without"])
     yield f"{build.__name__}, {side} px, {count} training and {shown} validation images: {epoch:.1f} s an epoch"
     yield f"the callback adds {added:.2f} s, {added / epoch:.2%}"
+
+
+def idle_steps(watched: bool, count: int) -> None:
+    """Train where only the callback's hooks cost anything; validation is set for an epoch that never comes."""
+    net = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 1), torch.nn.Flatten(), torch.nn.Linear(8, 1000))
+    batches = DataLoader(TensorDataset(torch.rand(count, 3, 2, 2), torch.zeros(count, dtype=torch.long)))
+    callbacks = [HintCallback("net.0", IMAGENET)] * watched
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = Trainer(
+            max_epochs=1, check_val_every_n_epoch=2, callbacks=callbacks, default_root_dir=folder, **QUIET
+        )
+        trainer.fit(ImageClassifier(1000, 1e-3, net), batches, batches)
 
 
 def scaling(options: argparse.Namespace) -> Iterator[str]:

@@ -7,6 +7,7 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -130,7 +131,7 @@ class ObservingCallback(Callback, Generic[H]):
 
     # Lightning's hooks
 
-    @property
+    @cached_property  # Lightning asks for it in every hook of every step
     def state_key(self) -> str:
         options = repr((self.dataloader_idx, self.every_n_epochs, self.identity()))
         return f"{type(self).__qualname__}[{self.name or hashlib.sha256(options.encode()).hexdigest()[:12]}]"

@@ -24,7 +24,7 @@ from hint_lightning.hint.saliency import LayerSaliency, Probe
 from hint_lightning.hint.thumbnails import Thumbnails
 
 ABLATED_FOURS = 256
-_CPU_PIXELS, _GPU_PIXELS = 2**19, 2**23  # per micro-batch: a CPU is fastest while the activations fit its cache
+_CPU_PIXELS, _GPU_PIXELS = 16 * 224**2, 2**23  # per micro-batch; a CPU is fastest with activations near its cache
 
 Precision = Callable[[], AbstractContextManager[Any]]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -51,11 +52,12 @@ class Peaks:
         """Cut the patches of some neurons, given by row and by channel. This is a collective call."""
         best = self._best[:, list(rows)].transpose(0, 1).cpu()
         pixels = torch.zeros(len(rows), PER_NEURON, 3, SIDE, SIDE, dtype=torch.uint8, device="cpu")
+        picture = cache(thumbnails.picture)
         for patch, (activation, image, y, x, side) in zip(
             pixels.flatten(0, 1), best.flatten(0, 1).tolist(), strict=True
         ):
             if activation > -torch.inf:
-                patch.copy_(_cut(thumbnails.picture(int(image)), y, x, side))
+                patch.copy_(_cut(picture(int(image)), y, x, side))
         activations, pixels = (
             torch.cat(part, dim=1) for part in zip(*ranks.gather((best[:, :, 0], pixels)), strict=True)
         )

@@ -6,6 +6,7 @@ import pkgutil
 import random
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -148,6 +149,13 @@ def test_no_validation_warns(case):
 
 def test_it_pickles_and_has_a_stable_key(case):
     assert pickle.loads(pickle.dumps(case.callback())).state_key == case.callback().state_key
+
+
+def test_the_key_is_worked_out_once(case):
+    callback = case.callback()
+    with mock.patch.object(callback, "identity", wraps=callback.identity) as identity:
+        case.fit(callback, max_epochs=1)
+    assert identity.call_count == 1
 
 
 @pytest.mark.parametrize("option", [{"every_n_epochs": -1}, {"name": "../up"}, {"dataloader_idx": "first"}])
