@@ -11,7 +11,7 @@ from pretrained import IMAGENET, load_images, load_model, make_parser, tiles
 from torch import nn
 
 from hint_lightning import explain
-from hint_lightning.core.localization import MaskIoU
+from hint_lightning.metrics import MaskIoU
 from hint_lightning.reporting.drawing import image_grid
 from hint_lightning.reporting.report import Table
 

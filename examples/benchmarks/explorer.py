@@ -1,0 +1,94 @@
+"""Time the explorer on a long run of 3 layers x 1024 neurons x 100 concepts, beside TensorBoard's own first view.
+
+python examples/benchmarks/explorer.py
+"""
+
+import argparse
+import statistics
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from browsing import chromium, tensorboard
+from playwright.sync_api import Frame, Page
+from torch import nn
+
+from hint_lightning import ConceptHierarchy, History, Snapshot, explain
+from hint_lightning.core.snapshot import Stamp
+from hint_lightning.core.store import Series
+from hint_lightning.reporting.explorer.offline import write_report
+
+# Moves the slider, and resolves once the page has been painted for that snapshot.
+MOVE = """async (value) => {
+  const [slider, root] = ["input[type=range]", ".explorer"].map((name) => document.querySelector(name));
+  const start = performance.now();
+  slider.value = value;
+  slider.dispatchEvent(new Event("input"));
+  do await new Promise(requestAnimationFrame); while (root.ariaBusy === "true");
+  await new Promise((resolve) => setTimeout(resolve));
+  return performance.now() - start;
+}"""
+
+
+def write_run(folder: Path, snapshots: int) -> None:
+    """Analyse one random network, and store the result many times with noise added."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 1024, 16, 16), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Conv2d(1024, 90, 1))
+    hierarchy = ConceptHierarchy.from_dict({f"group {g}": [f"class {g}.{c}" for c in range(9)] for g in range(10)})
+    batches = [
+        (nn.functional.interpolate(torch.rand(90, 3, 8, 8), 112, mode="bilinear"), torch.arange(90)) for _ in range(20)
+    ]
+    result = explain(model, batches, layers="1", hierarchy=hierarchy, concepts="all", progress=False).result
+    history = History()
+    history.move_to(Series(folder / "run" / "hint", "hint"))
+    for epoch in range(snapshots):
+        layers = {}
+        for layer in ("layer2", "layer3", "layer4"):
+            scores = {name: values + 0.02 * torch.rand_like(values) for name, values in result.scores.items()}
+            shapley = result.shapley * torch.randn_like(result.shapley).exp()
+            layers[layer] = replace(result, layer=layer, shapley=shapley, scores=scores)
+        history.append(Snapshot(layers, Stamp(epoch, 100 * epoch + 100, "fit")))
+
+
+def time_slider(frame: Frame, snapshots: int) -> str:
+    found = []
+    for view in ("Emergence", "Shapley matrix", "Sankey"):
+        frame.get_by_role("tab", name=view).click()
+        times = [frame.evaluate(MOVE, (7 * step + len(found) * 31) % snapshots) for step in range(12)][1:]
+        found.append(f"{view} {statistics.median(times):.0f} ms")
+    return ", ".join(found)
+
+
+def time_first_view(page: Page, address: str, inside: bool) -> Frame:
+    start = time.perf_counter()
+    page.goto(address, wait_until="commit")
+    frame = page.wait_for_selector("iframe", timeout=120_000).content_frame() if inside else page.main_frame
+    opened = time.perf_counter() if inside else start
+    frame.wait_for_selector(".explorer[aria-busy=false] .tree", timeout=120_000)
+    own = f", after {opened - start:.1f} s for TensorBoard itself" if inside else ""
+    print(f"  first view: {time.perf_counter() - opened:.1f} s{own}")
+    return frame
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--snapshots", type=int, default=100, help="each takes 19 MB of temporary space")
+    snapshots = parser.parse_args().snapshots
+    with tempfile.TemporaryDirectory() as name, chromium() as browser:
+        folder = Path(name)
+        write_run(folder, snapshots)
+        with tensorboard(folder) as address:
+            for title in ("the tab, as soon as the server answers", "the tab, later"):
+                print(title)
+                page = browser.new_page(viewport={"width": 1440, "height": 900})
+                frame = time_first_view(page, f"{address}#concepts", inside=True)
+            print(f"  slider: {time_slider(frame, snapshots)}")
+        print(f"the file, {write_report([folder], folder / 'report.html').size / 1e6:.1f} MB")
+        frame = time_first_view(page, (folder / "report.html").as_uri(), inside=False)
+        print(f"  slider: {time_slider(frame, snapshots)}")
+
+
+if __name__ == "__main__":
+    main()

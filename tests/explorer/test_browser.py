@@ -1,0 +1,118 @@
+"""Click through the real TensorBoard, and through the offline file, in Chromium."""
+
+import re
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from examples.benchmarks.browsing import chromium, tensorboard
+from hint_lightning import load_history
+from hint_lightning.cli import main
+from tests.explorer.conftest import MARKUP
+
+pytestmark = pytest.mark.slow
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture
+def page():
+    """A page that must raise no error, open no dialog and ask no other host for anything."""
+    with chromium() as browser:
+        page, faults = browser.new_page(viewport={"width": 1440, "height": 900}), []
+        page.set_default_timeout(60_000)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("dialog", lambda dialog: faults.append(dialog.message))
+        page.on("request", lambda r: urlsplit(r.url).hostname in (None, "localhost") or faults.append(r.url))
+        yield page
+    assert faults == []
+
+
+@pytest.fixture(params=["tab", "file"])
+def view(request, page, logs, tmp_path):
+    if request.param == "file":
+        assert main(["report", str(logs), "-o", str(tmp_path / "report.html")]) == 0
+        page.goto((tmp_path / "report.html").as_uri())
+        yield page
+        return
+    with tensorboard(logs, "--path_prefix", "/behind/proxy") as address:
+        page.goto(address)
+        page.get_by_role("tab", name="Concepts").click()
+        yield page.frame_locator("iframe")
+
+
+def point_at(page, chart, x, y):
+    box = chart.bounding_box()
+    for offset in (2, 0):
+        page.mouse.move(box["x"] + x * box["width"] + offset, box["y"] + y * box["height"])
+
+
+def test_every_view(view, page, logs):
+    history, details = load_history(logs / "first"), view.get_by_label("Details")
+    names, dog = view.locator(".tree .name"), view.locator(".tree .concept", has_text="dog")
+    expect(names).to_have_text(history[-1].result.concepts)
+
+    view.get_by_label("Layer", exact=True).select_option("net.early")
+    view.get_by_label("Snapshot", exact=True).fill("1")
+    dog.click()
+    result = history[1]["net.early"]
+    expect(view.locator("output")).to_contain_text("epoch 1")
+    expect(details.locator(".neurons .name")).to_have_text([str(neuron) for neuron in result.top_neurons("dog")])
+    expect(dog.locator(".pill")).to_have_text(f"{result.score('dog').selectivity:.2f}")
+    expect(details.locator(".masks canvas")).to_have_count(10)
+
+    best = result.top_neurons("dog")[0]
+    details.locator(".neurons button").first.click()
+    expect(details.locator("h2")).to_contain_text(f"Neuron {best}")
+    expect(details.locator(".patches canvas")).to_have_count(4)
+    expect(details.locator(".concepts .name").first).to_have_text(result.concepts_of(best)[0].concept)
+
+    view.get_by_role("tab", name="Shapley matrix").click()
+    view.get_by_label("Sort neurons").select_option("concept")
+    expect(view.locator(".matrix .column-labels button").first).to_have_text(str(best))
+    expect(view.locator(".explorer")).to_have_attribute("aria-busy", "false")
+    point_at(page, view.locator(".matrix .plot"), 0.05, 0.15)
+    expect(view.get_by_role("tooltip")).to_contain_text(f"neuron {best} · dog")
+    shown = re.search(r"Shapley value ([\d.]+)", view.get_by_role("tooltip").inner_text())[1]
+    assert float(shown) == pytest.approx(float(result.shapley[best, 1]), rel=0.01)
+
+    view.get_by_role("tab", name="Sankey").click()
+    expect(view.locator(".sankey-node", has_text=MARKUP)).to_have_count(1)
+
+    view.get_by_role("tab", name="Compare").click()
+    expect(view.locator(".verdicts tbody tr")).to_have_count(10)
+    expect(view.locator(".pair h3")).to_have_text(["A first · net.early", "B other · net.early"])
+
+    view.get_by_label("Search").fill("OWL")
+    expect(names).to_have_text(["animal", "bird", "owl"])
+    view.get_by_label("Search").fill("")
+
+    view.get_by_label("Run", exact=True).select_option(label="other")
+    expect(view.locator(".messages")).to_contain_text("hint-000001.safetensors is damaged")
+    expect(view.get_by_label("Snapshot", exact=True)).to_have_attribute("max", "2")
+
+    pictures = {
+        "causal concepts": "ranking",
+        "concept bottleneck": "counterfactuals",
+        "min-entropy regions": "ranked regions",
+    }
+    for method, picture in pictures.items():
+        view.get_by_label("Run", exact=True).select_option(label=f"companions · {method}")
+        expect(view.get_by_role("img", name=picture)).to_be_visible()
+
+
+def test_the_tab_follows_a_live_run_and_the_theme(page, logs, tmp_path):
+    *earlier, last = sorted((logs / "first" / "hint").iterdir())
+    for path in earlier:
+        shutil.copy(path, tmp_path)
+    with tensorboard(tmp_path) as address:
+        page.goto(f"{address}#concepts")
+        view = page.frame_locator("iframe")
+        expect(view.locator("output")).to_contain_text("epoch 2")
+        shutil.copy(last, tmp_path)
+        expect(view.locator("output")).to_contain_text("epoch 3")
+        expect(view.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+        page.locator("app-header-dark-mode-toggle button").click()
+        page.get_by_role("menuitem", name="Dark").click()
+        expect(view.locator("body")).to_have_css("background-color", "rgb(48, 48, 48)")

@@ -1,0 +1,82 @@
+"""The plugin's routes and the offline file, without a browser."""
+
+import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+from tensorboard.plugins.base_plugin import TBContext
+from werkzeug.test import Client
+
+from hint_lightning import load_history
+from hint_lightning.cli import main
+from hint_lightning.reporting.explorer.offline import write_report
+from hint_lightning.reporting.explorer.plugin import ConceptsPlugin
+from tests.core.test_store import make_newer
+
+
+def connect(logdir):
+    plugin = ConceptsPlugin(TBContext(logdir=str(logdir), flags=SimpleNamespace(logdir_spec="")))
+
+    def get(part, **query):
+        routes = plugin.get_plugin_apps()
+        return Client(routes.get(f"/data/{part}", routes["/data/*"])).get(f"/data/{part}", query_string=query).json
+
+    return plugin, get
+
+
+def test_a_frame_holds_the_stored_scores_and_neurons(logs):
+    _, get = connect(logs)
+    runs = {run["name"]: run["id"] for run in get("runs")["runs"] if run["method"] == "hint"}
+    frame, result = (
+        get("frame", run=runs["first"], layer="net.late", snapshot=1),
+        load_history(logs / "first")[1].result,
+    )
+    assert [[link[0] for link in top] for top in frame["top"]] == [result.top_neurons(c) for c in result.concepts]
+    assert [s["selectivity"] for s in frame["scores"]] == pytest.approx(result.scores["selectivity"].tolist(), abs=1e-3)
+
+
+def test_bad_files_get_a_message_and_the_rest_shows(logs, tmp_path):
+    shutil.copytree(logs / "other", tmp_path / "run")
+    make_newer(tmp_path / "run" / "hint" / "hint-000002.safetensors")
+    _, get = connect(tmp_path)
+    overview = get("overview", run=get("runs")["runs"][0]["id"])
+    assert [stamp["epoch"] for stamp in overview["stamps"]] == [0, 3]
+    assert ["damaged" in text for text in overview["problems"]] == [True, False]
+    assert "Upgrade" in overview["problems"][1]
+
+
+def test_only_results_under_the_log_directory_are_served(logs, tmp_path):
+    plugin, get = connect(tmp_path)
+    assert not plugin.is_active()
+    (tmp_path / "linked folder").symlink_to(logs / "first")
+    (tmp_path / "hint-000000.safetensors").symlink_to(logs / "first" / "hint" / "hint-000000.safetensors")
+    (run,) = get("runs")["runs"]
+    overview = get("overview", run=run["id"])
+    assert (overview["stamps"], "outside the log directory" in overview["problems"][0]) == ([], True)
+    assert "Unknown run" in get("overview", run=str(logs / "first"))["problem"]
+    assert "part must be one of" in get("refresh", run=run["id"])["problem"]
+
+
+def test_tensorboard_does_not_wait_for_torch():
+    code = "import sys, hint_lightning.reporting.explorer.plugin; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_report_keeps_to_its_size(logs, tmp_path):
+    whole = write_report([logs], tmp_path / "whole.html")
+    assert (whole.runs, whole.left_out, len(whole.problems)) == (5, {}, 1)
+    limit = whole.size - 100_000
+    cut = write_report([logs], tmp_path / "cut.html", max_mb=limit / 1e6)
+    assert (tmp_path / "cut.html").stat().st_size <= limit
+    assert set(cut.left_out) == {"pictures"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(["."], "Found no results"), (["gone"], "not a folder"), ([".", "-o", "a.py"], ".html")]
+)
+def test_the_command_names_a_mistake(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    assert main(["report", *arguments]) == 2
+    assert message in capsys.readouterr().err

@@ -1,0 +1,98 @@
+"""HINT's examples and benchmarks at a small size. Each companion's are among its own tests."""
+
+import re
+import shutil
+
+import pandas
+import pytest
+from PIL import Image
+from torchvision.utils import save_image
+
+from hint_lightning import load_history
+from tests import tiny
+
+pytestmark = pytest.mark.slow
+
+
+def test_fine_tuning_takes_any_folder(tmp_path, run_example):
+    for part, seed in (("train", 0), ("val", 1)):
+        for index, (image, label) in enumerate(tiny.patches(66, seed=seed)):
+            (folder := tmp_path / part / tiny.CLASSES[label]).mkdir(parents=True, exist_ok=True)
+            save_image(image / 3, folder / f"{index}.png")
+    (tmp_path / "groups.yaml").write_text(str(tiny.GROUPS))
+    output = run_example("fine_tuning.py", tmp_path, "--hierarchy", "groups.yaml", "--epochs", 1)
+    assert re.search(r"^animal .*(stronger|weaker|alike)$", output, re.M)
+    assert len(load_history(tmp_path / "logs" / "rate 0.03")) == 2
+    assert (tmp_path / "logs" / "report.html").exists()
+
+
+def test_randomisation_moves_the_masks(shared_data, tmp_path, run_example):
+    small = ["--size", 96, "--images", 128, "--cascade", "fc", "layer4", "--saliency", "gradient"]
+    output = run_example("randomisation.py", shared_data / "tiny-imagenet-20" / "val", *small)
+    assert all(0 < float(value) < 0.95 for value in re.search(r"gradient +(\S+) +(\S+)", output).groups())
+    assert Image.open(tmp_path / "randomisation.png").width > 1000
+
+
+def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
+    output = run_example("attack.py", shared_data / "imagenet-sample" / "fit", "--images", 256)
+    clean, attacked = (
+        list(map(float, line.split()[1:])) for line in re.findall(r"^(?:clean|attacked) .*", output, re.M)
+    )
+    assert (clean[0], attacked[0]) == (0, 1)
+    assert attacked[2] > clean[2]
+
+
+def test_the_papers_tables(shared_data, run_example):
+    output = run_example("benchmarks/paper.py", shared_data / "imagenet-sample", "--images", 96, "--rows", 300)
+    assert float(re.search(r"HINT, 80% of the neurons +([\d.]+)", output)[1]) > 40
+    shapley, _, _, random = map(float, re.search(r"^mean (.*)", output, re.M)[1].split())
+    assert shapley > random
+    assert "top 20 neurons" in output
+
+
+@pytest.fixture
+def photographs(shared_data):
+    root = shared_data / "imagenet-sample"
+    table = pandas.read_csv(root / "boxes.csv").drop_duplicates("image")[:80:2]
+    return [(root / row.image, row.x_min, row.y_min, row.x_max, row.y_max) for row in table.itertuples()]
+
+
+def whole_image_row(photographs):
+    hits = [100 * ((right - left) * (bottom - top) > 224**2 / 2) for _, left, top, right, bottom in photographs]
+    return rf"whole image +{sum(hits[1::2]) / len(hits[1::2]):.1f} +{sum(hits[::2]) / len(hits[::2]):.1f}"
+
+
+def test_the_papers_boxes_on_imagenets_layout(photographs, tmp_path, run_example):
+    for path, left, top, right, bottom in photographs:
+        for part in ("train", "val"):
+            (folder := tmp_path / part / path.parent.name).mkdir(parents=True)
+            Image.open(path).resize((448, 224)).save(folder / f"{path.stem}.JPEG")
+        box = f"<xmin>{2 * left}</xmin><ymin>{top}</ymin><xmax>{2 * right}</xmax><ymax>{bottom}</ymax>"
+        (tmp_path / f"{path.stem}.xml").write_text(f"<annotation><object><bndbox>{box}</bndbox></object></annotation>")
+    output = run_example("benchmarks/paper.py", tmp_path, "--boxes", tmp_path, "--tables", "boxes")
+    assert re.search(whole_image_row(photographs), output)
+
+
+def test_the_papers_boxes_on_cubs_layout(photographs, tmp_path, run_example):
+    (tmp_path / "images" / "001.Bird").mkdir(parents=True)
+    files = {"images": "", "bounding_boxes": "", "train_test_split": ""}
+    for number, (path, left, top, right, bottom) in enumerate(photographs, start=1):
+        shutil.copy(path, tmp_path / "images" / "001.Bird")
+        for name, cells in zip(
+            files, (f"001.Bird/{path.name}", f"{left} {top} {right - left} {bottom - top}", number % 2), strict=True
+        ):
+            files[name] += f"{number} {cells}\n"
+    for name, text in files.items():
+        (tmp_path / f"{name}.txt").write_text(text)
+    assert re.search(whole_image_row(photographs[1::2]), run_example("benchmarks/paper.py", tmp_path))
+
+
+def test_the_speed_benchmark(shared_data, run_example):
+    small = ["--images", 24, "--rounds", 1, "--rows", 200, "--train-images", 256]
+    output = run_example("benchmarks/performance.py", shared_data / "imagenet-sample", *small)
+    assert all(words in output for words in ("captum", "the authors' recipe", "the callback adds"))
+    assert output.count("MiB") == 4
+
+
+def test_the_explorers_benchmark(run_example):
+    assert run_example("benchmarks/explorer.py", "--snapshots", 2).count("first view") == 3
