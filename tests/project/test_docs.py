@@ -1,4 +1,4 @@
-"""Each page's ``python`` blocks run in order, as one program. ``py`` blocks are fragments that need the reader's code."""
+"""Each page's ``python`` blocks run in order, as one program. ``py`` blocks need the reader's own code."""
 
 import re
 from pathlib import Path

@@ -1,0 +1,37 @@
+site_name: hint_lightning
+theme: readthedocs
+validation:
+  anchors: warn
+  omitted_files: warn
+nav:
+  - Getting started: index.md
+  - Reading the pictures: pictures.md
+  - Emergence: emergence.md
+  - The explorer: explorer.md
+  - How to:
+      - how-to/results.md
+      - how-to/hierarchy.md
+      - how-to/models.md
+      - how-to/trainers.md
+      - how-to/checkpoints.md
+  - Methods:
+      - methods/hint.md
+      - methods/causal.md
+      - methods/bottleneck.md
+      - methods/min-entropy.md
+  - Performance: performance.md
+  - Limits: limits.md
+  - Troubleshooting: troubleshooting.md
+  - API reference: reference.md
+  - Architecture and contributing: architecture.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_full_path: false
+            show_source: false
+            heading_level: 3
+            members_order: source
