@@ -1,5 +1,5 @@
 """torchmetrics metrics for the boxes of `LayerResult.locate` and the maps of `LayerResult.concept_maps`."""
 
-from hint_lightning.core.localization import BoxAccuracy, MaskIoU, MaskPrecision, MaskRecall, PointingGame
+from hint_lightning.core.metrics import BoxAccuracy, MaskIoU, MaskPrecision, MaskRecall, PointingGame
 
 __all__ = ["BoxAccuracy", "MaskIoU", "MaskPrecision", "MaskRecall", "PointingGame"]

@@ -164,7 +164,7 @@ def scaling(options: argparse.Namespace) -> Iterator[str]:
     for grown in (None, *usual):
         flags = [str(part) for flag, value in usual.items() for part in (flag, value * (10 if flag == grown else 1))]
         command = [sys.executable, str(Path(__file__).with_name("scaling.py")), *flags]
-        yield f"{' '.join(flags)}: {subprocess.check_output(command, text=True).strip()}"
+        yield f"{' '.join(flags)}: {subprocess.check_output(command, text=True).splitlines()[-1]}"
 
 
 def main() -> None:

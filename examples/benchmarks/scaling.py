@@ -2,9 +2,10 @@
 
 import argparse
 import logging
-import resource
+import re
 import tempfile
 import warnings
+from pathlib import Path
 
 import torch
 from lightning.pytorch import Trainer
@@ -42,7 +43,8 @@ def main() -> None:
         quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
         trainer = Trainer(max_epochs=options.epochs, callbacks=[hint], default_root_dir=folder, devices=1, **quiet)
         trainer.fit(ImageClassifier(320), DataLoader(Noise(64), 64), DataLoader(Noise(options.images), 64))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    # Linux only. getrusage would include the parent process's peak.
+    peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
     print(f"{sum(stamp.seconds for stamp in hint.history.stamps):.1f} s, peak {peak:.0f} MiB")
 
 

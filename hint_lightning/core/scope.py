@@ -8,8 +8,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from lightning.fabric.utilities.apply_func import apply_to_collection
-from lightning.pytorch.utilities.seed import isolate_rng
+from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
@@ -21,6 +20,8 @@ _after_inference = ContextVar("after_inference", default=False)
 @contextmanager
 def aside() -> Iterator[None]:
     """Step out of the caller's inference mode, with gradients off and the random generators isolated."""
+    from lightning.pytorch.utilities.seed import isolate_rng  # late: the explorer must start quickly
+
     token = _after_inference.set(_after_inference.get() or torch.is_inference_mode_enabled())
     try:
         with torch.inference_mode(False), torch.no_grad(), isolate_rng(include_cuda=torch.cuda.is_initialized()):

@@ -61,7 +61,7 @@ def top_links(
 ) -> list[Link]:
     """List each concept's best ``k`` neurons, leaving out concepts that are undefined."""
     check_count("k", k)
-    values, rows = (part[:k] for part in shapley.sort(dim=0, descending=True, stable=True))
+    values, rows = (part[:, :k].T for part in shapley.T.contiguous().sort(descending=True, stable=True))
     parts = rows, values, errors.gather(0, rows), values / shapley.sum(0).clamp_min(1e-30), signs.gather(0, rows)
     return [
         Link(concept, neurons[row], rank, value, error, share, int(sign))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hint_lightning.core.boxes import boxes_to_masks, largest_component_boxes
 from hint_lightning.core.colours import resize, shrink
-from hint_lightning.core.localization import BoxAccuracy, MaskIoU, PointingGame, boxes_to_masks, largest_component_boxes
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.fit import ConceptClassifier
 from hint_lightning.hint.gallery import KeptImage
@@ -67,6 +67,8 @@ def score_localization(
     images: Iterable[tuple[KeptImage, Annotation]], classifier: ConceptClassifier, membership: Tensor, ranks: Ranks
 ) -> Tensor:
     """Score each concept on the images of its classes, as ``(len(METRICS), concepts)``. This is a collective call."""
+    from hint_lightning.core.metrics import BoxAccuracy, MaskIoU, PointingGame  # late: the explorer must start quickly
+
     sums = torch.zeros(2, len(METRICS), membership.shape[1], device="cpu")
     boxes, masks, points = metrics = BoxAccuracy(), MaskIoU(), PointingGame()
     for image, truth in images:

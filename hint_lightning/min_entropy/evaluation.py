@@ -9,8 +9,8 @@ from torch import Tensor
 from torchmetrics.detection import MeanAveragePrecision
 from torchmetrics.functional.classification import binary_average_precision
 
+from hint_lightning.core.boxes import best_box_iou
 from hint_lightning.core.colours import natural_colours, widest_range
-from hint_lightning.core.localization import best_box_iou
 from hint_lightning.core.selection import scramble
 from hint_lightning.min_entropy.batches import UNKNOWN
 from hint_lightning.min_entropy.findings import Finding

@@ -3,7 +3,8 @@ import torch
 from sklearn.metrics import jaccard_score, precision_score, recall_score
 from torchvision.ops import box_iou
 
-from hint_lightning.core import localization as metrics
+from hint_lightning import metrics
+from hint_lightning.core.boxes import boxes_to_masks, largest_component_boxes
 
 
 def test_box_accuracy_equals_torchvisions_overlaps():
@@ -36,5 +37,5 @@ def test_the_pointing_game_shares_ties():
 
 
 def test_the_largest_part_is_boxed():
-    masks = metrics.boxes_to_masks(torch.tensor([[[0, 0, 2, 2], [3, 4, 8, 7]], [[0, 0, 0, 0]] * 2]), (8, 9))
-    assert metrics.largest_component_boxes(masks).tolist() == [[3, 4, 8, 7], [0, 0, 0, 0]]
+    masks = boxes_to_masks(torch.tensor([[[0, 0, 2, 2], [3, 4, 8, 7]], [[0, 0, 0, 0]] * 2]), (8, 9))
+    assert largest_component_boxes(masks).tolist() == [[3, 4, 8, 7], [0, 0, 0, 0]]

@@ -59,8 +59,9 @@ def test_only_results_under_the_log_directory_are_served(logs, tmp_path):
     assert "part must be one of" in get("refresh", run=run["id"])["problem"]
 
 
-def test_tensorboard_does_not_wait_for_torch():
-    code = "import sys, hint_lightning.reporting.explorer.plugin; sys.exit('torch' in sys.modules)"
+@pytest.mark.parametrize(("module", "slow"), [("plugin", {"torch"}), ("hint_run", {"lightning", "torchmetrics"})])
+def test_tensorboard_does_not_wait_for_imports_that_it_can_do_without(module, slow):
+    code = f"import sys, hint_lightning.reporting.explorer.{module}; sys.exit(bool({slow} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

@@ -11,9 +11,10 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, HintWarning, LayerResult, ablate, explain
-from hint_lightning.core.localization import BoxAccuracy, PointingGame, boxes_to_masks
+from hint_lightning.core.boxes import boxes_to_masks
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.store import read_snapshot, write_snapshot
+from hint_lightning.metrics import BoxAccuracy, PointingGame
 from tests import tiny
 
 DATA = tiny.patches(240, seed=1, size=(16, 20))

@@ -8,8 +8,9 @@ from torch.utils.data import DataLoader, Subset
 
 from hint_lightning import ConceptHierarchy, explain, load_history
 from hint_lightning.cli import main
+from hint_lightning.core.boxes import boxes_to_masks
 from hint_lightning.core.folders import image_folder
-from hint_lightning.core.localization import BoxAccuracy, PointingGame, boxes_to_masks
+from hint_lightning.metrics import BoxAccuracy, PointingGame
 
 pytestmark = pytest.mark.slow
 

@@ -75,12 +75,16 @@ class HintRun(Run[History]):
             "totals": list(map(number, result.shapley.sum(0).tolist())),
         }
 
-    def pictures(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
-        """The gallery with every concept's margins, and the top neurons' crops."""
+    def pictures(self, snapshot: Snapshot[LayerResult], layer: str, concept: str = "", neuron: str = "") -> Part:
+        """The gallery with every concept's margins, and crops: all, or those of a concept's top neurons and one more."""
         result = self._result(snapshot, layer)
+        crops = result.crops
+        if crops and concept:
+            wanted = torch.tensor([*result.top_neurons(concept), int(neuron or -1)])
+            crops = Crops(*(part[torch.isin(crops.neurons, wanted)] for part in vars(crops).values()))
         return {
             "gallery": result.gallery and _gallery(result.gallery) | {"names": result.gallery_labels},
-            "crops": _crops(result.crops) if result.crops and len(result.crops.neurons) else None,
+            "crops": _crops(crops) if crops and len(crops.neurons) else None,
         }
 
     def comparison(self, layer: str, other: "HintRun", other_layer: str) -> Part:

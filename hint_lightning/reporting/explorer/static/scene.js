@@ -42,14 +42,14 @@ function pickLayer({ layers }, name) {
 
 async function layerParts(scene, load) {
   const { state, run, layer, snapshot } = scene;
-  const part = (name) => load(name, { run: run.id, layer: layer.name, snapshot }, run.version);
+  const concept = layer.byName.get(state.concept) ?? layer.roots[0];
+  const part = (name, more) => load(name, { run: run.id, layer: layer.name, snapshot, ...more }, run.version);
   const [frame, pictures, matrix, rival] = await Promise.all([
     part("frame"),
-    part("pictures"),
+    part("pictures", { concept: concept.name, neuron: state.neuron ?? "" }),
     (state.view === "matrix" || state.neuron !== null) && part("matrix"),
     state.view === "compare" && rivalParts(scene, load),
   ]);
-  const concept = layer.byName.get(state.concept) ?? layer.roots[0];
   return { frame, pictures, matrix, rival, concept, rows: visibleRows(layer, state) };
 }
 
