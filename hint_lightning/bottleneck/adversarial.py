@@ -53,7 +53,7 @@ class GeneratorTraining(LightningModule):
     def forward(self, count: int) -> Tensor:
         """Generate so many images."""
         first, second = (
-            self.generator.map(torch.randn(count, self.generator.latent_size, device=self.device, dtype=self.dtype))
+            self.generator.map(torch.randn(count, self.generator.latent_size).to(next(self.parameters())))
             for _ in range(2)
         )
         layers = torch.arange(first.shape[1], device=self.device)
@@ -69,7 +69,7 @@ class GeneratorTraining(LightningModule):
                 f"The generator draws images of shape {tuple(fake.shape[1:])}, and the data's are "
                 f"{tuple(real.shape[1:])}. Resize the data, or set the generator's size."
             )
-        for_generator, for_discriminator = self.optimizers()  # type: ignore[misc]
+        for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
         penalised = self.global_step // 2 % self.r1_every == 0  # a batch takes two steps
         weight = self.r1_weight * self.r1_every if penalised else 0.0
         loss = discriminator_loss(self.discriminator, real, fake.detach(), r1_weight=weight)

@@ -50,7 +50,7 @@ class ConceptBottleneck(LightningModule):
         latent_shape: tuple[int, int] | None = None,
         learning_rate: float = 0.05,
         concept_weight: float = 5.0,
-        ridge: float = 1e-4,
+        ridge: float = 0.01,
         batch_fn: BatchFn | None = None,
     ) -> None:
         super().__init__()

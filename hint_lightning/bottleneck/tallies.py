@@ -108,7 +108,7 @@ class ConceptTally:
         scores = {name: _score(*(part[:, k] for part in columns)) for k, name in enumerate(self._concepts)}
         shares = next(share for share in ranks.gather(self._shares) if share is not None)
         shown = {name: shortlist.merged(ranks) for name, shortlist in self._shown.items() if shortlist.length}
-        evidence = {name: Evidence(*parts[:4], strip=parts[4][0]) for name, parts in shown.items() if parts}
+        evidence = {name: Evidence(*[*parts[:4], parts[4][0]]) for name, parts in shown.items() if parts}
         return ConceptFindings(scores, float(correct.mean()), shares, evidence)
 
     def _ground(

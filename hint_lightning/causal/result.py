@@ -198,8 +198,7 @@ class CausalResult:
             graph=CausalGraph(record.tensors["prior"], tables, record.tensors["outcome"]),
             layers=layers,
             thumbnails=record.tensors["thumbnails"],
-            **{name: tuple(record.meta[name]) for name in _LISTS},
-            **{name: record.meta[name] for name in _FIGURES},
+            **{name: record.meta[name] for name in _FIGURES} | {name: tuple(record.meta[name]) for name in _LISTS},
         )
 
     def _find(self, concept: Concept) -> tuple[LayerConcepts, int]:

@@ -1,6 +1,5 @@
 """Boxes from masks, masks from boxes, and overlaps. Boxes are xyxy in pixels, max exclusive."""
 
-
 import numpy as np
 import torch
 from scipy import ndimage

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
 from hint_lightning.demos.training import demo_trainer
 from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier, RegionHistory
-from hint_lightning.reporting.report import Table
+from hint_lightning.reporting.report import Cell, Table
 from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
 
 EPOCHS = 6
@@ -43,7 +43,9 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
 
 
 def _findings(history: RegionHistory) -> str:
-    rows = [[snapshot.stamp.label, *(snapshot.result.metrics[key] for key in _COLUMNS)] for snapshot in history]
+    rows: list[list[Cell]] = [
+        [snapshot.stamp.label, *(snapshot.result.metrics[key] for key in _COLUMNS)] for snapshot in history
+    ]
     table, last = Table(["epoch", *_COLUMNS.values()], rows), history[-1].result.metrics
     return (
         f"\n{table.to_text()}\n\n"

@@ -113,8 +113,8 @@ def draw_graph(result: CausalResult) -> Image.Image:
     for entries, spots in zip(columns, places, strict=True):
         for entry in entries:
             _concept_box(axes, spots[entry.concept[1]], entry)
-    for place, words in ((label, "label"), (prediction, "prediction")):
-        _write(axes, place, words, bbox={"boxstyle": "round,pad=0.5", "fc": "#f6f8fa", "ec": MUTED})
+    for spot, words in ((label, "label"), (prediction, "prediction")):
+        _write(axes, spot, words, bbox={"boxstyle": "round,pad=0.5", "fc": "#f6f8fa", "ec": MUTED})
     return titled(from_figure(figure), title="The causal graph", note=_GRAPH)
 
 

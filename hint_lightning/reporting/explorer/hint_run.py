@@ -76,7 +76,7 @@ class HintRun(Run[History]):
         }
 
     def pictures(self, snapshot: Snapshot[LayerResult], layer: str, concept: str = "", neuron: str = "") -> Part:
-        """The gallery with every concept's margins, and crops: all, or those of a concept's top neurons and one more."""
+        """The gallery with every concept's margins, and all crops, or those of one concept and one neuron."""
         result = self._result(snapshot, layer)
         crops = result.crops
         if crops and concept:

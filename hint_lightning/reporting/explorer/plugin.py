@@ -59,7 +59,7 @@ def log_directories(logdir: str | None, spec: str | None) -> dict[Path, str]:
     """Read ``--logdir``, or ``--logdir_spec name:path,path``, as folders with their names."""
     if logdir:
         return {Path(logdir): ""}
-    folders = {}
+    folders: dict[Path, str] = {}
     for item in filter(None, (spec or "").split(",")):
         name, _, path = item.partition(":")
         folders |= {Path(path): name} if path and not Path(item).is_absolute() else {Path(item): ""}
