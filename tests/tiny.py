@@ -4,6 +4,7 @@ import tempfile
 from collections import OrderedDict
 
 import lightning.pytorch as pl
+import pytest
 import torch
 from torch import nn
 from torch.nn import functional
@@ -75,6 +76,12 @@ class Module(Steps, pl.LightningModule):
 
 def hint(**options):
     return HintCallback(**{"layers": ["net.late"], "hierarchy": HIERARCHY, "permutations": 4, **options})
+
+
+def weight_averaging(**options):
+    if not hasattr(pl.callbacks, "WeightAveraging"):
+        pytest.skip("needs Lightning 2.6")
+    return pl.callbacks.WeightAveraging(**options)
 
 
 def trainer(folder, callbacks=(), package=pl, **options):

@@ -83,7 +83,7 @@ class Collector:
         if not waiting:
             return
         ordinals = np.array([ordinal for ordinal, _ in waiting])
-        order = self.selection.held_out(ordinals).argsort(stable=True)
+        order = self.selection.held_out(ordinals).argsort(kind="stable")
         parts = [waiting[index][1] for index in order]
         images = to_model(torch.cat([part.images for part in parts]), self.model)
         labels = label_slots(torch.cat([part.labels for part in parts]), self._classes).to(self._device)

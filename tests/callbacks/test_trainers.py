@@ -8,7 +8,7 @@ import lightning.pytorch as pl
 import pytest
 import pytorch_lightning
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint, WeightAveraging
+from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.strategies import FSDPStrategy
 from torch import nn
 from torch.utils.data import IterableDataset, TensorDataset
@@ -105,7 +105,7 @@ def test_compiling_changes_neither_names_nor_values_and_nothing_recompiles(tmp_p
         elif part == "submodule":
             module.net = torch.compile(module.net, backend=counter)
         else:
-            module.net.compile(backend=counter)
+            module.compile(backend=counter)
         tiny.fit(tmp_path, callbacks, module, val=tiny.loader(tiny.patches(64, seed=1)))
         return sum("conv2d" in code for code in graphs)  # the others are of Lightning's own `log`
 
@@ -181,8 +181,8 @@ def test_a_shuffled_loader_warns(tmp_path):
 @pytest.mark.parametrize("order", [1, -1])
 def test_averaged_weights_are_analysed_in_either_order_of_callbacks(tmp_path, order):
     hint = tiny.hint(strict=True, max_images=70, ablation=3)
-    module = tiny.fit(tmp_path, [hint, WeightAveraging()][::order]).lightning_module  # it ends with the averages
-    tiny.assert_same_weights(module, tiny.fit(tmp_path / "hint", [WeightAveraging()]).lightning_module)
+    module = tiny.fit(tmp_path, [hint, tiny.weight_averaging()][::order]).lightning_module  # it ends with the averages
+    tiny.assert_same_weights(module, tiny.fit(tmp_path / "hint", [tiny.weight_averaging()]).lightning_module)
     expected = explained(module, max_images=70, ablation=3)
     tiny.assert_same_result(hint.history[-1].result, expected)
     tiny.assert_same_ablations(hint.history[-1].result, expected)

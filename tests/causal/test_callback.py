@@ -3,7 +3,7 @@
 import lightning.pytorch as pl
 import pytest
 import torch
-from lightning.pytorch.callbacks import EarlyStopping, WeightAveraging
+from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -50,7 +50,7 @@ def test_by_default_it_explains_the_final_weights_once(tmp_path, options, extra,
 @pytest.mark.parametrize("order", [1, -1])
 def test_it_explains_the_averaged_weights_that_were_validated(tmp_path, order):
     causal = callback()
-    assert_explains(causal, tiny.fit(tmp_path, [causal, WeightAveraging()][::order]).lightning_module)
+    assert_explains(causal, tiny.fit(tmp_path, [causal, tiny.weight_averaging()][::order]).lightning_module)
 
 
 def test_a_failure_at_the_end_is_recorded_and_fit_returns(tmp_path, monkeypatch):

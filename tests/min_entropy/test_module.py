@@ -148,7 +148,7 @@ def test_a_checkpoint_brings_its_options_and_predicts_the_same(build, trainer, t
     own.fit(model, loader)
     own.save_checkpoint(tmp_path / "last.ckpt")
     parts = {"backbone": build().backbone, "proposals": model.proposals}
-    loaded = MinEntropyClassifier.load_from_checkpoint(tmp_path / "last.ckpt", weights_only=True, **parts)
+    loaded = MinEntropyClassifier.load_from_checkpoint(tmp_path / "last.ckpt", **parts)
     assert loaded.classes == model.classes
     torch.testing.assert_close(own.predict(loaded, loader)[0], model.eval()(IMAGES).sigmoid())
 
