@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -194,11 +194,13 @@ class CausalResult:
             tensors = record.under(place)
             layer = LayerConcepts.from_record(Record(meta, tensors))
             layers[layer.site.layer], tables[layer.site.layer] = layer, tensors["table"]
+        lists: dict[str, Any] = {name: tuple(record.meta[name]) for name in _LISTS}
         return cls(
             graph=CausalGraph(record.tensors["prior"], tables, record.tensors["outcome"]),
             layers=layers,
             thumbnails=record.tensors["thumbnails"],
-            **{name: record.meta[name] for name in _FIGURES} | {name: tuple(record.meta[name]) for name in _LISTS},
+            **{name: record.meta[name] for name in _FIGURES},
+            **lists,
         )
 
     def _find(self, concept: Concept) -> tuple[LayerConcepts, int]:

@@ -97,13 +97,16 @@ class AblationTally:
         random = lost[len(self._silenced) :].mean(0)
         return {
             concept: Ablation(
-                tuple(neurons),
-                int(right[-1, 0, c, 0]),
-                float(accuracy[0, 0, c, 0]),
-                *lost[c, 0, c].tolist(),
-                *random[0, c].tolist(),
-                *lost[c, 1, c].tolist(),
-                float(random[1, c, 0]),
+                neurons=tuple(neurons),
+                images=int(right[-1, 0, c, 0]),
+                accuracy=float(accuracy[0, 0, c, 0]),
+                lost=float(lost[c, 0, c, 0]),
+                lost_on_others=float(lost[c, 0, c, 1]),
+                random_lost=float(random[0, c, 0]),
+                random_lost_on_others=float(random[0, c, 1]),
+                probability_lost=float(lost[c, 1, c, 0]),
+                probability_lost_on_others=float(lost[c, 1, c, 1]),
+                random_probability_lost=float(random[1, c, 0]),
             )
             for c, (concept, neurons) in enumerate(self._silenced.items())
         }
