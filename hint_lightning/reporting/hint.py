@@ -74,7 +74,7 @@ def shapley_map(result: LayerResult, title: str) -> Image.Image:
         title=f"Shapley values: {title}",
         note=f"Columns are the {len(rows)} most important of {len(result.neurons)} neurons, by channel index. "
         f"Red speaks for a concept and blue against it.{_cut_note(columns, result)}",
-        row_labels=[indented(result.hierarchy, column) for column in columns],
+        row_labels=indented(result.hierarchy, columns),
         column_labels=[str(result.neurons[row]) for row in rows],
         limits=(-limit, limit),
         legend="% of the concept's total Shapley value",
@@ -99,7 +99,7 @@ def mask_grid(result: LayerResult, title: str) -> Image.Image:
         title=f"Concept masks: {title}",
         note="Held-out images. Bright and outlined: the region that the image's own label depends on (second row), "
         f"and where each concept's classifier fires.{_cut_note(columns, result)}",
-        row_labels=["image", "responsible region", *(indented(result.hierarchy, column) for column in columns)],
+        row_labels=["image", "responsible region", *indented(result.hierarchy, columns)],
         column_labels=result.gallery_labels,
     )
 
@@ -113,7 +113,7 @@ def history_map(curves: Curves, layer: str) -> Image.Image:
         title=f"Selectivity by epoch: {layer}",
         note="How well the layer tells each concept from the other classes. Grey is undefined."
         f"{_cut_note(columns, curves)}",
-        row_labels=[indented(curves.hierarchy, column) for column in columns],
+        row_labels=indented(curves.hierarchy, columns),
         column_labels=[curves.stamps[row].label for row in rows.tolist()],
         limits=(0.5, 1),
         legend="held-out ROC area; 0.5 is chance",

@@ -1,7 +1,7 @@
 """HINT's tables, for the terminal and TensorBoard."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from hint_lightning.concepts import ConceptHierarchy
@@ -11,21 +11,32 @@ from hint_lightning.hint.emergence import Event
 from hint_lightning.reporting.report import Cell, Table
 
 
-def indented(hierarchy: ConceptHierarchy, column: int) -> str:
-    """A concept's name, with a dot for each level above it."""
-    concept = hierarchy.concepts[column]
-    return "\N{MIDDLE DOT} " * hierarchy.depth(concept) + concept
+def indented(hierarchy: ConceptHierarchy, columns: Iterable[int] | None = None) -> list[str]:
+    """Label rows as an outline, with a dot for each level.
+
+    A second parent can come between a concept and its own. The concept then names its parent, and is indented only
+    under rows that it does belong to.
+    """
+    names = hierarchy.concepts if columns is None else [hierarchy.concepts[column] for column in columns]
+    labels = []
+    branch: list[str] = []
+    for name in names:
+        while branch and not hierarchy.is_ancestor(branch[-1], name):
+            branch.pop()
+        parents = hierarchy.parents(name)
+        apart = parents and not set(parents) & set(branch)
+        labels.append("\N{MIDDLE DOT} " * len(branch) + name + (f" (under {parents[0]})" if apart else ""))
+        branch.append(name)
+    return labels
 
 
 def top_neurons(result: LayerResult, k: int = 10) -> Table:
     """Each concept's scores and best neurons."""
     neurons = _neuron_lists(result, k)
     rows: list[list[Cell]] = []
-    for column, concept in enumerate(result.concepts):
+    for label, concept in zip(indented(result.hierarchy), result.concepts, strict=True):
         score = result.score(concept)
-        rows.append(
-            [indented(result.hierarchy, column), score.selectivity, score.f1, neurons.get(concept, score.reason)]
-        )
+        rows.append([label, score.selectivity, score.f1, neurons.get(concept, score.reason)])
     caption = f"Top neurons of {result.layer}, best first. One in brackets speaks against the concept."
     return Table(["concept", "selectivity", "F1", "neurons"], rows, caption)
 
@@ -34,7 +45,7 @@ def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
     """Selectivity and F1 of each concept, from the first layer to the last."""
     hierarchy, scores = snapshot.result.hierarchy, (("selectivity", "selectivity"), ("f1", "F1"))
     columns = {f"{layer} {word}": r.scores[name].tolist() for name, word in scores for layer, r in snapshot.items()}
-    rows = [[indented(hierarchy, row), *values] for row, values in enumerate(zip(*columns.values(), strict=True))]
+    rows = [list(row) for row in zip(indented(hierarchy), *columns.values(), strict=True)]
     return Table(["concept", *columns], rows, "Held-out scores by layer.")
 
 
@@ -61,10 +72,10 @@ def emergence(history: History, layer: str, limit: int = 40) -> Table:
     curves, order = history.curves(layer), history.order(layer)
     stories = _stories(history, layer)
     first, last = ({name: values[row].tolist() for name, values in curves.scores.items()} for row in (0, -1))
-    turnover = curves.turnover[-1].tolist()
+    labels, turnover = indented(curves.hierarchy), curves.turnover[-1].tolist()
     rows = [
         [
-            indented(curves.hierarchy, c),
+            labels[c],
             stories[concept],
             _number("{:.2f}", first["selectivity"][c]),
             _number("{:.2f} ({:.2f}-{:.2f})", last["selectivity"][c], last["low"][c], last["high"][c]),
