@@ -87,7 +87,8 @@ def find_events(curves: Curves, threshold: float = PRESENT) -> list[Event]:
 
     A concept is present where its selectivity is at least ``threshold``, among its siblings too, and above 0.5 at the
     5% level, corrected for the number of concepts. It is gone where either is `HYSTERESIS` below ``threshold``. A
-    change counts once it holds in the next snapshot too, or if there is no next one. Undefined ones are passed over.
+    change counts once it holds in the next snapshot too, or if there is no next one. The start stands alone, so that
+    what fine-tuning destroys at once is still seen to be lost. Undefined snapshots are passed over.
     """
     selectivity = curves.scores["selectivity"]
     z = NormalDist().inv_cdf(1 - 0.05 / selectivity.shape[1])
@@ -98,7 +99,8 @@ def find_events(curves: Curves, threshold: float = PRESENT) -> list[Event]:
     for concept, (there, gone, defined) in zip(curves.hierarchy.concepts, states, strict=True):
         rows, has_it = [row for row, known in enumerate(defined) if known], False
         for place, row in enumerate(rows):
-            if all((gone if has_it else there)[later] for later in rows[place : place + 2]):
+            witnesses = rows[place : place + 2] if place else [row]
+            if all((gone if has_it else there)[witness] for witness in witnesses):
                 has_it = not has_it
                 kind = "lost" if not has_it else "start" if place == 0 else "emerged"
                 events.append(Event(concept, kind, curves.stamps[row].epoch, curves.stamps[row].step, row))

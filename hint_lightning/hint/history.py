@@ -71,7 +71,7 @@ class History(BaseHistory[LayerResult]):
         """Map each concept to the epoch at which it was first present, or None.
 
         Present means a selectivity of at least ``threshold``, among its siblings too, that is above chance at the 5%
-        level, corrected for the number of concepts, in this snapshot and the next, if there is one. See `events`.
+        level, corrected for the number of concepts. After the first snapshot, the next must agree. See `events`.
         """
         curves = self.curves(layer)
         first = emergence.first_arrivals(emergence.find_events(curves, threshold))

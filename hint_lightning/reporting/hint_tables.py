@@ -123,7 +123,7 @@ def comparison(one: History, other: History, layer: str) -> Table:
 def _stories(history: History, layer: str) -> dict[str, str]:
     events: dict[str, list[str]] = {concept: [] for concept in history.curves(layer).hierarchy.concepts}
     for event in history.events(layer):
-        events[event.concept].append(_event_text(event))
+        events[event.concept].append(_event_text(event, again=bool(events[event.concept])))
     return {concept: ", ".join(texts) or "not learned" for concept, texts in events.items()}
 
 
@@ -134,8 +134,9 @@ def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:
     }
 
 
-def _event_text(event: Event) -> str:
-    return {"start": "from the start", "emerged": f"epoch {event.epoch}", "lost": f"lost at {event.epoch}"}[event.kind]
+def _event_text(event: Event, *, again: bool) -> str:
+    emerged = f"back at {event.epoch}" if again else f"epoch {event.epoch}"
+    return {"start": "from the start", "emerged": emerged, "lost": f"lost at {event.epoch}"}[event.kind]
 
 
 def _number(template: str, *values: float) -> str | None:

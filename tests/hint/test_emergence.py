@@ -32,6 +32,8 @@ def curves(trials=200.0, siblings=None, **selectivity):
         ([0.5, 0.6, 0.8, 0.9], {}, [("emerged", 2)]),
         ([0.8, 0.8, 0.9], {}, [("start", 0)]),
         ([0.5, 0.8, 0.5, 0.5], {}, []),  # a blip
+        ([0.9, 0.5, 0.5], {}, [("start", 0), ("lost", 1)]),  # pretrained, and destroyed in the first epoch
+        ([0.9, 0.5, 0.9, 0.9], {}, [("start", 0)]),
         ([0.8, 0.8, 0.5, 0.8, 0.8], {}, [("start", 0)]),
         ([0.8, 0.8, 0.67, 0.67], {}, [("start", 0)]),
         ([0.5, 0.8, 0.8, 0.6, 0.6, 0.8], {}, [("emerged", 1), ("lost", 3), ("emerged", 5)]),

@@ -71,6 +71,5 @@ function course({ layer, stamps }, concept, palette) {
   const values = [...layer.curves.selectivity[concept.column]];
   const stop = (value, i) => `${selectivityStyle(value, palette).background} 0 ${(100 * (i + 1)) / values.length}%`;
   const strip = h("span", { className: "strip", style: { background: `linear-gradient(90deg,${values.map(stop)})` } });
-  const events = story(concept, stamps);
-  return h("td", {}, h("div", { className: "course" }, strip, pill(values.at(-1), palette), h("small", { title: events }, events)));
+  return h("td", {}, h("div", { className: "course" }, strip, pill(values.at(-1), palette), h("small", {}, story(concept, stamps))));
 }
