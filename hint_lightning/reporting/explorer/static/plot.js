@@ -7,8 +7,11 @@ const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 /** Plotly reads its labels as markup, so every name that goes into one passes through here. */
 export const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 
-/** `draw` takes, beside traces and layout, what to do with a point: `hover` gives a tooltip's lines, `click` acts. */
-export function plot() {
+/**
+ * `draw` takes, beside traces and layout, what to do with a point: `hover` gives a tooltip's lines, `click` acts.
+ * With `afresh`, each drawing replaces the last, where Plotly would animate from one to the other.
+ */
+export function plot({ afresh = false } = {}) {
   const element = h("div", { className: "plot", onmouseleave: hideTooltip });
   let handlers = null;
 
@@ -21,9 +24,9 @@ export function plot() {
       showlegend: false,
       dragmode: false,
     };
-    const first = !handlers;
+    const first = afresh || !handlers;
     handlers = { hover, click };
-    await Plotly.react(element, traces, { ...style, ...layout }, CONFIG);
+    await Plotly[first ? "newPlot" : "react"](element, traces, { ...style, ...layout }, CONFIG);
     if (!first) return;
     element.on("plotly_hover", ({ event, points }) => showTooltip(event, handlers.hover(points[0])));
     element.on("plotly_unhover", hideTooltip);

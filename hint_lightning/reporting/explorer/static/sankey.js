@@ -10,7 +10,7 @@ const [NODE_HEIGHT, PAD] = [21, 9];
 
 export function sankeyView(update) {
   const choice = menu("Neurons per concept", (linkCount) => update({ linkCount }));
-  const chart = plot();
+  const chart = plot({ afresh: true });
   const caption = h("div");
   const changed = watcher();
 
