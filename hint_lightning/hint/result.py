@@ -91,7 +91,7 @@ class LayerResult:
     def score(self, concept: str) -> Score:
         """A concept's held-out scores."""
         column = self.column(concept)
-        return Score.from_values({name: float(values[column]) for name, values in self.scores.items()})
+        return Score.from_values({name: values[column] for name, values in self._score_lists.items()})
 
     def top_neurons(self, concept: str, k: int = 10) -> list[int]:
         """The channels with the highest Shapley values, best first: the paper's collaborative neurons."""
@@ -235,6 +235,10 @@ class LayerResult:
     @cached_property
     def _columns(self) -> dict[str, int]:
         return {name: column for column, name in enumerate(self.hierarchy.concepts)}
+
+    @cached_property
+    def _score_lists(self) -> dict[str, list[float]]:
+        return {name: values.double().tolist() for name, values in self.scores.items()}
 
     def _ranked_rows(self, column: int) -> Tensor:
         values, rows = self.shapley[:, column].sort(descending=True, stable=True)

@@ -20,7 +20,8 @@ export function conceptGrid(update) {
   const chart = plot();
   const [labels, header] = [h("div", { className: "row-labels" }), h("div", { className: "column-labels" })];
   const [rowMark, columnMark] = [h("div", { className: "mark row" }), h("div", { className: "mark column" })];
-  const cells = h("div", { className: "chart" }, chart.element, rowMark, columnMark);
+  const rules = h("div", { className: "rules" }); // Plotly's own gaps make it paint every pixel, not one for each cell
+  const cells = h("div", { className: "chart" }, chart.element, rules, rowMark, columnMark);
   const style = { gridTemplateColumns: `${LABEL_WIDTH}px minmax(0, 1fr)` };
   const element = h("div", { className: "grid", style }, h("div", { className: "corner" }), header, labels, cells);
   const [rowsChanged, cellsChanged] = [watcher(), watcher()];
@@ -46,7 +47,7 @@ export function conceptGrid(update) {
 
     const { traces: [heat, ...others], header: headings, ...handlers } = describe(width / columns);
     fill(header, headings);
-    const gaps = width / columns >= 5 ? { xgap: width / columns >= 10 ? 1 : 0, ygap: 1 } : {};
+    rules.style.backgroundSize = `100% ${rowHeight}px, ${width / columns >= 10 ? 100 / columns : 100}% 100%`;
     const axis = { visible: false, fixedrange: true };
     const layout = {
       height: Math.max(rows.length * rowHeight, 10),
@@ -54,7 +55,7 @@ export function conceptGrid(update) {
       xaxis: { ...axis, range: [-0.5, columns - 0.5] },
       yaxis: { ...axis, range: [rows.length - 0.5, -0.5] },
     };
-    const map = { type: "heatmap", showscale: false, hoverinfo: "none", ...gaps, ...heat };
+    const map = { type: "heatmap", showscale: false, hoverinfo: "none", ...heat };
     return chart.draw([map, ...others], layout, palette, handlers);
   }
 
