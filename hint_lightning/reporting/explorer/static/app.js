@@ -27,6 +27,7 @@ export function start({ get, plotly, dark }) {
 
   function draw(scene) {
     document.documentElement.dataset.theme = scene.state.dark ? "dark" : "light";
+    page.classList.remove("outdated");
     bar.draw(scene);
     notices.draw(scene);
     const shown = scene.layer ? hint : scene.report ? companion : null;
@@ -39,6 +40,7 @@ export function start({ get, plotly, dark }) {
   async function update(choices) {
     state = { ...state, ...choices };
     stale = true;
+    if (choices.run) page.classList.add("outdated");
     if (drawing || !state.runs) return;
     drawing = true;
     root.ariaBusy = "true";
