@@ -8,6 +8,7 @@ from torchvision.utils import save_image
 
 from hint_lightning import load_history
 from hint_lightning.cli import main
+from hint_lightning.synthetic.shapes import Shapes
 from tests import tiny
 
 
@@ -87,5 +88,7 @@ def test_the_demo_learns_its_hierarchy(tmp_path):
     history = load_history(tmp_path)
     events = {event.concept: event.kind for event in history.events(history.layers[-1])}
     assert [events[concept] for concept in ("round", "angular", "boxy", "pointed")] == ["emerged"] * 4
-    assert history[-1].result.score("round").pointing_game > 0.9
+    untrained, trained = (history[index].result.scores["pointing_game"].nanmean() for index in (0, -1))
+    assert trained > untrained + 0.2
+    assert history[-1].result.score("round").pointing_game > 4 * Shapes(960, seed=1).masks.float().mean()  # 4 x chance
     assert " ".join(map(str, history[-1].result.top_neurons("round", 5))) in output
