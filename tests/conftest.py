@@ -11,6 +11,13 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
+@pytest.fixture(autouse=True)
+def _usual_algorithms():
+    """``Trainer(deterministic=True)`` changes the whole process."""
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The folder that holds imagenet-sample and tiny-imagenet-20."""

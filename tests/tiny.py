@@ -1,5 +1,6 @@
 """A tiny model and data set, and ways to train and compare them."""
 
+import os
 import tempfile
 from collections import OrderedDict
 
@@ -11,6 +12,10 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from hint_lightning import ConceptHierarchy, HintCallback
+
+# Where the tests' Trainers run. A GPU repeats itself bit for bit only when asked to.
+DEVICE = {"accelerator": os.environ.get("HINT_LIGHTNING_ACCELERATOR", "cpu"), "devices": 1}
+DEVICE |= {} if DEVICE["accelerator"] == "cpu" else {"deterministic": True}
 
 CLASSES = ["husky", "pug", "robin", "owl", "car", "bus"]
 GROUPS = {"animal": ["dog", "bird"], "dog": ["husky", "pug"], "bird": ["robin", "owl"], "vehicle": ["car", "bus"]}
@@ -86,7 +91,7 @@ def weight_averaging(**options):
 
 def trainer(folder, callbacks=(), package=pl, **options):
     quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
-    defaults = {"max_epochs": 2, "logger": False, "accelerator": "cpu", "devices": 1, "log_every_n_steps": 1}
+    defaults = {"max_epochs": 2, "logger": False, "log_every_n_steps": 1, **DEVICE}
     return package.Trainer(default_root_dir=folder, callbacks=list(callbacks), **{**quiet, **defaults, **options})
 
 

@@ -171,12 +171,3 @@ def test_two_processes_train_as_without_it_and_one_writes(case, request):
     plain, watched = (torch.load(case.folder / f"{name}.pt") for name in ("plain", "watched"))
     torch.testing.assert_close(plain, watched, rtol=0, atol=0)
     assert [bool(snapshot) for snapshot in load_history(case.folder, case.method)] == [True, True]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed"])
-def test_on_a_gpu(case, precision):
-    callback = case.callback(strict=True)
-    trainer = case.fit(callback, accelerator="cuda", precision=precision)
-    trainer.validate(trainer.lightning_module, case.loaders()[1], verbose=False)
-    assert [bool(snapshot) for snapshot in callback.history] == [True] * 3

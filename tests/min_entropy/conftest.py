@@ -5,6 +5,7 @@ from torchvision.transforms.v2.functional import to_pil_image
 
 from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier
 from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
+from tests import tiny
 
 
 @pytest.fixture
@@ -29,7 +30,7 @@ def trainer(tmp_path):
 
     def trainer(*callbacks, **options):
         off = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-        defaults = {"max_epochs": 1, "accelerator": "cpu", "default_root_dir": tmp_path, "num_sanity_val_steps": 0}
+        defaults = {"max_epochs": 1, "default_root_dir": tmp_path, "num_sanity_val_steps": 0, **tiny.DEVICE}
         return Trainer(callbacks=list(callbacks), **off | defaults | options)
 
     return trainer
