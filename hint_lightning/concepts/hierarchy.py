@@ -5,6 +5,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -191,10 +192,10 @@ class ConceptHierarchy:
     def membership(self, names: Iterable[str]) -> Tensor:
         """Mark the classes under each concept, in a boolean CPU tensor ``(classes, len(names))``."""
         columns = [self.classes_of(name) for name in self._resolve_each(names)]
-        matrix = torch.zeros(len(self._classes), len(columns), dtype=torch.bool, device="cpu")
+        matrix = np.zeros((len(self._classes), len(columns)), dtype=bool)
         for column, labels in enumerate(columns):
-            matrix[torch.tensor(labels, device="cpu"), column] = True
-        return matrix
+            matrix[labels, column] = True
+        return torch.from_numpy(matrix)
 
     def restricted_to(self, names: Iterable[str]) -> Self:
         """Keep only these concepts, in this order, each under its nearest kept ancestors.

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from hint_lightning.core.errors import ConfigurationError, describe, listing
+from hint_lightning.core.precision import from_host
 
 BatchFn = Callable[[Any], Any]
 
@@ -41,10 +43,14 @@ class Batch:
         boxes, masks = (None if tensor is None else tensor[index] for tensor in (self.boxes, self.masks))
         return Batch(self.images[index], self.labels[index], boxes, masks)
 
-    def copy(self) -> "Batch":
-        """Detach the batch from the loader's memory, and from inference mode."""
-        boxes, masks = (None if tensor is None else tensor.clone() for tensor in (self.boxes, self.masks))
-        return Batch(self.images.detach().clone(), self.labels.detach().clone(), boxes, masks)
+    def take(self, rows: np.ndarray) -> "Batch":
+        """Copy some images out of the loader's memory, and out of inference mode, without waiting for a GPU."""
+
+        def taken(tensor: Tensor) -> Tensor:
+            return tensor.detach().index_select(0, from_host(rows, tensor.device))
+
+        boxes, masks = (None if tensor is None else taken(tensor) for tensor in (self.boxes, self.masks))
+        return Batch(taken(self.images), taken(self.labels), boxes, masks)
 
 
 def converted(batch: Any, batch_fn: BatchFn | None) -> Any:

@@ -60,7 +60,7 @@ class Collector:
         self.for_ablation: list[tuple[Tensor, Tensor]] = []
         self.weights = copy_weights(model) if options.ablation else None
         self._largest_label = torch.zeros((), dtype=torch.long, device=self._device)
-        self._waiting: list[tuple[int, Batch]] = []
+        self._waiting: list[tuple[Indices, Batch]] = []
         self._batch_size = 1
 
     def add(self, batch: Batch, places: Indices) -> None:
@@ -72,9 +72,12 @@ class Collector:
         height, width = image_size(batch.images)
         pixels = _CPU_PIXELS if self._device.type == "cpu" else _GPU_PIXELS
         full = max(1, min(self._batch_size, pixels // (height * width)))  # never more than the user's own batches
-        for index in np.flatnonzero(ordinals >= 0):
-            self._waiting.append((int(ordinals[index]), batch[index : index + 1].copy()))
-            if len(self._waiting) >= full:
+        rows = np.flatnonzero(ordinals >= 0)
+        while len(rows):
+            room = max(1, full - sum(len(numbers) for numbers, _ in self._waiting))
+            taken, rows = rows[:room], rows[room:]
+            self._waiting.append((ordinals[taken], batch.take(taken)))
+            if len(taken) == room:
                 self.flush()
 
     def flush(self) -> None:
@@ -82,14 +85,17 @@ class Collector:
         waiting, self._waiting = self._waiting, []
         if not waiting:
             return
-        ordinals = np.array([ordinal for ordinal, _ in waiting])
+        ordinals, parts = np.concatenate([numbers for numbers, _ in waiting]), [part for _, part in waiting]
         order = self.selection.held_out(ordinals).argsort(kind="stable")
-        parts = [waiting[index][1] for index in order]
-        images = to_model(torch.cat([part.images for part in parts]), self.model)
-        labels = label_slots(torch.cat([part.labels for part in parts]), self._classes).to(self._device)
+        joined = Batch(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts])).take(
+            order
+        )
+        images, labels = to_model(joined.images, self.model), label_slots(joined.labels, self._classes).to(self._device)
         self._largest_label = torch.maximum(self._largest_label, labels.max())  # checked at the end: no wait for a GPU
-        annotated = any(part.boxes is not None or part.masks is not None for part in parts)
-        annotations = [_annotation(part) for part in parts] if annotated else []
+        annotations = []
+        if any(part.boxes is not None or part.masks is not None for part in parts):
+            singles = [part[row : row + 1] for part in parts for row in range(len(part))]
+            annotations = [_annotation(singles[index]) for index in order]
         self._update(images, labels.clamp_max(self._classes - 1), Chosen(ordinals[order], self.selection), annotations)
 
     def check_labels(self) -> None:

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
 
-from hint_lightning.core.colours import resize
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.thumbnails import Thumbnails
 
@@ -52,22 +50,12 @@ class Peaks:
         """Cut the patches of some neurons, given by row and by channel. This is a collective call."""
         best = self._best[:, list(rows)].transpose(0, 1).cpu()
         pixels = torch.zeros(len(rows), PER_NEURON, 3, SIDE, SIDE, dtype=torch.uint8, device="cpu")
-        picture = cache(thumbnails.picture)
-        for patch, (activation, image, y, x, side) in zip(
-            pixels.flatten(0, 1), best.flatten(0, 1).tolist(), strict=True
-        ):
-            if activation > -torch.inf:
-                patch.copy_(_cut(picture(int(image)), y, x, side))
+        found = best[:, :, 0] > -torch.inf
+        places = [(int(image), y, x, side) for _, image, y, x, side in best[found].tolist()]
+        pixels[found] = thumbnails.patches(places, SIDE)
         activations, pixels = (
             torch.cat(part, dim=1) for part in zip(*ranks.gather((best[:, :, 0], pixels)), strict=True)
         )
         activations, order = activations.topk(PER_NEURON, dim=1)
-        pixels = pixels.gather(1, order[:, :, None, None, None].expand(-1, -1, 3, SIDE, SIDE))
+        pixels = pixels[torch.arange(len(order), device="cpu")[:, None], order]
         return Crops(torch.tensor(list(channels), dtype=torch.long, device="cpu"), activations.float(), pixels)
-
-
-def _cut(picture: Tensor, y: float, x: float, side: float) -> Tensor:
-    height, width = picture.shape[1:]
-    length = max(1, round(side * min(height, width)))
-    top, left = (min(max(0, round(c * size - length / 2)), size - length) for c, size in ((y, height), (x, width)))
-    return resize(picture[None, :, top : top + length, left : left + length], (SIDE, SIDE))[0].round()

@@ -42,9 +42,9 @@ class Gallery:
     regions: Tensor
     margins: Tensor
 
-    def masks(self, concept: int) -> Tensor:
-        """The concept in that column as ``(images, H, W)`` maps in [0, 1]."""
-        return resize(self.margins[concept, :, None], self.images.shape[2:])[:, 0].sigmoid()
+    def masks(self, concept: int, size: tuple[int, int] | None = None) -> Tensor:
+        """The concept in that column as ``(images, H, W)`` maps in [0, 1], by default at the images' size."""
+        return resize(self.margins[concept, :, None], size or self.images.shape[2:])[:, 0].sigmoid()
 
 
 def make_gallery(

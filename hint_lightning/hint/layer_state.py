@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.precision import working_dtype
+from hint_lightning.core.precision import from_host, working_dtype
 from hint_lightning.core.selection import Indices, Selection, scramble
 from hint_lightning.hint import gallery
 from hint_lightning.hint.crops import Peaks
@@ -100,4 +100,4 @@ class LayerState:
                 self.annotated.append((kept(index), annotations[index]))
 
     def _moved(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
+        return from_host(array, self.device)

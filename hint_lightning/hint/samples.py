@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hint_lightning.core.precision import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices, scramble
 
@@ -63,7 +64,7 @@ class RowSample:
             return
         shuffles = scramble(self._seed, ordinals[wanted, None], np.arange(rows.shape[1])).argsort(1)
         image, order, number = (
-            torch.from_numpy(array).to(self._device, non_blocking=True)
+            from_host(array, self._device)
             for array in (np.flatnonzero(wanted)[:, None], shuffles, ordinals[wanted, None])
         )
         responsible = classes[image, order] >= 0

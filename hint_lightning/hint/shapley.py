@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from hint_lightning.core.precision import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.classifiers import RIDGE
 
@@ -106,9 +107,11 @@ def _batches(
         room = np.arange(1, len(sizes) - start + 1) * 2 * neurons * (largest[start:] + concepts) <= budget
         stop = start + max(1, int((room & (largest[start:] <= 2 * largest[start] + 4)).sum()))
         width = max(1, int(largest[start:stop].max()))
-        order = torch.from_numpy(orders[start:stop, :, :width].swapaxes(0, 1).reshape(-1, width).astype(np.int64))
-        size = torch.from_numpy(sizes[start:stop].T.flatten())
-        yield order.to(gram.device), size.to(gram.device), torch.from_numpy(weights[start:stop]).to(gram)
+        order = orders[start:stop, :, :width].swapaxes(0, 1).reshape(-1, width).astype(np.int64)
+        order, size, weight = (
+            from_host(a, gram.device) for a in (order, sizes[start:stop].T.flatten(), weights[start:stop])
+        )
+        yield order, size, weight.to(gram)
         start = stop
 
 

@@ -1,13 +1,20 @@
 """Small copies of the probed images, for the pictures that are made once the run has ended."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.colours import channel_range, natural_colours, shrink, widest_range
+from hint_lightning.core.colours import channel_range, natural_colours, resize, shrink, widest_range
+from hint_lightning.core.precision import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices
 
 SIDE = 112
+
+Place = tuple[int, float, float, float]  # an image's number; a square's centre (y, x) and side, as shares of the image
 
 
 class Thumbnails:
@@ -26,7 +33,9 @@ class Thumbnails:
         self._range = value_range if self._range is None else widest_range([self._range, value_range])
         if not len(wanted):
             return
-        small = shrink(images[:, :3] if len(wanted) == len(images) else images[wanted.tolist(), :3], SIDE)
+        small = shrink(
+            images[:, :3] if len(wanted) == len(images) else images[from_host(wanted, images.device), :3], SIDE
+        )
         low, high = value_range[:, :, None, None]
         packed = ((small - low) * (255 / (high - low))).nan_to_num_(0).round_().clamp_(0, 255).byte()
         packed = packed.to("cpu", non_blocking=packed.is_cuda)
@@ -41,5 +50,29 @@ class Thumbnails:
     def picture(self, ordinal: int) -> Tensor:
         """One image as ``(3, h, w)`` bytes in natural colours."""
         packed, value_range = self._kept[ordinal]
-        low, high = value_range.cpu()[:, :, None, None]
-        return natural_colours(torch.addcmul(low, packed.float(), (high - low) / 255)[None], self._range)[0]
+        return self._coloured(packed[None].to(value_range), value_range[None])[0]
+
+    def patches(self, places: Sequence[Place], side: int) -> Tensor:
+        """Cut squares out of the images, and scale them to ``(places, 3, side, side)`` bytes in natural colours."""
+        by_shape = defaultdict(list)
+        for index, (ordinal, y, x, share) in enumerate(places):
+            packed, value_range = self._kept[ordinal]
+            square = _square(packed.numpy(), y, x, share)
+            by_shape[square.shape].append((index, square, value_range))
+        patches = torch.zeros(len(places), 3, side, side, dtype=torch.uint8, device="cpu")
+        for group in by_shape.values():
+            indices, squares, ranges = zip(*group, strict=True)
+            scaled = resize(torch.from_numpy(np.stack(squares)).to(ranges[0].device), (side, side))
+            patches[list(indices)] = self._coloured(scaled, torch.stack(ranges))
+        return patches
+
+    def _coloured(self, packed: Tensor, ranges: Tensor) -> Tensor:
+        low, high = ranges[..., None, None].unbind(1)
+        return natural_colours(torch.addcmul(low, packed, (high - low) / 255), self._range).cpu()
+
+
+def _square(image: np.ndarray, y: float, x: float, share: float) -> np.ndarray:
+    height, width = image.shape[1:]
+    length = max(1, round(share * min(height, width)))
+    top, left = (min(max(0, round(c * size - length / 2)), size - length) for c, size in ((y, height), (x, width)))
+    return image[:, top : top + length, left : left + length]

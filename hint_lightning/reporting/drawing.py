@@ -14,8 +14,11 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
+from hint_lightning.core.colours import resize
+
 INK, MUTED, UNDEFINED = "#1f2328", "#59636e", (208, 208, 208)
 MARGIN, LINE = 12, 18
+_OUTLINE = (255, 214, 10)
 _LONGEST_LABEL = 34
 
 
@@ -32,13 +35,19 @@ def to_image(pixels: Tensor, side: int | None = None) -> Image.Image:
 
 def overlay(image: Image.Image, values: Tensor) -> Image.Image:
     """Show a ``(h, w)`` map in [0, 1] on an image: dark at 0, natural colours from 0.5, where an outline runs."""
-    grid = Image.fromarray(values.float().nan_to_num(0).cpu().numpy())
-    strength = np.asarray(grid.resize(image.size, Image.Resampling.BILINEAR))
+    return overlays(image, values[None])[0]
+
+
+def overlays(image: Image.Image, maps: Tensor) -> list[Image.Image]:
+    """Draw `overlay` for each of ``(maps, h, w)``, several times faster than one by one."""
+    strength = resize(maps[:, None].cpu().nan_to_num(0), (image.height, image.width))[:, 0].numpy()
     inside = strength >= 0.5
-    pixels = (np.asarray(image) * np.where(inside, 1, 0.22 + 0.5 * strength)[..., None]).astype(np.uint8)
-    around = np.pad(inside, 1, mode="edge")
-    pixels[inside & ~(around[:-2, 1:-1] & around[2:, 1:-1] & around[1:-1, :-2] & around[1:-1, 2:])] = (255, 214, 10)
-    return Image.fromarray(pixels)
+    around = np.pad(inside, ((0, 0), (1, 1), (1, 1)), mode="edge")
+    outline = inside & ~(around[:, :-2, 1:-1] & around[:, 2:, 1:-1] & around[:, 1:-1, :-2] & around[:, 1:-1, 2:])
+    light = np.maximum(0.22 + 0.5 * strength, inside)
+    pixels = np.stack([(light * np.asarray(channel)).astype(np.uint8) for channel in image.split()], axis=-1)
+    pixels.reshape(-1, 3)[np.flatnonzero(outline)] = _OUTLINE
+    return [Image.fromarray(one) for one in pixels]
 
 
 def image_grid(
@@ -112,12 +121,14 @@ def text(words: str, *, size: int = 13, bold: bool = False, colour: str = INK) -
     return image
 
 
+@lru_cache(maxsize=2048)
 def label(words: str, width: int = _LONGEST_LABEL * 8) -> Image.Image:
     """Render a label, cut short with an ellipsis if it is wider than ``width`` pixels."""
-    shown = words[: _LONGEST_LABEL * 3]
-    while shown and _font(13, False).getlength(shown) > width:
-        shown = shown[:-1]
-    return text(words if shown == words else f"{shown[:-1]}\N{HORIZONTAL ELLIPSIS}")
+    shown, kept = words, min(len(words), _LONGEST_LABEL * 3)
+    while kept and (len(shown) > _LONGEST_LABEL * 3 or _font(13, False).getlength(shown) > width):
+        kept -= 1
+        shown = f"{words[:kept]}\N{HORIZONTAL ELLIPSIS}"
+    return text(shown)
 
 
 @cache

@@ -5,11 +5,12 @@ from functools import partial
 import torch
 from PIL import Image
 
+from hint_lightning.core.colours import resize
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import Curves, History, LayerResult
 from hint_lightning.hint.localization import METRICS
 from hint_lightning.reporting import hint_tables
-from hint_lightning.reporting.drawing import heat_map, image_grid, overlay, to_image
+from hint_lightning.reporting.drawing import heat_map, image_grid, overlays, to_image
 from hint_lightning.reporting.hint_tables import indented
 from hint_lightning.reporting.report import Picture, Report, tag_part
 from hint_lightning.reporting.sankey import sankey
@@ -90,9 +91,13 @@ def mask_grid(result: LayerResult, title: str) -> Image.Image:
         raise ValueError(f"{result.layer} has no masks.")
     images = [to_image(pixels, _TILE) for pixels in gallery.images]
     columns = shown_columns(result, _MASK_ROWS)
-    maps = [gallery.regions, *(gallery.masks(column) for column in columns)]
+    size = images[0].height, images[0].width
+    maps = torch.stack([resize(gallery.regions[None], size)[0], *(gallery.masks(column, size) for column in columns)])
+    drawn = [overlays(image, own) for image, own in zip(images, maps.unbind(1), strict=True)]
+    undefined = maps.sum((2, 3)).isnan().tolist()
     rows = [
-        [None if m.isnan().any() else overlay(image, m) for image, m in zip(images, row, strict=True)] for row in maps
+        [None if gap else tiles[row] for gap, tiles in zip(gaps, drawn, strict=True)]
+        for row, gaps in enumerate(undefined)
     ]
     return image_grid(
         [images, *rows],

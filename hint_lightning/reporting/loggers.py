@@ -6,7 +6,8 @@ Loggers are told apart by what they offer, because ``pytorch_lightning`` has its
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -17,19 +18,21 @@ from torch.utils.tensorboard import SummaryWriter
 from hint_lightning.reporting.report import Report, Table
 
 _CHART_COLOURS = 8192
+_ENCODERS = 3
+
+Draw = Callable[[], Image.Image]
 
 
 def log_report(loggers: Iterable[Any], report: Report, *, prefix: str, step: int) -> None:
     """Log everything in a report under ``prefix/``."""
     loggers = [logger for logger in loggers if type(logger).__name__ != "DummyLogger"]
     log_scalars(loggers, report.scalars, prefix=prefix, step=step)
-    for tag, picture in report.pictures.items():
-        draw = cache(picture.draw)
-        for logger in loggers:
-            _log_picture(logger, f"{prefix}/{tag}", draw, step)
     for tag, table in report.tables.items():
         for logger in loggers:
             _log_table(logger, f"{prefix}/{tag}", table, step)
+    pictures = {f"{prefix}/{tag}": cache(picture.draw) for tag, picture in report.pictures.items()}
+    for logger in loggers:
+        _log_pictures(logger, pictures, step)
 
 
 def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix: str, step: int) -> None:
@@ -40,23 +43,37 @@ def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix:
         logger.log_metrics({rename(tag): value for tag, value in defined.items()}, step=step)
 
 
-def _log_picture(logger: Any, tag: str, draw: Any, step: int) -> None:
+def _log_pictures(logger: Any, pictures: Mapping[str, Draw], step: int) -> None:
     experiment: Any = getattr(logger, "experiment", None)
     if isinstance(experiment, SummaryWriter):
-        experiment._get_file_writer().add_summary(_image_summary(tag, draw()), step)
+        _log_to_tensorboard(experiment, pictures, step)
     elif hasattr(logger, "log_image"):
-        logger.log_image(key=tag, images=[draw()], step=step)
+        for tag, draw in pictures.items():
+            logger.log_image(key=tag, images=[draw()], step=step)
     elif _is_mlflow(logger):
-        logger.experiment.log_image(logger.run_id, draw(), artifact_file=_artifact(tag, step, "png"))
+        for tag, draw in pictures.items():
+            experiment.log_image(logger.run_id, draw(), artifact_file=_artifact(tag, step, "png"))
+
+
+def _log_to_tensorboard(writer: SummaryWriter, pictures: Mapping[str, Draw], step: int) -> None:
+    """Encode each picture while the next is drawn. Write last, as the writer's thread would hold up the drawing."""
+    encoding = []
+    try:
+        with ThreadPoolExecutor(_ENCODERS) as pool:
+            for tag, draw in pictures.items():
+                encoding.append(pool.submit(_image_summary, tag, draw()))
+    finally:  # a picture that fails does not take the earlier ones with it
+        for summary in encoding:
+            writer._get_file_writer().add_summary(summary.result(), step)
 
 
 def _image_summary(tag: str, image: Image.Image) -> Summary:
     """Encode a picture in few bytes. TensorBoard checksums each in Python, so ``add_image`` costs a second a photo."""
     buffer = io.BytesIO()
     if image.getcolors(_CHART_COLOURS) is None:
-        image.save(buffer, "jpeg", quality=85)
+        image.save(buffer, "jpeg", quality=80)
     else:
-        image.save(buffer, "png")
+        image.quantize(method=Image.Quantize.MAXCOVERAGE).save(buffer, "png")
     encoded = Summary.Image(
         height=image.height, width=image.width, colorspace=3, encoded_image_string=buffer.getvalue()
     )

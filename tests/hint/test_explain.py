@@ -12,8 +12,12 @@ from torch.utils.data import TensorDataset
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, HintWarning, LayerResult, ablate, explain
 from hint_lightning.core.boxes import boxes_to_masks
+from hint_lightning.core.feed import Feed
+from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.store import read_snapshot, write_snapshot
+from hint_lightning.hint.explainer import Explainer
+from hint_lightning.hint.options import Options
 from hint_lightning.metrics import BoxAccuracy, PointingGame
 from tests import tiny
 
@@ -229,3 +233,19 @@ def test_too_many_neurons_are_refused():
     wide = nn.Sequential(nn.Conv2d(3, 16385, 1), nn.AdaptiveAvgPool2d(1), nn.Conv2d(16385, 6, 1))
     with pytest.raises(ConfigurationError, match="the limit is 16384"):
         run(wide, layers="0")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_collecting_never_waits_for_the_gpu():
+    loader = tiny.loader(tiny.patches(200))
+    first, *batches = ([part.cuda() for part in batch] for batch in loader)
+    options = Options(layers=["early", "late"], hierarchy=tiny.HIERARCHY, max_images=150)
+    explainer = Explainer(tiny.network().cuda(), options, Feed.alone(loader, None))
+    explainer.update(first)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        for batch in batches:
+            explainer.update(batch)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert explainer.finish(Ranks())[0]["late"].counts["probed"] == 150

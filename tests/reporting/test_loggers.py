@@ -4,12 +4,15 @@ from unittest import mock
 
 import markdown
 import pytest
+import torch
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
-from PIL import Image
+from PIL import Image, ImageChops
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hint_lightning import ConceptHierarchy, load_history
-from hint_lightning.reporting.report import Table
+from hint_lightning.reporting.drawing import heat_map
+from hint_lightning.reporting.loggers import log_report
+from hint_lightning.reporting.report import Picture, Report, Table
 from tests import tiny
 
 NAMES = ["<script>", "a/b", "__x__ | `y`", "$x^$", "naïve &amp;", "[a](b)"]
@@ -36,6 +39,18 @@ def test_tensorboard_gets_everything_on_the_users_own_steps(tmp_path):
     assert "hint/net.late/emergence/text_summary" in events.Tags()["tensors"]
     widths = [Image.open(io.BytesIO(e.encoded_image_string)).width for e in events.Images("hint/net.late/history")]
     assert min(widths) > 300
+
+
+def test_a_chart_keeps_its_colours_and_outlives_a_later_picture_that_fails(tmp_path):
+    labels = {"row_labels": list("abcdefgh"), "column_labels": list("abcdefgh")}
+    chart = heat_map(torch.linspace(0, 1, 64).view(8, 8), title="chart", limits=(0, 1), legend="value", **labels)
+    logger, pictures = TensorBoardLogger(tmp_path), {"chart": Picture(lambda: chart), "broken": Picture(lambda: 1 / 0)}
+    with pytest.raises(ZeroDivisionError):
+        log_report([logger], Report(pictures=pictures), prefix="hint", step=0)
+    logger.finalize("success")
+    (event,) = EventAccumulator(logger.log_dir).Reload().Images("hint/chart")
+    stored = Image.open(io.BytesIO(event.encoded_image_string)).convert("RGB")
+    assert max(high for _, high in ImageChops.difference(stored, chart).getextrema()) <= 4
 
 
 def test_names_stay_text_in_tags_and_pictures(tmp_path):
