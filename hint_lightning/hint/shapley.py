@@ -107,10 +107,9 @@ def _batches(
         room = np.arange(1, len(sizes) - start + 1) * 2 * neurons * (largest[start:] + concepts) <= budget
         stop = start + max(1, int((room & (largest[start:] <= 2 * largest[start] + 4)).sum()))
         width = max(1, int(largest[start:stop].max()))
-        order = orders[start:stop, :, :width].swapaxes(0, 1).reshape(-1, width).astype(np.int64)
-        order, size, weight = (
-            from_host(a, gram.device) for a in (order, sizes[start:stop].T.flatten(), weights[start:stop])
-        )
+        flat = orders[start:stop, :, :width].swapaxes(0, 1).reshape(-1, width).astype(np.int64)
+        parts = flat, sizes[start:stop].T.flatten(), weights[start:stop]
+        order, size, weight = (from_host(part, gram.device) for part in parts)
         yield order, size, weight.to(gram)
         start = stop
 
