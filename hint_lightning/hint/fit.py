@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -112,7 +113,7 @@ def _spread(weights: Tensor, targets: Tensor, prevalence: Tensor) -> Tensor:
 
 def pack_triangle(matrix: Tensor) -> Tensor:
     """Flatten a symmetric matrix for `Fit`."""
-    return torch.cat([row[: index + 1] for index, row in enumerate(matrix.float().cpu())])
+    return torch.from_numpy(matrix.float().cpu().numpy()[np.tri(len(matrix), dtype=bool)])
 
 
 def prior_logits(kind: Any, prevalence: Tensor, cutoffs: Tensor) -> Tensor:
