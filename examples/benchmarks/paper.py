@@ -4,8 +4,8 @@
     python examples/benchmarks/paper.py DATA/imagenet --boxes DATA/ILSVRC2012_bbox_val_v3/val
     python examples/benchmarks/paper.py DATA/CUB_200_2011
 
-The first layout has fit/, val/ and boxes.csv. ImageNet has train/ and val/, each with a folder per WordNet id. CUB's
-birds have no ImageNet labels, so they get the model's own predictions, and only the table of boxes.
+The first layout has fit/ or train/, val/ and boxes.csv. ImageNet has train/ and val/, each with a folder per WordNet
+id. CUB's birds have no ImageNet labels, so they get the model's own predictions, and only the table of boxes.
 """
 
 import argparse
@@ -107,6 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--boxes", type=Path, help="the folder of XML files for ImageNet's validation images")
+    parser.add_argument("--test-on", type=Path, help="take the test images from another data set")
     parser.add_argument("--images", type=int, default=2000, help="the most to fit on, and to test on; 0.4 MB each")
     parser.add_argument("--rows", type=int, default=20_000, help="for XGBoost")
     parser.add_argument("--tables", nargs="+", choices=["boxes", "neurons", "ablation", "ablation-100"])
@@ -114,8 +115,10 @@ def main() -> None:
     options = parser.parse_args()
 
     parts = photographs.find_photos(options.data, options.boxes)
+    if options.test_on:
+        parts = parts[0], photographs.find_photos(options.test_on, options.boxes)[1]
     fit, test = (photographs.encode(photographs.spread(part, options.images), options.cache) for part in parts)
-    birds = photographs.is_cub(options.data)
+    birds = photographs.is_cub(options.test_on or options.data)
     concepts = [CONCEPTS["animal"]] if birds else [WHOLE, *CONCEPTS.values()]
     result = explain(tail(), fit.batches(), layers=LAYER, hierarchy=IMAGENET, concepts=concepts).result
     tables = {

@@ -70,7 +70,8 @@ def find_photos(root: Path, annotations: Path | None = None) -> tuple[list[Photo
         return [photos[row] for row in trains.index[trains[1] == 1]], [photos[r] for r in trains.index[trains[1] == 0]]
     if (root / "boxes.csv").exists():
         table = pd.read_csv(root / "boxes.csv", index_col="image")[["x_min", "y_min", "x_max", "y_max"]]
-        fit, val = _in_class_folders(root / "fit"), _in_class_folders(root / "val")
+        fit = _in_class_folders(root / ("train" if (root / "train").is_dir() else "fit"))
+        val = _in_class_folders(root / "val")
         boxes = [table.loc[[path.relative_to(root).as_posix()]].to_numpy().tolist() for path in val]
     elif annotations is not None:
         fit, val = _in_class_folders(root / "train"), _in_class_folders(root / "val")

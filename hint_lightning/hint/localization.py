@@ -1,5 +1,6 @@
 """From a concept's map to a box, and scores of both against the user's annotations."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -40,10 +41,13 @@ def spread(maps: Tensor, features: Tensor) -> Tensor:
 
     Args:
         maps: ``(images, maps, h, w)``.
-        features: Standardised, ``(images, neurons, h, w)``. Their positive cosines are the weights.
+        features: Standardised, ``(images, neurons, h, w)``. Their positive cosines are the weights. Only the
+            most alike third of the positions counts, or a wide ground would drown a small object.
     """
     maps, unit = shrink(maps, _GRID), functional.normalize(shrink(features, _GRID).flatten(2), dim=1)
-    weights, values = functional.normalize((unit.mT @ unit).relu_(), p=1, dim=1), maps.flatten(2)
+    cosines = (unit.mT @ unit).relu_()
+    least = cosines.topk(math.ceil(cosines.shape[1] / 3), dim=1).values[:, -1:]
+    weights, values = functional.normalize(cosines * (cosines >= least), p=1, dim=1), maps.flatten(2)
     for _ in range(_ROUNDS):
         values = values @ weights
     return values.view_as(maps)
