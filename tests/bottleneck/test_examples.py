@@ -4,6 +4,7 @@ import pytest
 from torchvision.utils import save_image
 
 from hint_lightning import load_history
+from hint_lightning.bottleneck import ConceptImages
 from hint_lightning.cli import main
 from hint_lightning.synthetic.lesions import CONCEPTS, Lesions
 
@@ -20,6 +21,16 @@ def test_the_demo_reaches_its_figures_and_beats_the_baselines(tmp_path, run_exam
     assert overlaps["generative bottleneck"] > max(overlaps["random direction"], overlaps["Grad-CAM, block 4 of 4"])
     ours, ordinary = map(float, re.findall(r"Label accuracy, \w+: ([\d.]+)", output))
     assert ours >= ordinary - 0.02
+
+
+def test_the_photographs_get_their_concepts_and_boxes(shared_data, tmp_path, run_example):
+    root = shared_data / "tiny-imagenet-20"
+    run_example("benchmarks/bottleneck_labels.py", root, tmp_path)
+    data = ConceptImages(root, tmp_path / "labels.csv", size=64, masks=tmp_path / "masks")
+    assert (len(data), len(data.classes)) == (6000, 20)
+    goose = data[data.paths.index(root / "val/n01855672/val_1009.JPEG")]  # its box is 50 x 52
+    assert goose["concepts"].tolist() == [concept == "bird" for concept in data.concepts]
+    assert goose["masks"].sum((1, 2)).tolist() == [50 * 52 * (concept == "bird") for concept in data.concepts]
 
 
 def test_the_example_trains_on_a_folder_and_a_table(tmp_path, run_example):

@@ -73,6 +73,15 @@ def test_the_papers_boxes_on_imagenets_layout(photographs, tmp_path, run_example
     assert re.search(whole_image_row(photographs), output)
 
 
+def test_the_papers_boxes_on_another_data_set(shared_data, run_example):
+    other = shared_data / "tiny-imagenet-20"
+    small = ["--test-on", other, "--images", 100, "--tables", "boxes"]
+    output = run_example("benchmarks/paper.py", shared_data / "imagenet-sample", *small)
+    rows = pandas.read_csv(other / "boxes.csv").sort_values("image")[::10].itertuples()
+    boxes = [(row.image, *(3.5 * side for side in (row.x_min, row.y_min, row.x_max, row.y_max))) for row in rows]
+    assert re.search(whole_image_row(boxes), output)
+
+
 def test_the_papers_boxes_on_cubs_layout(photographs, tmp_path, run_example):
     (tmp_path / "images" / "001.Bird").mkdir(parents=True)
     files = {"images": "", "bounding_boxes": "", "train_test_split": ""}
