@@ -42,7 +42,7 @@ class Plan:
         hierarchy: Restricted to the chosen concepts.
         class_names: Readable names, in label order.
         notes: Warnings.
-        channels_last: Whether to lay the images out that way in memory, in which convolutions run faster.
+        channels_last: Whether to lay the images out that way in memory, in which a CPU convolves faster.
     """
 
     layers: dict[str, LayerPlan]
@@ -91,7 +91,7 @@ def make_plan(model: nn.Module, images: Tensor, options: Options, class_names: S
 
 
 def _takes_channels_last(model: nn.Module, images: Tensor, layers: Mapping[str, LayerPlan], options: Options) -> bool:
-    if images.ndim != 4 or images.device.type not in ("cpu", "cuda") or callable(options.saliency):
+    if images.ndim != 4 or images.device.type != "cpu" or callable(options.saliency):
         return False
     probe = Probe(model, {name: layer.layout for name, layer in layers.items()}, logits_fn=options.logits_fn)
     try:
