@@ -52,6 +52,10 @@ class Batch:
         boxes, masks = (None if tensor is None else taken(tensor) for tensor in (self.boxes, self.masks))
         return Batch(taken(self.images), taken(self.labels), boxes, masks)
 
+    def copy(self) -> "Batch":
+        """`take` every image."""
+        return self.take(np.arange(len(self)))
+
 
 def converted(batch: Any, batch_fn: BatchFn | None) -> Any:
     """Apply the user's ``batch_fn``, if there is one."""

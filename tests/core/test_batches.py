@@ -1,0 +1,17 @@
+import numpy as np
+import torch
+
+from hint_lightning.core.batches import Batch
+
+
+def test_taken_images_keep_their_annotations_and_outlive_the_loaders_memory():
+    with torch.inference_mode():
+        numbers = torch.arange(4.0)
+        batch = Batch(numbers.view(4, 1, 1, 1), numbers, numbers.view(4, 1, 1).expand(4, 1, 4), numbers.view(4, 1, 1))
+    some, every = batch.take(np.array([3, 1])), batch.copy()
+    with torch.inference_mode():
+        numbers.zero_()
+    for taken, expected in ((some, [3, 1]), (every, [0, 1, 2, 3])):
+        for tensor in vars(taken).values():
+            assert tensor.reshape(len(taken), -1)[:, 0].tolist() == expected
+            assert not tensor.is_inference()
