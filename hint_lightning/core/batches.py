@@ -40,21 +40,19 @@ class Batch:
         return len(self.images)
 
     def __getitem__(self, index: Any) -> "Batch":
-        boxes, masks = (None if tensor is None else tensor[index] for tensor in (self.boxes, self.masks))
-        return Batch(self.images[index], self.labels[index], boxes, masks)
+        return self._each(lambda tensor: tensor[index])
 
     def take(self, rows: np.ndarray) -> "Batch":
         """Copy some images out of the loader's memory, and out of inference mode, without waiting for a GPU."""
-
-        def taken(tensor: Tensor) -> Tensor:
-            return tensor.detach().index_select(0, from_host(rows, tensor.device))
-
-        boxes, masks = (None if tensor is None else taken(tensor) for tensor in (self.boxes, self.masks))
-        return Batch(taken(self.images), taken(self.labels), boxes, masks)
+        return self._each(lambda tensor: tensor.detach().index_select(0, from_host(rows, tensor.device)))
 
     def copy(self) -> "Batch":
         """`take` every image."""
         return self.take(np.arange(len(self)))
+
+    def _each(self, change: Callable[[Tensor], Tensor]) -> "Batch":
+        boxes, masks = (None if tensor is None else change(tensor) for tensor in (self.boxes, self.masks))
+        return Batch(change(self.images), change(self.labels), boxes, masks)
 
 
 def converted(batch: Any, batch_fn: BatchFn | None) -> Any:

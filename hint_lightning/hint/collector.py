@@ -87,10 +87,10 @@ class Collector:
             return
         ordinals, parts = np.concatenate([numbers for numbers, _ in waiting]), [part for _, part in waiting]
         order = self.selection.held_out(ordinals).argsort(kind="stable")
-        joined = Batch(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts])).take(
-            order
-        )
-        images, labels = to_model(joined.images, self.model), label_slots(joined.labels, self._classes).to(self._device)
+        joined = Batch(torch.cat([part.images for part in parts]), torch.cat([part.labels for part in parts]))
+        fit_first = joined.take(order)
+        images = to_model(fit_first.images, self.model)
+        labels = label_slots(fit_first.labels, self._classes).to(self._device)
         self._largest_label = torch.maximum(self._largest_label, labels.max())  # checked at the end: no wait for a GPU
         annotations = []
         if any(part.boxes is not None or part.masks is not None for part in parts):

@@ -72,15 +72,14 @@ class LayerState:
         held_out, sampled = chosen.held_out, chosen.among(SAMPLED_FOURS)
         fit = slice(int((~held_out).sum()))
         if fit.stop:
-            signs = self._moved(scramble(chosen.selection.seed, -2, chosen.ordinals[fit]) % 2 * 2 - 1)
+            signs = from_host(scramble(chosen.selection.seed, -2, chosen.ordinals[fit]) % 2 * 2 - 1, self.device)
             owners, labels = regions.owners[fit], regions.labels[fit]
             self.moments.update(rows[fit].to(working_dtype()), owners, labels, regions.usable[fit], signs)
             self.fit_images.index_add_(0, labels.clamp_min(0).flatten(), owners.any(2).flatten().long())
         self.fit_sample.update(rows, classes, regions.usable, chosen.ordinals, sampled & ~held_out)
         self.held_out_sample.update(rows, classes, regions.usable, chosen.ordinals, sampled & held_out)
-        self.peaks.update(
-            features, self._moved(chosen.ordinals), regions.usable & self._moved(chosen.among(PICTURED_FOURS))
-        )
+        pictured = regions.usable & from_host(chosen.among(PICTURED_FOURS), self.device)
+        self.peaks.update(features, from_host(chosen.ordinals, self.device), pictured)
         unlabelled = (regions.labels < 0).all(1)
         self.counts += torch.stack([torch.ones_like(unlabelled), regions.not_finite, regions.flat, unlabelled]).sum(1)
         if rows.shape[1] > 1:
@@ -98,6 +97,3 @@ class LayerState:
             wanted = chosen.held_out & chosen.among(min(_ANNOTATED_IMAGES, max(16, room)))
             for index in np.flatnonzero(wanted).tolist():
                 self.annotated.append((kept(index), annotations[index]))
-
-    def _moved(self, array: np.ndarray) -> Tensor:
-        return from_host(array, self.device)

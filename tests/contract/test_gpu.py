@@ -31,6 +31,8 @@ def test_training_is_bit_identical(case, precision, matmul_precision):
     assert torch.get_float32_matmul_precision() == matmul_precision
     assert torch.are_deterministic_algorithms_enabled()
     assert [bool(snapshot) for snapshot in callback.history] == [True, True]
+    watched.validate(watched.lightning_module, case.loaders()[1], verbose=False)
+    assert [bool(snapshot) for snapshot in callback.history] == [True] * 3
 
 
 @pytest.mark.parametrize("precision", ["32-true", "16-mixed", "bf16-mixed", "bf16-true"])
