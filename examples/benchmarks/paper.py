@@ -15,6 +15,7 @@ import authors
 import photographs
 import torch
 from photographs import DEVICE, IMAGENET, LAYER, SIDE, Split, is_concept, region_classes, tail
+from scipy.stats import sem
 from sklearn.metrics import average_precision_score
 from torch import Tensor
 
@@ -43,21 +44,28 @@ WHOLE, SIZE = "n00003553", (SIDE, SIDE)
 def box_table(result: LayerResult, test: Split, name: str) -> Table:
     """Box accuracy on the odd images, which no setting was tuned on, and on the even ones."""
 
-    def accuracy(boxes: Tensor) -> list[float]:
-        hits = 100.0 * (best_box_iou(boxes.cpu(), test.boxes) > 0.5)
-        return [float(hits[1::2].mean()), float(hits[::2].mean())]
+    def hits(boxes: Tensor) -> list[Tensor]:
+        right = 100.0 * (best_box_iou(boxes.cpu(), test.boxes) > 0.5)
+        return [right[1::2], right[::2]]
+
+    def accuracy(halves: list[Tensor]) -> list[float]:
+        return [float(half.mean()) for half in halves]
 
     rows = []
     for share, theirs in zip(SHARES, PAPER[name], strict=True):
         classifier = result.refit(CONCEPTS.get(name, WHOLE), share)
-        boxes = torch.cat([concept_boxes(classifier, features.to(DEVICE), SIZE) for features, _ in test.batches()])
-        rows.append([f"HINT, {share:.0%} of the neurons", *accuracy(boxes), theirs])
+        ours = hits(torch.cat([concept_boxes(classifier, features.to(DEVICE), SIZE) for features, _ in test.batches()]))
+        rows.append([f"HINT, {share:.0%} of the neurons", *accuracy(ours), theirs])
     cams = class_activation_maps(test)
-    by_cut = [accuracy(largest_component_boxes(cams > cut)) for cut in torch.arange(0.05, 0.55, 0.05)]
-    rows.append(["CAM, best threshold for each half", *map(max, zip(*by_cut, strict=True)), None])
-    rows.append(["CAM, boxed at our four cuts", *accuracy(boxes_from_maps(cams, SIZE)), None])
-    rows.append(["whole image", *accuracy(torch.tensor([0, 0, SIDE, SIDE]).expand(len(cams), 4)), None])
-    cells = [[name, *(value and f"{value:.1f}" for value in values)] for name, *values in rows]
+    by_cut = [hits(largest_component_boxes(cams > cut)) for cut in torch.arange(0.05, 0.55, 0.05)]
+    best = [max(half, key=torch.mean) for half in zip(*by_cut, strict=True)]
+    rows.append(["CAM, best threshold for each half", *accuracy(best), None])
+    rows.append(["CAM, boxed at our four cuts", *accuracy(hits(boxes_from_maps(cams, SIZE))), None])
+    rows.append(["whole image", *accuracy(hits(torch.tensor([0, 0, SIDE, SIDE]).expand(len(cams), 4))), None])
+    leads = [hint - cam for hint, cam in zip(ours, best, strict=True)]
+    rows.append([f"lead of {SHARES[-1]:.0%} over the best CAM", *accuracy(leads), None])
+    rows.append(["its standard error, paired by image", *map(sem, leads), None])
+    cells = [[name, *(None if value is None else f"{value:.1f}" for value in values)] for name, *values in rows]
     caption = f"Box accuracy (%) of {name}, on {len(cams)} images."
     return Table(["method", "test half", "tuning half", "paper"], cells, caption)
 

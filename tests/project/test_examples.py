@@ -44,7 +44,13 @@ def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
 
 def test_the_papers_tables(shared_data, run_example):
     output = run_example("benchmarks/paper.py", shared_data / "imagenet-sample", "--images", 96, "--rows", 300)
-    assert float(re.search(r"HINT, 80% of the neurons +([\d.]+)", output)[1]) > 40
+    ours, cam, lead, error = (
+        float(re.search(rf"^{row}.*?  (-?[\d.]+)", output, re.M)[1])
+        for row in ("HINT, 80%", "CAM, best", "lead", "its standard error")
+    )
+    assert ours > 40
+    assert lead == pytest.approx(ours - cam, abs=0.11)
+    assert 0 < error <= 100 / 47**0.5
     shapley, _, _, random = map(float, re.search(r"^mean (.*)", output, re.M)[1].split())
     assert shapley > random
     assert "top 20 neurons" in output
