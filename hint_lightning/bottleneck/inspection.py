@@ -17,6 +17,7 @@ from hint_lightning.bottleneck.tallies import ConceptFindings, ConceptTally, Rec
 from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.core.feed import Feed
+from hint_lightning.core.observer import Observer
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import observing
 from hint_lightning.core.selection import Selection, scramble
@@ -24,7 +25,7 @@ from hint_lightning.core.selection import Selection, scramble
 Inspectable = ConceptBottleneck | EncoderTraining
 
 
-class Inspection:
+class Inspection(Observer):
     """Gathers a `BottleneckResult` from one pass over a loader, leaving the model as it was.
 
     Args:
@@ -34,6 +35,7 @@ class Inspection:
         shown: The concepts to keep thumbnails of.
         examples: How many images to keep for each.
         options: How to ground them.
+        min_fidelity: Below this, the masks are not trusted.
         batch_fn: Replaces the model's own.
     """
 
@@ -46,10 +48,11 @@ class Inspection:
         shown: Sequence[str],
         examples: int,
         options: GroundingOptions,
+        min_fidelity: float,
         batch_fn: BatchFn | None = None,
     ) -> None:
         self._model, self._feed, self._selection = model, feed, selection
-        self._options, self._batch_fn = options, batch_fn
+        self._options, self._min_fidelity, self._batch_fn = options, min_fidelity, batch_fn
         self._reconstructions = ReconstructionTally()
         self._concepts = ConceptTally(getattr(model, "concepts", ()), shown, examples, options)
 
@@ -67,7 +70,7 @@ class Inspection:
             if isinstance(model, ConceptBottleneck):
                 self._concepts.add(keys, model, ConceptBatch(*chosen), latents)
 
-    def finish(self, ranks: Ranks, *, min_fidelity: float) -> BottleneckResult:
+    def finish(self, ranks: Ranks) -> tuple[dict[str, BottleneckResult], list[str]]:
         """Merge the ranks. This is a collective call."""
         count, fidelity, thumbnails = self._reconstructions.finish(ranks)
         if not count:
@@ -75,15 +78,16 @@ class Inspection:
         found = ConceptFindings({}, math.nan, torch.zeros(0, 0, device="cpu"), {})
         if isinstance(self._model, ConceptBottleneck):
             found = self._concepts.finish(ranks)
-        return BottleneckResult(
+        result = BottleneckResult(
             **vars(found),
             fidelity=fidelity,
-            trusted=fidelity >= min_fidelity,
+            trusted=fidelity >= self._min_fidelity,
             image_count=count,
             magnitudes=list(self._options.magnitudes),
             images=thumbnails[0],
             reconstructions=thumbnails[1],
         )
+        return {"result": result}, caveats(result)
 
 
 def read_for(model: Inspectable, batch: Any, batch_fn: BatchFn | None) -> list[Tensor]:

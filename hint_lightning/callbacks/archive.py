@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from hint_lightning.core.errors import warn
+from hint_lightning.core.files import locate
 from hint_lightning.core.history import BaseHistory
 from hint_lightning.core.store import Series
 
@@ -53,7 +54,7 @@ class Archive(Generic[H]):
             self._read_note()
         if resume_from is not None:
             if restored and series is not None:
-                self._take_up(Series(Path(restored["directory"]), series.method, restored["name"]), series)
+                self._take_up(Series(locate(restored["directory"]), series.method, restored["name"]), series)
             self._history.rewind(resume_from)
         self._history.series = None  # stays so if the folder cannot be used
         if series is not None:
@@ -70,4 +71,4 @@ class Archive(Generic[H]):
 
     def _read_note(self) -> None:
         name, directory = self._note.read_text(encoding="utf-8").split("\n", 1)
-        self._history = type(self._history).open(Series(Path(directory), self._history.method, name or None))
+        self._history = type(self._history).open(Series(locate(directory), self._history.method, name or None))

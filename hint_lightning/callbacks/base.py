@@ -7,7 +7,7 @@ import re
 import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -22,11 +22,18 @@ from hint_lightning.callbacks.run import Run
 from hint_lightning.core.batches import BatchFn, split_batch
 from hint_lightning.core.errors import ConfigurationError, check_count, describe, warn
 from hint_lightning.core.feed import Feed
-from hint_lightning.core.scope import aside
+from hint_lightning.core.observer import Observer
+from hint_lightning.core.private import logging_step
+from hint_lightning.core.scope import isolated
 from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.core.stopwatch import Stopwatch
 from hint_lightning.core.store import Series
-from hint_lightning.reporting.loggers import log_report, log_scalars
+from hint_lightning.reporting.loggers import log_pictures_and_tables, log_scalars
+from hint_lightning.reporting.methods import METHODS, method_module
 from hint_lightning.reporting.report import Report
+from hint_lightning.reporting.worker import Backlog
+
+_SECONDS_AFTER_CTRL_C, _SECONDS_AFTER_ERROR = 2, 60  # how long to wait for pictures
 
 if not TYPE_CHECKING and importlib.util.find_spec("pytorch_lightning"):
     import pytorch_lightning
@@ -38,16 +45,10 @@ if not TYPE_CHECKING and importlib.util.find_spec("pytorch_lightning"):
 class ObservingCallback(Callback, Generic[H]):
     """Watches validation and test runs, and never changes or kills the training.
 
-    A subclass sets ``history_type`` and supplies `observe`, `finish` and `report`. They run outside inference mode,
-    without gradients, and with the random generators isolated. Wrong configuration raises until training has taken
-    a step. Any other failure warns, is recorded in the snapshot, and is skipped on all ranks together.
-
-    Args:
-        every_n_epochs: Run in every n-th training epoch; 0 never. ``validate`` and ``test`` always run.
-        dirpath: The folder for snapshots; by default, one in the logger's folder.
-        name: Tells two callbacks of one kind apart in tags and files. Without it, the second is "2".
-        dataloader_idx: Which of several validation loaders to watch.
-        strict: Raise on any failure.
+    A subclass sets ``history_type``, registers its method, and supplies `observer`. All of its code runs outside
+    inference mode, without gradients, and with the random generators isolated. Wrong configuration raises until
+    training has taken a step. Any other failure warns, is recorded in the snapshot, and is skipped on all ranks.
+    `HintCallback` describes the options.
     """
 
     history_type: type[H]
@@ -71,6 +72,8 @@ class ObservingCallback(Callback, Generic[H]):
         self._archive = Archive(self.history_type)
         self._series_name = name
         self._run: Run | None = None
+        self._observer: Observer | None = None
+        self._backlog = Backlog()
         self._has_trained = self._rehearsed = False
         self._resumed_at: int | None = None
         self._places: dict[bool, int] = {}  # how long the validation and the test stream turned out to be
@@ -87,27 +90,18 @@ class ObservingCallback(Callback, Generic[H]):
     def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
         """Refuse a configuration that cannot work with these training images. Runs if there was no sanity check."""
 
-    def start(self, run: Run) -> None:
-        """Prepare for a run. Collective calls are allowed."""
-
-    def observe(self, run: Run, batch: Any) -> None:
-        """Take in one batch. Model passes belong here, where averaged weights are in place; collective calls do not."""
-        raise NotImplementedError
-
-    def finish(self, run: Run) -> Mapping[str, Any]:
-        """Return the run's results by name, the same on all ranks. Collective calls are allowed."""
-        raise NotImplementedError
-
-    def release(self) -> None:
-        """Drop what was gathered for a run. Runs after success and failure alike."""
+    def observer(self, run: Run) -> Observer:
+        """Make the method's observer for one run. Collective calls are allowed."""
+        return Observer()
 
     def report(self, snapshot: Snapshot[Any]) -> Report:
         """Say what to log for a snapshot, which is already the last in `history`."""
-        raise NotImplementedError
+        return method_module(self.history_type.method).report(snapshot.result)
 
     def summary(self, snapshot: Snapshot[Any]) -> dict[str, float]:
         """Give the few scalars, by tag, that ModelCheckpoint and the like may monitor."""
-        return {}
+        method = self.history_type.method
+        return method_module(method).summary(snapshot.result) if method in METHODS else {}
 
     def identity(self) -> object:
         """Give the options that set this callback apart, as a value whose ``repr`` is the same in every process."""
@@ -149,7 +143,7 @@ class ObservingCallback(Callback, Generic[H]):
         callbacks = trainer.callbacks  # type: ignore[attr-defined]
         twins = [c for c in callbacks if getattr(c, "history_type", None) is self.history_type and c.name is None]
         self._series_name = str(twins.index(self) + 1) if self in twins[1:] else self.name
-        self._series(trainer)  # refuses a folder that is not local
+        self._series(trainer)  # refuses a URL that fsspec cannot reach
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._has_trained = self._rehearsed = False
@@ -189,7 +183,7 @@ class ObservingCallback(Callback, Generic[H]):
         with self._guarded("start"), ranks.together():
             loader, batches = facts.evaluation_loader(trainer, self.dataloader_idx)
             feed = Feed(loader, ranks, batches=batches, total=self._places.get(trainer.testing))
-            self._run = Run(trainer, pl_module, ranks, feed, batches, notes=feed.notes)
+            self._run = Run(trainer, pl_module, ranks, feed, batches, Stopwatch(ranks.device), notes=feed.notes)
         if self._run is not None and not trainer.sanity_checking:
             with self._deferred(self._run), ranks.together():
                 self.start(self._run)
@@ -223,12 +217,45 @@ class ObservingCallback(Callback, Generic[H]):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._run = None
         self.release()
+        self._backlog.finish(_SECONDS_AFTER_ERROR if isinstance(exception, Exception) else _SECONDS_AFTER_CTRL_C)
+        self._backlog.failures()  # the error that ended the run matters more
+
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._backlog.finish()
+        self._tell_logging_failures()
 
     on_test_start = on_validation_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
 
-    # The shared steps
+    # The life of a run
+
+    def start(self, run: Run) -> None:
+        """Prepare for a run."""
+        self._observer = self.observer(run)
+
+    def observe(self, run: Run, batch: Any) -> None:
+        """Take in one batch."""
+        assert self._observer is not None
+        self._observer.add(batch)
+        if run.may_end:
+            self._observer.flush()
+
+    def finish(self, run: Run) -> Mapping[str, Any]:
+        """Return the run's results by name, the same on all ranks."""
+        assert self._observer is not None
+        results, notes = self._observer.finish(run.ranks)
+        run.notes += notes
+        return results
+
+    def release(self) -> None:
+        """Drop what was gathered for a run. Runs after success and failure alike."""
+        self._observer = None
+
+    def end_run(self, trainer: Trainer, module: LightningModule) -> None:
+        """Conclude the run that has seen its last batch, if that has not been done. Others may need its snapshot."""
+        if self._run is not None:
+            self.on_validation_epoch_end(trainer, module)
 
     def conclude(self, run: Run) -> dict[str, float]:
         """Finish a run on all ranks, store and log its snapshot, and return the summary."""
@@ -245,7 +272,7 @@ class ObservingCallback(Callback, Generic[H]):
             self._warn_once(note)
         if failure:
             warn(f"{type(self).__name__} skipped epoch {snapshot.epoch}, and training goes on. {failure}")
-        with run.timed():
+        with run.stopwatch.running():
             with self._guarded("store its snapshot"):
                 self.history.append(snapshot)
             if snapshot:
@@ -253,13 +280,23 @@ class ObservingCallback(Callback, Generic[H]):
                     self.publish(run.trainer, self.report(snapshot) if run.trainer.is_global_zero else Report())
         summary = self.summary(snapshot) if snapshot else {}
         with self._guarded("log its time"):
-            loggers, step = run.trainer.loggers if run.trainer.is_global_zero else [], facts.logging_step(run.trainer)
-            log_scalars(loggers, {"seconds": run.seconds}, prefix=self.prefix, step=step)
+            self.publish(run.trainer, Report({"seconds": run.stopwatch.seconds} if run.trainer.is_global_zero else {}))
         return summary
 
     def publish(self, trainer: Trainer, report: Report) -> None:
-        """Send a report to the Trainer's loggers, on the step axis of the user's own scalars."""
-        log_report(trainer.loggers, report, prefix=self.prefix, step=facts.logging_step(trainer))
+        """Log a report on the step axis of the user's own scalars: its scalars now, the rest beside the training."""
+        loggers, step = list(trainer.loggers), logging_step(trainer)
+        self._tell_logging_failures()
+        log_scalars(loggers, report.scalars, prefix=self.prefix, step=step)
+        if loggers and (report.pictures or report.tables):
+            for logger in loggers:
+                getattr(logger, "experiment", None)  # it is made on first use, which two threads must not share
+            self._backlog.add(partial(log_pictures_and_tables, loggers, report, prefix=self.prefix, step=step))
+
+    def _tell_logging_failures(self) -> None:
+        for error in self._backlog.failures():
+            with self._guarded("log a picture or a table"):
+                raise error
 
     def _is_wanted(self, trainer: Trainer) -> bool:
         if trainer.global_step == self._resumed_at:  # Lightning may repeat the run that the checkpoint followed
@@ -288,7 +325,7 @@ class ObservingCallback(Callback, Generic[H]):
     @contextmanager
     def _attempt(self, errors: list[Exception]) -> Iterator[None]:
         try:
-            with aside():
+            with isolated():
                 yield
         except Exception as error:
             if self.strict or (isinstance(error, ConfigurationError) and not self._has_trained):
@@ -309,7 +346,7 @@ class ObservingCallback(Callback, Generic[H]):
     def _deferred(self, run: Run) -> Iterator[None]:
         """Apply the failure policy to a part of a run, whose end reports the failure."""
         errors: list[Exception] = []
-        with run.timed(), self._attempt(errors):
+        with run.stopwatch.running(), self._attempt(errors):
             yield
         if errors:
             run.error = errors[0]

@@ -1,6 +1,6 @@
 """Watch a generative concept bottleneck's reconstructions, concepts and masks as it trains."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,21 +8,17 @@ from lightning.pytorch import LightningModule
 
 from hint_lightning.bottleneck import (
     BottleneckHistory,
-    BottleneckResult,
     ConceptBottleneck,
     EncoderTraining,
     GroundingOptions,
 )
-from hint_lightning.bottleneck.inspection import Inspectable, Inspection, caveats, read_for
+from hint_lightning.bottleneck.inspection import Inspectable, Inspection, read_for
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
 from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_count, unknown_name
 from hint_lightning.core.options import check_access, check_sampling
 from hint_lightning.core.selection import Selection
-from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.reporting import bottleneck as reporting
-from hint_lightning.reporting.report import Report
 
 _SHOWN_BY_DEFAULT = 12
 
@@ -31,6 +27,7 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
     """Logs reconstructions, counterfactual strips, masks and scores under ``bottleneck/``.
 
     The module must be, or hold, a `ConceptBottleneck`. On an `EncoderTraining` it logs the reconstructions alone.
+    The options from ``every_n_epochs`` on are those of `HintCallback`.
 
     Args:
         concepts: The concepts to draw; by default the first twelve. All of them are scored.
@@ -40,11 +37,6 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         max_images: How many validation images to look at; None for all.
         seed: Chooses them.
         batch_fn: Turns a batch into ``(images, concepts, labels, masks)``; by default, the model's own.
-        every_n_epochs: Run in every n-th training epoch.
-        dirpath: The folder for snapshots; by default, one in the logger's folder.
-        name: Tells two of these callbacks apart.
-        dataloader_idx: Which validation loader to watch.
-        strict: Raise on any failure.
     """
 
     history_type = BottleneckHistory
@@ -78,7 +70,6 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         self.concepts = [concepts] if isinstance(concepts, str) else concepts
         self.examples, self.grounding, self.min_fidelity = examples, grounding or GroundingOptions(), min_fidelity
         self.max_images, self.seed, self.batch_fn = max_images, seed, batch_fn
-        self._inspection: Inspection | None = None
 
     def check(self, module: LightningModule) -> None:
         self._shown(_find_model(module))
@@ -86,36 +77,18 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
     def rehearse(self, run: Run, batch: Any) -> None:
         read_for(_find_model(run.module), batch, self.batch_fn)
 
-    def start(self, run: Run) -> None:
+    def observer(self, run: Run) -> Inspection:
         model = _find_model(run.module)
-        self._inspection = Inspection(
+        return Inspection(
             model,
             run.feed,
             Selection(run.feed.total, self.max_images, self.seed),
             shown=self._shown(model),
             examples=self.examples,
             options=self.grounding,
+            min_fidelity=self.min_fidelity,
             batch_fn=self.batch_fn,
         )
-
-    def observe(self, run: Run, batch: Any) -> None:
-        assert self._inspection is not None
-        self._inspection.add(batch)
-
-    def finish(self, run: Run) -> Mapping[str, BottleneckResult]:
-        assert self._inspection is not None
-        result = self._inspection.finish(run.ranks, min_fidelity=self.min_fidelity)
-        run.notes += caveats(result)
-        return {"result": result}
-
-    def release(self) -> None:
-        self._inspection = None
-
-    def report(self, snapshot: Snapshot[BottleneckResult]) -> Report:
-        return reporting.report(snapshot.result)
-
-    def summary(self, snapshot: Snapshot[BottleneckResult]) -> dict[str, float]:
-        return reporting.summary(snapshot.result)
 
     def identity(self) -> object:
         return self.concepts, self.examples, self.grounding, self.min_fidelity, self.max_images, self.seed

@@ -1,6 +1,6 @@
 """HINT in a Trainer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,11 @@ from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
 from hint_lightning.callbacks.trainer import forward_precision, validation_classes
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.batches import split_batch
 from hint_lightning.core.logits import to_model
+from hint_lightning.core.options import from_arguments
 from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.hint import History, LayerResult
-from hint_lightning.hint.explainer import Explainer
+from hint_lightning.hint import History, LayerResult, Targets
+from hint_lightning.hint.accumulator import Accumulator
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import Plan, check_names, make_plan
 from hint_lightning.reporting import hint as reporting
@@ -48,9 +48,10 @@ class HintCallback(ObservingCallback[History]):
         logits_fn: Takes ``(module, images)`` to class logits, where ``module(images)`` does not.
         layouts: Layouts by layer, such as ``{"blocks.3": "tokens:1"}``, in place of the inferred ones.
         ablation: Also silence this many top neurons of each concept, and measure the accuracy lost.
-        every_n_epochs: Run in every n-th training epoch.
-        dirpath: The folder for snapshots; by default, ``hint`` in the logger's folder.
-        name: Tells two instances apart in tags and files.
+        targets: Your own kind of `Targets`, in place of class labels that saliency places.
+        every_n_epochs: Run in every n-th training epoch; 0 never. ``validate`` and ``test`` always run.
+        dirpath: The folder or URL for snapshots; by default, ``hint`` in the logger's folder.
+        name: Tells two instances apart in tags and files. Without it, the second is "2".
         dataloader_idx: Which of several validation loaders to watch.
         strict: Raise on any failure, in place of a warning.
     """
@@ -76,6 +77,7 @@ class HintCallback(ObservingCallback[History]):
         logits_fn: Callable[..., Any] | None = None,
         layouts: dict[str, str] | None = None,
         ablation: int | None = None,
+        targets: Targets | None = None,
         every_n_epochs: int = 1,
         dirpath: str | Path | None = None,
         name: str | None = None,
@@ -85,28 +87,10 @@ class HintCallback(ObservingCallback[History]):
         super().__init__(
             every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
         )
-        self.options = Options(
-            layers=layers,
-            hierarchy=hierarchy,
-            concepts=concepts,
-            saliency=saliency,
-            aggregation=aggregation,
-            threshold=threshold,
-            classifier=classifier,
-            shapley=shapley,
-            permutations=permutations,
-            neurons=neurons,
-            max_images=max_images,
-            seed=seed,
-            batch_fn=batch_fn,
-            logits_fn=logits_fn,
-            layouts=layouts,
-            ablation=ablation,
-        )
+        self.options = from_arguments(Options, locals())
         self.batch_fn = batch_fn
         self._plan: Plan | None = None
         self._announced = ""
-        self._explainer: Explainer | None = None
 
     def identity(self) -> object:
         return self.options.identity()
@@ -116,7 +100,7 @@ class HintCallback(ObservingCallback[History]):
         check_names(module, self.options)
 
     def rehearse(self, run: Run, batch: Any) -> None:
-        self._adopt(self._new_explainer(run).check(split_batch(batch, self.options.batch_fn)))
+        self.observer(run).settle(self.options.chosen_targets.read(batch, self.batch_fn))
 
     def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
         with forward_precision(trainer)():
@@ -124,21 +108,11 @@ class HintCallback(ObservingCallback[History]):
                 module, to_model(images[:2], module), self.options, validation_classes(trainer, self.dataloader_idx)
             )
 
-    def start(self, run: Run) -> None:
-        self._explainer = self._new_explainer(run)
-
-    def observe(self, run: Run, batch: Any) -> None:
-        if self._explainer is not None:
-            self._explainer.update(batch, may_end=run.may_end)
-            self._adopt(self._explainer.plan)
-
-    def finish(self, run: Run) -> Mapping[str, LayerResult]:
-        results, notes = (self._explainer or self._new_explainer(run)).finish(run.ranks)
-        run.notes += notes
-        return results
-
-    def release(self) -> None:
-        self._explainer = None
+    def observer(self, run: Run) -> Accumulator:
+        precision = forward_precision(run.trainer)
+        return Accumulator(
+            run.module, self.options, run.feed, plan=self._plan, on_plan=self._adopt, precision=precision
+        )
 
     def report(self, snapshot: Snapshot[LayerResult]) -> Report:
         return reporting.report(snapshot, self.history)
@@ -156,11 +130,7 @@ class HintCallback(ObservingCallback[History]):
             for table in list(tables.values())[-1:]:
                 print(f"\n{table.to_text()}")
 
-    def _new_explainer(self, run: Run) -> Explainer:
-        return Explainer(run.module, self.options, run.feed, self._plan, forward_precision(run.trainer))
-
-    def _adopt(self, plan: Plan | None) -> None:
-        if plan is not None and plan is not self._plan and str(plan) != self._announced:
-            self._announced = str(plan)
-            rank_zero_info(self._announced)
-        self._plan = plan
+    def _adopt(self, plan: Plan) -> None:
+        if str(plan) != self._announced:
+            rank_zero_info(str(plan))
+        self._plan, self._announced = plan, str(plan)

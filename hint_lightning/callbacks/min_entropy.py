@@ -1,6 +1,5 @@
 """The callback that watches a min-entropy classifier's regions."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,31 +9,27 @@ from lightning.pytorch import LightningModule
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
 from hint_lightning.core.errors import ConfigurationError, StoreError, check_count
+from hint_lightning.core.observer import Observer
 from hint_lightning.core.options import check_sampling
+from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Selection
-from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.min_entropy.evaluation import evaluate
 from hint_lightning.min_entropy.findings import Finding, examine
 from hint_lightning.min_entropy.module import MinEntropyClassifier
 from hint_lightning.min_entropy.result import RegionHistory, RegionResult
 from hint_lightning.min_entropy.scores import check_share
-from hint_lightning.reporting import min_entropy as reporting
-from hint_lightning.reporting.report import Report
 
 
 class RegionEntropyCallback(ObservingCallback[RegionHistory]):
     """Logs, under ``min_entropy/``, which regions a `MinEntropyClassifier` decides by and how sure it is of them.
+
+    The options from ``every_n_epochs`` on are those of `HintCallback`.
 
     Args:
         max_images: How many validation images to measure, spread over the set; None for all.
         examples: How many of them to draw.
         share: Count and draw the fewest regions that give this share of a class's score.
         seed: Chooses the images.
-        every_n_epochs: Run in every n-th training epoch; 0 never. ``validate`` and ``test`` always run.
-        dirpath: The folder for snapshots; by default, one in the logger's folder.
-        name: Tells two of these callbacks apart in tags and files.
-        dataloader_idx: Which of several validation loaders to watch.
-        strict: Raise on any failure, rather than warn and let training go on.
     """
 
     history_type = RegionHistory
@@ -59,7 +54,6 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
         check_count("examples", examples)
         check_share(share)
         self.max_images, self.examples, self.share, self.seed = max_images, examples, share, seed
-        self._findings: list[Finding] = []
 
     def identity(self) -> object:
         return self.max_images, self.examples, self.share, self.seed
@@ -73,34 +67,8 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
     def rehearse(self, run: Run, batch: Any) -> None:
         cast(MinEntropyClassifier, run.module).read(batch).objects()
 
-    def observe(self, run: Run, batch: Any) -> None:
-        module = cast(MinEntropyClassifier, run.module)
-        read = module.read(batch)
-        places = run.feed.advance(len(read.images))
-        selection = Selection(run.feed.total, self.max_images, self.seed)
-        ordinals = selection.ordinals(places)
-        rows = np.flatnonzero((ordinals >= 0) & read.labelled.cpu().numpy())
-        count = None if run.feed.total is None else selection.count
-        drawn = np.flatnonzero(Selection(count, self.examples, self.seed).ordinals(ordinals) >= 0)
-        if len(rows):
-            self._findings += examine(module, read, rows, places, drawn, share=self.share)
-
-    def finish(self, run: Run) -> Mapping[str, RegionResult]:
-        shards = run.ranks.gather((self._findings, self._previous(run) if run.trainer.is_global_zero else None))
-        findings = [finding for own, _ in shards for finding in own]
-        classes = cast(MinEntropyClassifier, run.module).classes
-        result, notes = evaluate(findings, classes, share=self.share, run=run.stamp(None).label, previous=shards[0][1])
-        run.notes += notes
-        return {"result": result}
-
-    def release(self) -> None:
-        self._findings = []
-
-    def report(self, snapshot: Snapshot[RegionResult]) -> Report:
-        return reporting.report(snapshot.result)
-
-    def summary(self, snapshot: Snapshot[RegionResult]) -> dict[str, float]:
-        return reporting.summary(snapshot.result)
+    def observer(self, run: Run) -> Observer:
+        return _RegionObserver(self, run, self._previous(run) if run.trainer.is_global_zero else None)
 
     def _previous(self, run: Run) -> RegionResult | None:
         """The last result of this kind of run; test images are not validation images."""
@@ -111,3 +79,26 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
                 except StoreError:
                     return None
         return None
+
+
+class _RegionObserver(Observer):
+    def __init__(self, options: RegionEntropyCallback, run: Run, previous: RegionResult | None) -> None:
+        self._options, self._run, self._previous = options, run, previous
+        self._module = cast(MinEntropyClassifier, run.module)
+        self._findings: list[Finding] = []
+
+    def add(self, batch: Any) -> None:
+        options, feed, read = self._options, self._run.feed, self._module.read(batch)
+        places, selection = feed.advance(len(read.images)), Selection(feed.total, options.max_images, options.seed)
+        ordinals = selection.ordinals(places)
+        rows = np.flatnonzero((ordinals >= 0) & read.labelled.cpu().numpy())
+        count = None if feed.total is None else selection.count
+        drawn = np.flatnonzero(Selection(count, options.examples, options.seed).ordinals(ordinals) >= 0)
+        if len(rows):
+            self._findings += examine(self._module, read, rows, places, drawn, share=options.share)
+
+    def finish(self, ranks: Ranks) -> tuple[dict[str, RegionResult], list[str]]:
+        shards, label = ranks.gather((self._findings, self._previous)), self._run.stamp(None).label
+        findings, share = [finding for own, _ in shards for finding in own], self._options.share
+        result, notes = evaluate(findings, self._module.classes, share=share, run=label, previous=shards[0][1])
+        return {"result": result}, notes

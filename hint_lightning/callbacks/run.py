@@ -1,8 +1,5 @@
 """One validation or test run, as a callback sees it."""
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from lightning.pytorch import LightningModule, Trainer
@@ -10,6 +7,7 @@ from lightning.pytorch import LightningModule, Trainer
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.snapshot import Stamp
+from hint_lightning.core.stopwatch import Stopwatch
 
 
 @dataclass
@@ -22,8 +20,10 @@ class Run:
         ranks: This process among the Trainer's.
         feed: Gives the images their places; call its ``advance`` once for each batch.
         batches: How many batches this rank will see; infinite if unknown.
+        stopwatch: Counts the callback's own time.
         may_end: Whether the current batch can be the last, so that no model pass may be put off.
         notes: Warnings to issue, once per callback, and to store with the snapshot.
+        epoch: The snapshot's, if it is not the Trainer's current one.
     """
 
     trainer: Trainer
@@ -31,22 +31,15 @@ class Run:
     ranks: Ranks
     feed: Feed
     batches: float
+    stopwatch: Stopwatch
     may_end: bool = False
     notes: list[str] = field(default_factory=list)
     error: Exception | None = None
-    seconds: float = 0.0
-
-    @contextmanager
-    def timed(self) -> Iterator[None]:
-        """Count a block towards the callback's own time."""
-        start = time.perf_counter()
-        try:
-            yield
-        finally:
-            self.seconds += time.perf_counter() - start
+    epoch: int | None = None
 
     def stamp(self, failure: str | None) -> Stamp:
         """Describe the snapshot that this run gives."""
         trainer, notes = self.trainer, tuple(dict.fromkeys(self.notes))
         stage = getattr(trainer.state.fn, "value", "validate")
-        return Stamp(trainer.current_epoch, trainer.global_step, stage, self.seconds, failure, notes)
+        epoch = trainer.current_epoch if self.epoch is None else self.epoch
+        return Stamp(epoch, trainer.global_step, stage, self.stopwatch.seconds, failure, notes)

@@ -11,6 +11,7 @@ from lightning.pytorch.utilities import CombinedLoader
 
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.feed import class_names
+from hint_lightning.core.files import Place, locate
 from hint_lightning.core.ranks import Ranks
 
 _SHARDED = {"FSDPStrategy", "XLAFSDPStrategy", "XLAStrategy", "DeepSpeedStrategy", "ModelParallelStrategy"}
@@ -51,19 +52,11 @@ def forward_precision(trainer: Trainer) -> Callable[[], AbstractContextManager[A
     return trainer.precision_plugin.forward_context if str(trainer.precision).endswith("-true") else nullcontext
 
 
-def results_directory(trainer: Trainer, dirpath: str | Path | None, method: str) -> Path | None:
+def results_directory(trainer: Trainer, dirpath: Place | None, method: str) -> Place | None:
     """``dirpath``, or a folder in the first logger's, as ModelCheckpoint chooses. None for ``fast_dev_run``."""
     if dirpath is None and getattr(trainer, "fast_dev_run", False):
         return None
-    folder = str(dirpath or f"{_log_directory(trainer)}/{method}")
-    if "://" in folder:
-        raise ConfigurationError(f"Results need a local folder, and {folder} is not one. Pass dirpath=....")
-    return Path(folder).expanduser().resolve()
-
-
-def logging_step(trainer: Trainer) -> int:
-    """The step that Lightning gives to the user's own scalars, which is not ``global_step``."""
-    return getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step)
+    return locate(dirpath or f"{_log_directory(trainer)}/{method}")
 
 
 def monitored(trainer: Trainer) -> dict[str, str]:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hint_lightning.causal.discovery import discover
 from hint_lightning.causal.effects import arrow_strengths, distance, effect
-from hint_lightning.causal.gallery import Gallery
+from hint_lightning.causal.gallery import ShownImages
 from hint_lightning.causal.graph import CausalGraph
 from hint_lightning.causal.interventions import Laboratory
 from hint_lightning.causal.layer import LayerConcepts, scale_maps
@@ -18,7 +18,7 @@ from hint_lightning.causal.naming import KnownConcepts, name_concepts, unnamed
 from hint_lightning.causal.network import SplicedNetwork, batches
 from hint_lightning.causal.options import CausalOptions
 from hint_lightning.causal.result import CausalResult
-from hint_lightning.causal.sample import Collector, Sample
+from hint_lightning.causal.sample import Sample, SampleKeeper
 from hint_lightning.causal.sites import Site, find_sites
 from hint_lightning.causal.tables import fit_graph, fit_thresholds
 from hint_lightning.core.batches import check_label_range, label_slots
@@ -60,10 +60,10 @@ def explain_causes(
             f"names_from must map layers to HINT results, as explain(...) and history[-1] do; got {names_from!r}."
         )
     with observing(model):  # even starting a loader draws a random number
-        collector = Collector(Feed.alone(loader, settings.batch_fn), settings)
+        keeper = SampleKeeper(Feed.alone(loader, settings.batch_fn), settings)
         for batch in loader:
-            collector.add(batch)
-        sample = collector.gather(Ranks())
+            keeper.add(batch)
+        sample = keeper.gather(Ranks())
         if names_from is not None:
             _check_shared_layer(names_from, find_sites(model, sample.images, settings))
         result = analyse(model, sample, settings, names_from or {}, progress=progress)
@@ -105,9 +105,9 @@ class _Study:
         self.untouched = self.lab.run(everything)
         strengths = self.untouched.strengths
         self.thresholds = {layer: fit_thresholds(values[self.fitted]) for layer, values in strengths.items()}
-        self.gallery = Gallery.choose(self.held_out, self.untouched.predictions, strengths)
+        self.pictured = ShownImages.choose(self.held_out, self.untouched.predictions, strengths)
         # Peaks and names come from a spread of the images, and from the strongest ones, lest a rare concept be missed.
-        self.mapped = torch.cat([self.gallery.kept, everything[:: -(-len(everything) // _MAPPED_IMAGES)]])
+        self.mapped = torch.cat([self.pictured.kept, everything[:: -(-len(everything) // _MAPPED_IMAGES)]])
         self.maps = self.lab.maps(self.mapped)
 
     def result(self, original: Tensor, labels: Tensor, trials: int, generator: torch.Generator) -> CausalResult:
@@ -123,7 +123,7 @@ class _Study:
             images=len(labels),
             held_out=len(self.held_out),
             image_shape=tuple(self.sample.images.shape[1:]),
-            thumbnails=self.gallery.thumbnails(self.sample.images),
+            thumbnails=self.pictured.thumbnails(self.sample.images),
         )
 
     def _layer(self, site: Site, graph: CausalGraph) -> LayerConcepts:
@@ -132,11 +132,11 @@ class _Study:
         high = self.untouched.strengths[layer] > self.thresholds[layer]
         peaks = _typical_peaks(self.maps[layer], high[self.mapped])
         maps = scale_maps(self.maps[layer], peaks)
-        names, overlaps = self._names(site, maps[len(self.gallery.kept) :])
+        names, overlaps = self._names(site, maps[len(self.pictured.kept) :])
         effects = torch.stack([effect(graph, concept) for concept in concepts])
         levels = torch.stack([graph.probability(concept) for concept in concepts])
         measured, flips = self.lab.zero_each(self.held_out, layer, self.untouched.predictions[self.held_out])
-        examples = self.gallery.examples(layer)
+        examples = self.pictured.examples(layer)
         strongest = self.maps[layer].transpose(0, 1).take_along_dim(examples[..., None, None], dim=1)
         return LayerConcepts(
             site=site,
@@ -154,13 +154,13 @@ class _Study:
             arrows=arrow_strengths(graph, layer).float(),
             examples=examples,
             example_maps=_bytes(strongest / strongest.amax(dim=(2, 3), keepdim=True)),
-            shown_maps=_bytes(maps[: len(self.gallery.shown)].transpose(0, 1)),
+            shown_maps=_bytes(maps[: len(self.pictured.shown)].transpose(0, 1)),
         )
 
     def _names(self, site: Site, maps: Tensor) -> tuple[list[str | None], Tensor]:
         if site.layer not in self.names_from or self.sample.images.ndim < 3:
             return unnamed(maps)
-        network, images = self.lab.network, self.sample.images[self.mapped[len(self.gallery.kept) :]]
+        network, images = self.lab.network, self.sample.images[self.mapped[len(self.pictured.kept) :]]
         features = layer_features(network.model, images, site.layer, site.layout, logits_fn=network.logits_fn)
         return name_concepts(maps, self.names_from[site.layer], features)
 

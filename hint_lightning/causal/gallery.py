@@ -14,7 +14,7 @@ _SIDE = 64
 
 
 @dataclass(frozen=True)
-class Gallery:
+class ShownImages:
     """Indices into the sample.
 
     Attributes:
@@ -28,7 +28,7 @@ class Gallery:
     kept: Tensor
 
     @classmethod
-    def choose(cls, held_out: Tensor, predictions: Tensor, strengths: Mapping[str, Tensor]) -> "Gallery":
+    def choose(cls, held_out: Tensor, predictions: Tensor, strengths: Mapping[str, Tensor]) -> "ShownImages":
         """Choose from the held-out images' indices, and every image's prediction and concept strengths."""
         held_out = held_out[predictions[held_out].argsort(stable=True)]
         shown = torch.stack([part[0] for part in held_out.tensor_split(min(_SHOWN, len(held_out)))])

@@ -34,7 +34,7 @@ class Sample:
     classes: list[str] | None = None
 
 
-class Collector:
+class SampleKeeper:
     """Copies the chosen images out of each batch, and joins those of all ranks."""
 
     def __init__(self, feed: Feed, options: CausalOptions) -> None:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError, describe, listing
-from hint_lightning.core.precision import from_host
 
 BatchFn = Callable[[Any], Any]
 
@@ -137,9 +137,10 @@ def _as_masks(value: Any, images: Tensor) -> Tensor | None:
     size = images.shape[-2:]
     if not isinstance(value, Tensor) or value.shape not in ((len(images), *size), (len(images), 1, *size)):
         return None
-    if value.is_floating_point() and (value.min() < 0 or value.max() > 1):
+    is_mask = ((value >= 0) & (value <= 1) | value.isnan()).all() | (not value.is_floating_point())
+    if value.device.type == "cpu" and not is_mask:  # asking an accelerator would wait for it; there the masks are empty
         return None
-    return (value > 0.5).reshape(len(images), *size)
+    return ((value > 0.5) & is_mask).reshape(len(images), *size)
 
 
 def _outline(batch: Any) -> str:

@@ -29,9 +29,8 @@ def natural_colours(images: Tensor, value_range: Tensor | None = None) -> Tensor
         value_range: `channel_range` of as many of the data set's images as possible; by default, of these.
     """
     low, high = (channel_range(images) if value_range is None else value_range).to(images.device)[:, :, None, None]
-    scaled = images.float()
-    if low.min() < 0 or high.max() > 1:
-        scaled = (scaled - low) / (high - low).clamp_min(1e-12)
+    is_normalised = (low.min() < 0) | (high.max() > 1)
+    scaled = torch.where(is_normalised, (images.float() - low) / (high - low).clamp_min(1e-12), images.float())
     shown = scaled[:, :3] if scaled.shape[1] >= 3 else scaled[:, :1].expand(-1, 3, -1, -1)
     return (shown.nan_to_num(0).clamp(0, 1) * 255).round().byte()
 

@@ -3,20 +3,12 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import ClassVar, Self, overload
 
 from hint_lightning.core.errors import StoreError, warn
+from hint_lightning.core.files import Place, inside, locate, move, name_of, open_file, walk, write_atomically
 from hint_lightning.core.snapshot import R, Snapshot, Stamp
-from hint_lightning.core.store import (
-    SET_ASIDE,
-    Series,
-    only_series,
-    read_snapshot,
-    read_stamp,
-    write_atomically,
-    write_snapshot,
-)
+from hint_lightning.core.store import SUPERSEDED, Series, only_series, read_snapshot, read_stamp, write_snapshot
 
 
 class BaseHistory(Sequence[Snapshot[R]]):
@@ -35,7 +27,7 @@ class BaseHistory(Sequence[Snapshot[R]]):
         self.series: Series | None = None
         self.stamps: list[Stamp] = []
         self.unreadable: list[str] = []
-        self._files: list[Path | None] = []
+        self._files: list[Place | None] = []
         self._newest: Snapshot[R] | None = None
 
     @classmethod
@@ -59,7 +51,7 @@ class BaseHistory(Sequence[Snapshot[R]]):
                 self.unreadable.append(str(error))
 
     @classmethod
-    def load(cls, path: str | Path, *, name: str | None = None) -> Self:
+    def load(cls, path: Place, *, name: str | None = None) -> Self:
         """Open the one run in or below a folder, with a warning for each file that cannot be read."""
         history = cls.open(only_series(path, cls.method, name))
         if not history:
@@ -90,20 +82,19 @@ class BaseHistory(Sequence[Snapshot[R]]):
 
         Snapshots stored elsewhere are copied. Files of another history go into a folder beside them, with a warning.
         """
-        own = {path.resolve() for path in self._files if path}
-        if others := [path for path in series.files() if path.resolve() not in own]:
-            folders = (series.directory / f"{SET_ASIDE}-{number}" for number in itertools.count(1))
-            folder = next(folder for folder in folders if not folder.exists())
-            folder.mkdir()
+        own = {locate(path) for path in self._files if path}
+        if others := [path for path in series.files() if locate(path) not in own]:
+            taken, names = next(walk(series.directory))[1], (f"{SUPERSEDED}-{n}" for n in itertools.count(1))
+            folder = inside(series.directory, next(name for name in names if name not in taken))
             for path in others:
-                path.rename(folder / path.name)
+                move(path, inside(folder, name_of(path)))
             warn(f"{series.directory} held {len(others)} snapshots that are not of this run. They are now in {folder}.")
         self.series = series
-        present = {path.resolve() for path in series.files()}
+        present = set(map(locate, series.files()))
         for index, source in enumerate(self._files):
-            if source and source.resolve() not in present:
-                target = series.next_file()
-                write_atomically(target, source.read_bytes())
+            if source and locate(source) not in present:
+                with open_file(source) as file:
+                    write_atomically(target := series.next_file(), file.read())
                 self._files[index] = target
 
     @overload

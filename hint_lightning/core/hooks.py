@@ -16,13 +16,14 @@ from torch import Tensor, nn
 
 from hint_lightning.core.errors import ConfigurationError, unknown_name
 from hint_lightning.core.graph import graph_nodes
+from hint_lightning.core.private import COMPILE_WRAPPER, is_relu
 
 Edit = Callable[[Tensor], Tensor]
 
 
 def plain_name(layer: str) -> str:
     """Drop the wrapper that ``torch.compile`` adds to a dotted path."""
-    return ".".join(part for part in layer.split(".") if part != "_orig_mod")
+    return ".".join(part for part in layer.split(".") if part != COMPILE_WRAPPER)
 
 
 def named_layers(model: nn.Module) -> dict[str, nn.Module]:
@@ -128,7 +129,7 @@ def intercept_all(model: nn.Module, edit: Callable[[str, nn.Module, Tensor], Ten
 @contextmanager
 def guided_relus(output: Tensor) -> Iterator[int]:
     """Let only positive gradients back through each ReLU behind ``output``, and yield how many there are."""
-    relus = [node for node in graph_nodes(output) if node.name().startswith("ReluBackward")]
+    relus = list(filter(is_relu, graph_nodes(output)))
     with ExitStack() as stack:
         for node in relus:
             stack.enter_context(node.register_prehook(_keep_positive))

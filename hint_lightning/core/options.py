@@ -18,6 +18,11 @@ def from_keywords(options_type: type[T], keywords: Mapping[str, Any]) -> T:
     return options_type(**keywords)
 
 
+def from_arguments(options_type: type[T], arguments: Mapping[str, Any]) -> T:
+    """Build a dataclass of options from a constructor's arguments of the same names."""
+    return options_type(**{option.name: arguments[option.name] for option in fields(options_type)})  # type: ignore[arg-type]
+
+
 def check_names(option: str, names: object) -> None:
     """Refuse anything but a name, a list of names or None."""
     listed = isinstance(names, Sequence) and len(names) > 0 and all(isinstance(name, str) for name in names)

@@ -1,32 +1,34 @@
 """Run a user's model without leaving a trace on it or on the random generators."""
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
-from unittest import mock
 
 import torch
 from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
-from torch.utils.checkpoint import CheckpointFunction
+
+from hint_lightning.core.private import BUFFERS, PARAMETERS, no_reentrant_checkpoints, uncompiled
 
 _after_inference = ContextVar("after_inference", default=False)
 
 
 @contextmanager
-def aside() -> Iterator[None]:
+def isolated() -> Iterator[None]:
     """Step out of the caller's inference mode, with gradients off and the random generators isolated."""
     from lightning.pytorch.utilities.seed import isolate_rng  # late: the explorer must start quickly
 
     token = _after_inference.set(_after_inference.get() or torch.is_inference_mode_enabled())
+    generators = isolate_rng(include_cuda=torch.cuda.is_initialized())
+    generators.__enter__()
     try:
-        with torch.inference_mode(False), torch.no_grad(), isolate_rng(include_cuda=torch.cuda.is_initialized()):
+        with torch.inference_mode(False), torch.no_grad():
             yield
     finally:
+        generators.__exit__(None, None, None)  # told of an error, it would leave the generators where they are
         _after_inference.reset(token)
 
 
@@ -43,22 +45,16 @@ def observing(model: nn.Module, *, weights: Mapping[str, Tensor] | None = None) 
         weights: Tensors from `copy_weights`, to use in place of the model's own.
     """
     with ExitStack() as stack:
-        stack.enter_context(aside())
+        stack.enter_context(isolated())
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autograd.set_detect_anomaly(False))
-        # Reentrant checkpointing hides its layers from autograd.grad.
-        stack.enter_context(mock.patch.object(CheckpointFunction, "apply", _run_directly))
-        if "torch._dynamo" in sys.modules:  # otherwise nothing is compiled, and the import takes seconds
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(no_reentrant_checkpoints())
+        stack.enter_context(uncompiled())
         stack.enter_context(_frozen(model))
-        stack.enter_context(_on_loan(model, weights or {}))
-        stack.enter_context(inference_tensors_allowed())
+        stack.enter_context(_restored_afterwards(model, weights or {}))
+        if _after_inference.get():
+            stack.enter_context(_CloneInferenceTensors())
         yield
-
-
-def inference_tensors_allowed() -> AbstractContextManager[Any]:
-    """The part of `observing` that does not reach other threads. Make it in this thread, and enter it there."""
-    return _CloneInferenceTensors() if _after_inference.get() else nullcontext()
 
 
 def copy_weights(model: nn.Module) -> dict[str, Tensor]:
@@ -81,7 +77,7 @@ def _frozen(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def _on_loan(model: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
+def _restored_afterwards(model: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
     saved = [(path, module, module.training, dict(vars(module))) for path, module in model.named_modules()]
     try:
         for path, module, _, _ in saved:
@@ -98,17 +94,13 @@ def _on_loan(model: nn.Module, weights: Mapping[str, Tensor]) -> Iterator[None]:
 
 
 def _swap_tensors(module: nn.Module, prefix: str, weights: Mapping[str, Tensor]) -> None:
-    vars(module)["_buffers"] = {
+    vars(module)[BUFFERS] = {
         name: buffer if buffer is None or is_lazy(buffer) else weights.get(prefix + name, buffer).clone()
-        for name, buffer in vars(module)["_buffers"].items()
+        for name, buffer in vars(module)[BUFFERS].items()
     }
     if weights:
-        own = vars(module)["_parameters"]
-        vars(module)["_parameters"] = {name: weights.get(prefix + name, value) for name, value in own.items()}
-
-
-def _run_directly(function: Callable[..., Any], _preserve_rng_state: bool, *args: Any) -> Any:
-    return function(*args)
+        own = vars(module)[PARAMETERS]
+        vars(module)[PARAMETERS] = {name: weights.get(prefix + name, value) for name, value in own.items()}
 
 
 class _CloneInferenceTensors(TorchFunctionMode):

@@ -50,7 +50,7 @@ class Selection:
         """Mark one of every four chosen images."""
         return ordinals % 4 == scramble(self.seed, -1, ordinals // 4) % 4
 
-    def among(self, ordinals: Indices, fours: int) -> NDArray[np.bool_]:
-        """Mark an even spread of the chosen images that has at most ``fours`` held-out ones."""
+    def among(self, ordinals: Indices, held_out: int) -> NDArray[np.bool_]:
+        """Mark an even spread of the chosen images: at most ``held_out`` held-out ones, and three others for each."""
         total = None if self.total is None or self.count is None else -(-self.count // 4)
-        return Selection(total, fours, self.seed).ordinals(ordinals // 4) >= 0
+        return Selection(total, held_out, self.seed).ordinals(ordinals // 4) >= 0

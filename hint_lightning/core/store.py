@@ -1,4 +1,4 @@
-"""Snapshots on disk: one safetensors file each, with JSON in its header."""
+"""Snapshots as files: one safetensors file each, with JSON in its header."""
 
 import json
 import os
@@ -9,49 +9,50 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+from safetensors import SafetensorError
 
 from hint_lightning.core.errors import StoreError, describe, listing
+from hint_lightning.core.files import Place, inside, locate, name_of, open_file, walk, write_atomically
 from hint_lightning.core.snapshot import R, Record, Snapshot, Stamp
 
 FORMAT_VERSION = 1
-SET_ASIDE = "superseded"
+SUPERSEDED = "superseded"
 
-_FILE = re.compile(r"(hint|causal|bottleneck|min_entropy)(?:\.([\w-]+))?-(\d{6,})\.safetensors")
+_FILE = re.compile(r"(\w+)(?:\.([\w-]+))?-(\d{6,})\.safetensors")
 
 
 @dataclass(frozen=True)
 class Series:
     """The files of one callback in one run: ``<directory>/<method>[.<name>]-<number>.safetensors``."""
 
-    directory: Path
+    directory: Place
     method: str
     name: str | None = None
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[Place]:
         """The snapshot files, oldest first."""
-        return [path for _, path in self._numbered()]
+        return [inside(self.directory, name) for _, name in self._numbered()]
 
-    def next_file(self) -> Path:
+    def next_file(self) -> Place:
         """Where the next snapshot goes."""
         number = max((number for number, _ in self._numbered()), default=-1) + 1
-        return self.directory / f"{self.method}{f'.{self.name}' if self.name else ''}-{number:06d}.safetensors"
+        return inside(self.directory, f"{self.method}{f'.{self.name}' if self.name else ''}-{number:06d}.safetensors")
 
-    def _numbered(self) -> list[tuple[int, Path]]:
-        matches = ((_FILE.fullmatch(path.name), path) for path in self.directory.glob(f"{self.method}*"))
-        return sorted((int(m[3]), path) for m, path in matches if m and m.group(1, 2) == (self.method, self.name))
+    def _numbered(self) -> list[tuple[int, str]]:
+        matches = map(_FILE.fullmatch, next((files for _, _, files in walk(self.directory)), ()))
+        return sorted((int(m[3]), m[0]) for m in matches if m and m.group(1, 2) == (self.method, self.name))
 
 
-def find_series(root: str | Path) -> list[Series]:
-    """Find every series in or below a folder, leaving out those that a later run set aside."""
+def find_series(root: Place) -> list[Series]:
+    """Find every series in or below a folder, leaving out those that a later run superseded."""
     found = set()
-    for directory, folders, files in os.walk(Path(root).expanduser()):
-        folders[:] = [folder for folder in folders if not folder.startswith(SET_ASIDE)]
-        found |= {Series(Path(directory), m[1], m[2]) for file in files if (m := _FILE.fullmatch(file))}
+    for directory, folders, files in walk(locate(root)):
+        folders[:] = [folder for folder in folders if not folder.startswith(SUPERSEDED)]
+        found |= {Series(directory, m[1], m[2]) for file in files if (m := _FILE.fullmatch(file))}
     return sorted(found, key=lambda series: (series.directory, series.method, series.name or ""))
 
 
-def only_series(root: str | Path, method: str, name: str | None = None) -> Series:
+def only_series(root: Place, method: str, name: str | None = None) -> Series:
     """Find the one series of a method in or below a folder."""
     every = [series for series in find_series(root) if series.method == method]
     found = [series for series in every if series.name == name] or ([] if name else every)
@@ -64,7 +65,7 @@ def only_series(root: str | Path, method: str, name: str | None = None) -> Serie
     raise StoreError(f"Found no {method} results{named} under {root}." + (f" There are: {choices}." if every else ""))
 
 
-def write_snapshot(path: Path, snapshot: Snapshot[Any]) -> None:
+def write_snapshot(path: Place, snapshot: Snapshot[Any]) -> None:
     """Write a snapshot so that the file is either whole or absent."""
     from safetensors.torch import save  # late, as TensorBoard lists the series at its start and must not wait for torch
 
@@ -82,33 +83,20 @@ def write_snapshot(path: Path, snapshot: Snapshot[Any]) -> None:
     write_atomically(path, save(tensors, header))
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Write beside the target, then rename."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def read_stamp(path: Path) -> Stamp:
+def read_stamp(path: Place) -> Stamp:
     """Read a snapshot's stamp alone."""
-    with _opened(path) as file:
-        return _stamp(file.metadata())
+    with _header(path) as header:
+        return _stamp(header)
 
 
-def read_snapshot(path: Path, result_type: type[R]) -> Snapshot[R]:
-    """Read a snapshot. Tensors are mapped from the file, so those that go unused cost nothing."""
-    with _opened(path) as file:
-        header, keys, results = file.metadata(), file.keys(), {}
-        for index, (name, meta) in enumerate(json.loads(header["results"]).items()):
-            tensors = {key.partition("/")[2]: file.get_tensor(key) for key in keys if key.startswith(f"{index}/")}
-            results[name] = result_type.from_record(Record(meta, tensors))
+def read_snapshot(path: Place, result_type: type[R]) -> Snapshot[R]:
+    """Read a snapshot. A local file's tensors are mapped, so those that go unused cost nothing."""
+    from safetensors.torch import load, load_file
+
+    with _header(path) as header, open_file(path) as file:
+        whole = Record({}, load_file(path) if isinstance(path, Path) else load(file.read()))
+        metas = enumerate(json.loads(header["results"]).items())
+        results = {name: result_type.from_record(Record(meta, whole.under(index))) for index, (name, meta) in metas}
         return Snapshot(results, _stamp(header))
 
 
@@ -118,17 +106,23 @@ def _stamp(header: dict[str, str]) -> Stamp:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _header(path: Place) -> Iterator[dict[str, str]]:
+    """Give the header of a file that is whole, without fetching the rest. Any fault in the block is a `StoreError`."""
     try:
-        with safe_open(path, framework="pt") as file:
-            version = int(file.metadata()["format_version"])
-            if version > FORMAT_VERSION:
-                raise StoreError(
-                    f"{path.name} has format version {version}, and this hint_lightning reads up to {FORMAT_VERSION}. "
-                    f"Upgrade the package."
-                )
-            yield file
+        with open_file(path) as file:
+            length = int.from_bytes(file.read(8), "little")
+            entries = json.loads(file.read(min(length, 10**8)))  # safetensors' own limit
+            size = file.seek(0, os.SEEK_END)
+        header = entries.pop("__metadata__")
+        if size != 8 + length + max((entry["data_offsets"][1] for entry in entries.values()), default=0):
+            raise ValueError("its length is not the one in its header")
+        if (version := int(header["format_version"])) > FORMAT_VERSION:
+            raise StoreError(
+                f"{name_of(path)} has format version {version}, and this hint_lightning reads up to {FORMAT_VERSION}. "
+                f"Upgrade the package."
+            )
+        yield header
     except StoreError:
         raise
-    except (SafetensorError, OSError, LookupError, TypeError, ValueError) as error:
-        raise StoreError(f"{path.name} is damaged or cannot be read ({describe(error)}).") from error
+    except (SafetensorError, OSError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise StoreError(f"{name_of(path)} is damaged or cannot be read ({describe(error)}).") from error

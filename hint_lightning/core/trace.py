@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import Node
 
+from hint_lightning.core.devices import to_host
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.core.graph import cut_nodes
 from hint_lightning.core.hooks import find_modules, intercept_all, pick_call, split_call
@@ -154,24 +155,26 @@ def _given_layout(call: _Call, text: str) -> list[Layout]:
     return [layout]
 
 
-def _reach(logits: Tensor, outputs: list[Tensor]) -> list[Tensor | None]:
-    """Send NaN backwards: unlike a real gradient, it also gets through weights that start at zero."""
-    live = [output for output in outputs if output.requires_grad]
-    if not live or not logits.requires_grad:
-        return [None] * len(outputs)
-    gradients = iter(torch.autograd.grad(logits, live, torch.full_like(logits, torch.nan), allow_unused=True))
-    return [next(gradients) if output.requires_grad else None for output in outputs]
+def _reach(logits: Tensor, outputs: list[Tensor]) -> list[Tensor]:
+    """Mark, on the CPU, the values that the logits depend on; an output that is off their path gets an empty tensor.
+
+    NaN is sent backwards: unlike a real gradient, it also gets through weights that start at zero.
+    """
+    live = [output for output in outputs if output.requires_grad and logits.requires_grad]
+    found = iter(
+        torch.autograd.grad(logits, live, torch.full_like(logits, torch.nan), allow_unused=True) if live else ()
+    )
+    gradients = [next(found, None) if output.requires_grad else None for output in outputs]
+    return to_host([torch.zeros(0, device="cpu") if gradient is None else gradient != 0 for gradient in gradients])
 
 
-def _describe(
-    name: str, call: _Call, layouts: list[Layout], reached: Tensor | None, is_cut: bool, size: Size
-) -> LayerInfo:
+def _describe(name: str, call: _Call, layouts: list[Layout], reached: Tensor, is_cut: bool, size: Size) -> LayerInfo:
     maps = None
     if len(layouts) == 1:
         _, neurons, height, width = layouts[0].to_maps(call.output, size).shape
         maps = (neurons, height, width)
-    has_gradient = reached is not None
+    has_gradient = reached.numel() > 0
     # All zero means that two images happened to pass no ReLU; zero on the patches alone is the architecture.
-    if reached is not None and maps and bool((reached != 0).any()):
-        has_gradient = bool((layouts[0].to_maps(reached, size) != 0).any())
+    if maps and reached.any():
+        has_gradient = bool(layouts[0].to_maps(reached, size).any())
     return LayerInfo(name, call.module, tuple(call.output.shape), tuple(layouts), maps, is_cut, has_gradient)

@@ -8,6 +8,7 @@ from hint_lightning.hint.history import History
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import Score
 from hint_lightning.hint.standalone import ablate, explain
+from hint_lightning.hint.targets import Targets
 
 __all__ = [
     "Ablation",
@@ -21,6 +22,7 @@ __all__ = [
     "Order",
     "Score",
     "SharedNeuron",
+    "Targets",
     "ablate",
     "explain",
 ]

@@ -1,17 +1,20 @@
 """Silence neurons in the real network. A Shapley value explains a classifier; this shows what the network relies on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from hint_lightning.core.devices import from_host, statistics_device
 from hint_lightning.core.hooks import intercept
-from hint_lightning.core.layouts import Layout
 from hint_lightning.core.logits import LogitsFn, class_logits, two_sided
 from hint_lightning.core.ranks import Ranks
+
+RANDOM_SETS = 5
 
 
 @dataclass(frozen=True)
@@ -48,42 +51,35 @@ class AblationTally:
     """Counts right answers with each set of neurons set to zero.
 
     Args:
-        layer: The layer's name.
-        layout: Its layout.
-        silenced: Each concept's neurons, all as many.
-        membership: ``(classes, concepts)``, in the order of ``silenced``.
-        pool: The channels to draw random sets from.
-        controls: How many random sets.
-        seed: Fixes them.
+        result: The `LayerResult` that names the layer and ranks its neurons.
+        concepts: Those whose top neurons to silence, where they have any.
+        top: How many neurons.
+        controls: How many random sets of as many.
+        seed: Fixes those.
     """
 
     def __init__(
-        self,
-        layer: str,
-        layout: Layout,
-        silenced: Mapping[str, Sequence[int]],
-        membership: Tensor,
-        *,
-        pool: Sequence[int],
-        controls: int,
-        seed: int,
+        self, result: Any, concepts: Sequence[str], *, top: int, controls: int = RANDOM_SETS, seed: int
     ) -> None:
-        self._layer, self._layout, self._silenced, self._membership = layer, layout, silenced, membership
+        silenced = {result.hierarchy.resolve(c): neurons for c in concepts if (neurons := result.top_neurons(c, top))}
+        self._layer, self._layout, self._silenced = result.layer, result.layout, silenced
+        self._membership = result.hierarchy.membership(silenced)
         generator, size = np.random.default_rng(seed), max(map(len, silenced.values()), default=0)
-        random = [generator.choice(pool, size, replace=False).tolist() for _ in range(controls)]
-        self._sets = [[], *silenced.values(), *random]
+        random = [generator.choice(result.neurons, size, replace=False).tolist() for _ in range(controls)]
+        self._sets: list[list[int]] = [[], *silenced.values(), *random]
         # The last row counts images. Then: right answers or probabilities, concepts, and inside or outside each.
         self._right = torch.zeros(len(self._sets) + 1, 2, len(silenced), 2, dtype=torch.float64, device="cpu")
 
     def update(self, model: nn.Module, images: Tensor, labels: Tensor, logits_fn: LogitsFn | None) -> None:
         """Add a batch with ``(images, slots)`` labels; any of an image's labels is right. Call inside `observing`."""
-        labels = labels.cpu()
+        device = statistics_device(images.device)
+        labels, self._membership, self._right = (part.to(device) for part in (labels, self._membership, self._right))
         inside = (self._membership[labels] & (labels >= 0)[:, :, None]).any(1)
         sides = (torch.stack([inside, ~inside], dim=2) & (labels >= 0).any(1)[:, None, None]).double()
         self._right[-1] += sides.sum(0)
         for right, neurons in zip(self._right, self._sets, strict=False):
             with torch.no_grad(), intercept(model, {self._layer: partial(self._silence, neurons)}):
-                logits = class_logits(model, images.clone(), logits_fn).cpu().double()
+                logits = class_logits(model, images.clone(), logits_fn).to(device).double()
             chances = (two_sided(logits) / 2 if logits.shape[1] == 1 else logits).softmax(1)
             hits = (chances.argmax(1, keepdim=True) == labels).any(1)
             chance = (chances.gather(1, labels.clamp_min(0)) * (labels >= 0)).sum(1).nan_to_num(0)
@@ -91,7 +87,7 @@ class AblationTally:
 
     def ablations(self, ranks: Ranks) -> dict[str, Ablation]:
         """The outcome by concept. This is a collective call."""
-        right = ranks.sum(self._right)
+        right = ranks.sum(self._right.cpu())
         accuracy = right[:-1] / right[-1]
         lost = accuracy[0] - accuracy[1:]
         random = lost[len(self._silenced) :].mean(0)
@@ -112,5 +108,5 @@ class AblationTally:
         }
 
     def _silence(self, neurons: Sequence[int], output: Tensor) -> Tensor:
-        index = torch.tensor(neurons, dtype=torch.long, device=output.device)
+        index = from_host(np.array(neurons, dtype=np.int64), output.device)
         return output.index_fill(self._layout.neuron_axis, index, 0)

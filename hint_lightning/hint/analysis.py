@@ -1,12 +1,14 @@
-"""The end of a run, for one layer: merge the ranks, fit, share out the credit, and score."""
+"""From evidence to results: fit, share out the credit, and score. It needs no model, no Trainer and no file."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hint_lightning.core.precision import working_dtype
+from hint_lightning.core.devices import full_precision, to_host
+from hint_lightning.core.errors import listing
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint import crops, localization, scores
 from hint_lightning.hint.classifiers import (
@@ -18,71 +20,95 @@ from hint_lightning.hint.classifiers import (
     with_ridge,
 )
 from hint_lightning.hint.controls import control_groups
+from hint_lightning.hint.evidence import RunEvidence
 from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle, prior_logits
 from hint_lightning.hint.gallery import make_gallery
-from hint_lightning.hint.layer_state import COUNTS, LayerState
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.paper_shapley import paper_shapley
-from hint_lightning.hint.plan import Plan
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.samples import Rows
 from hint_lightning.hint.shapley import Shapley, variance_shapley
-from hint_lightning.hint.thumbnails import Thumbnails
 
 TOP = 10
 _FEWEST_SIBLINGS = 5
 _PAPER_ROWS = 1024
 _CONCEPTS_AT_ONCE = 128
+_FAULTS = {
+    "not_finite": "have NaN or infinite activations or saliency",
+    "flat": "have the same saliency everywhere (as the plain gradient has before global pooling)",
+}
 
 
-class LayerAnalysis:
-    """Turns a layer's gathered state into its result, on the state's device. All ranks must build and run it."""
+def analyse(evidence: RunEvidence, options: Options, ranks: Ranks) -> tuple[dict[str, LayerResult], list[str]]:
+    """Give each layer's result, and the warnings that go with them. The ranks share the work, on their devices."""
+    results = {}
+    for layer, gathered in evidence.layers.items():
+        with full_precision(gathered.fit_images.device):
+            results[layer] = _LayerAnalysis(evidence, layer, options, ranks).result()
+    return results, [*evidence.notes, *_notes(list(results.values()), evidence.is_partial)]
 
-    def __init__(self, state: LayerState, plan: Plan, options: Options, ranks: Ranks) -> None:
-        self._state, self._plan, self._options, self._ranks = state, plan, options, ranks
-        self._dtype = working_dtype()
-        self._membership = plan.hierarchy.membership(plan.hierarchy.concepts).to(state.device)
-        self._statistics = statistics = state.moments.statistics(ranks)
+
+def _notes(results: list[LayerResult], is_partial: bool) -> Iterator[str]:
+    for result in results:
+        for fault, text in _FAULTS.items():
+            if result.counts[fault]:
+                share = f"{result.counts[fault]} of {result.counts['probed']}"
+                yield f"In {result.layer}, {share} images {text} and were left out."
+    unseen = [c for c in results[0].concepts if not any(r.score(c).fit_images and r.score(c).images for r in results)]
+    if unseen:
+        cause = " limit_val_batches stops before the loader's end." if is_partial else ""
+        names = listing(unseen, 40)
+        yield f"These concepts lack fit or held-out images, so their scores are undefined: {names}.{cause}"
+
+
+class _LayerAnalysis:
+    def __init__(self, evidence: RunEvidence, layer: str, options: Options, ranks: Ranks) -> None:
+        self._layer, self._plan, self._thumbnails = layer, evidence.plan, evidence.thumbnails
+        self._evidence, self._options, self._ranks = evidence.layers[layer], options, ranks
+        self._fit_rows, self._held_out = self._evidence.fit_rows, self._evidence.held_out_rows
+        self._responsible = self._held_out[self._held_out.classes >= 0]
+        self._statistics = statistics = self._evidence.statistics
+        self._membership = self._plan.hierarchy.membership(self._plan.hierarchy.concepts).to(statistics.mean.device)
         self._gram = with_ridge(statistics.correlation)
         self._factor = torch.linalg.cholesky(self._gram)
         self._prevalence = statistics.class_share @ self._membership.double()
         self._defined = self._prevalence * (1 - self._prevalence) > 1e-12
         self._targets = self._for_concepts(statistics.class_covariance)
-        self._fit_rows = self._standardised(state.fit_sample.rows(ranks))
-        self._held_out = self._standardised(state.held_out_sample.rows(ranks))
 
-    def result(self, layer: str, thumbnails: Thumbnails | None) -> LayerResult:
-        """Compute everything; without ``thumbnails``, no pictures."""
-        state, plan, options, ranks, statistics = self._state, self._plan, self._options, self._ranks, self._statistics
+    def result(self) -> LayerResult:
+        evidence, plan, options, ranks = self._evidence, self._plan, self._options, self._ranks
+        statistics, layer = self._statistics, plan.layers[self._layer]
         linear, logits = self._classifiers()
         cutoffs = self._cutoffs(logits)
         priors = prior_logits(options.classifier, self._prevalence, cutoffs)
-        classifier = ConceptClassifier(
-            state.plan.neurons, statistics.mean, statistics.inverse_std, logits, cutoffs, priors
-        )
+        classifier = ConceptClassifier(layer.neurons, statistics.mean, statistics.inverse_std, logits, cutoffs, priors)
         shapley, noise_turnover = self._shapley()
         membership = self._membership.cpu()
-        located = localization.score_localization(state.annotated, classifier, membership, ranks)
+        located = localization.score_localization(evidence.annotated, classifier, membership, ranks)
         found = self._scores(logits, cutoffs) | self._controls() | dict(zip(localization.METRICS, located, strict=True))
         found["among_siblings"] = self._among_siblings(logits)
         found["noise_turnover"] = self._or_nan(noise_turnover)
-        found["fit_images"] = ranks.sum(state.fit_images).double() @ self._membership.double()
+        found["fit_images"] = evidence.fit_images.double() @ self._membership.double()
         gallery, patches = None, None
-        if thumbnails is not None:
-            gallery = make_gallery(state.candidates, classifier.margins, membership, thumbnails, ranks)
-            patches = self._crops(shapley.values, thumbnails)
+        if self._thumbnails is not None:
+            gallery = make_gallery(evidence.candidates, classifier.margins, membership, self._thumbnails, ranks)
+            rows = list(dict.fromkeys(_top_rows(shapley.values[:, self._defined]).flatten().tolist()))[
+                : crops.MAX_NEURONS
+            ]
+            patches = evidence.peaks.crops(rows, [layer.neurons[row] for row in rows], self._thumbnails, ranks)
         fit = statistics.mean, statistics.inverse_std, pack_triangle(self._gram), self._targets, self._prevalence
+        values, errors = _stored(self._or_nan(shapley.values), self._or_nan(shapley.errors))
         return LayerResult(
-            layer=layer,
-            layout=state.plan.layout,
-            grid=state.plan.maps[1:],
+            layer=self._layer,
+            layout=layer.layout,
+            grid=layer.maps[1:],
             hierarchy=plan.hierarchy,
-            neurons=state.plan.neurons,
-            shapley=_stored(self._or_nan(shapley.values)),
-            shapley_error=_stored(self._or_nan(shapley.errors)),
-            scores={name: _stored(values) for name, values in found.items()},
-            counts=dict(zip(COUNTS, ranks.sum(state.counts).tolist(), strict=True)),
-            fit=Fit(*map(_stored, (*fit, linear.weights, linear.bias, cutoffs))),
+            neurons=layer.neurons,
+            shapley=values,
+            shapley_error=errors,
+            scores=dict(zip(found, _stored(*found.values()), strict=True)),
+            counts=evidence.counts,
+            fit=Fit(*_stored(*fit, linear.weights, linear.bias, cutoffs)),
             classifier=options.classifier,
             method=options.shapley,
             seed=options.seed,
@@ -95,11 +121,6 @@ class LayerAnalysis:
 
     def _for_concepts(self, class_covariance: Tensor) -> Tensor:
         return target_correlations(class_covariance.T @ self._membership.double(), self._prevalence)
-
-    def _standardised(self, rows: Rows) -> Rows:
-        values = rows.values.to(self._dtype)
-        mean, inverse_std = self._statistics.mean.to(values), self._statistics.inverse_std.to(values)
-        return replace(rows, values=values.sub_(mean).mul_(inverse_std))
 
     def _or_nan(self, values: Tensor) -> Tensor:
         return torch.where(self._defined, values, torch.nan)
@@ -128,7 +149,7 @@ class LayerAnalysis:
         """
         options, concepts = self._options, self._targets.shape[1]
         moved = self._targets + 2**0.5 * self._for_concepts(self._statistics.class_noise)
-        gram, targets = self._gram.to(self._dtype), torch.cat([self._targets, moved], dim=1).to(self._dtype)
+        gram, targets = self._gram.float(), torch.cat([self._targets, moved], dim=1).float()
         sampling: dict[str, Any] = {"permutations": options.permutations, "seed": options.seed, "ranks": self._ranks}
         if options.shapley == "paper":
             rows = _thinned(self._fit_rows, _PAPER_ROWS, options.seed)
@@ -143,7 +164,7 @@ class LayerAnalysis:
 
     def _scores(self, logits: Classifier, cutoffs: Tensor) -> dict[str, Tensor]:
         rows, chunks = self._held_out, []
-        responsible = rows.classes >= 0
+        responsible = (rows.classes >= 0).nonzero()[:, 0]
         for margins, targets in _by_concepts(logits(rows.values) - cutoffs, rows.targets(self._membership)):
             roc = scores.roc_area(*(part[responsible] for part in (margins, targets, rows.weights, rows.images)))
             low, high = scores.wilson_interval(roc.area, roc.trials)
@@ -159,7 +180,7 @@ class LayerAnalysis:
 
     def _among_siblings(self, logits: Classifier) -> Tensor:
         """Knowing "dog" alone sets a husky apart from most classes, so a concept is also scored inside its parent."""
-        hierarchy, rows = self._plan.hierarchy, self._held_out[self._held_out.classes >= 0]
+        hierarchy, rows = self._plan.hierarchy, self._responsible
         parents = [
             min(hierarchy.parents(name), key=lambda parent: len(hierarchy.classes_of(parent)), default=name)
             for name in hierarchy.concepts
@@ -171,18 +192,13 @@ class LayerAnalysis:
         return self._or_nan(torch.cat(enough))
 
     def _controls(self) -> dict[str, Tensor]:
-        rows = self._held_out[self._held_out.classes >= 0]
+        rows = self._responsible
         seen = (self._statistics.class_share > 0).index_fill(0, rows.classes, True)
         weights = torch.cholesky_solve(self._statistics.class_covariance[seen].T, self._factor)
         rows = replace(rows, classes=(seen.cumsum(0) - 1)[rows.classes])
         controls = control_groups(rows, weights, self._membership[seen], seed=self._options.seed)
         found = {"control_mean": controls.mean, "control_high": controls.high, "p_value": controls.p_value}
         return {name: self._or_nan(values) for name, values in found.items()}
-
-    def _crops(self, values: Tensor, thumbnails: Thumbnails) -> crops.Crops:
-        by_rank = _top_rows(values[:, self._defined]).flatten().tolist()
-        rows = list(dict.fromkeys(by_rank))[: crops.MAX_NEURONS]
-        return self._state.peaks.crops(rows, [self._state.plan.neurons[row] for row in rows], thumbnails, self._ranks)
 
 
 def _by_concepts(*tensors: Tensor) -> "zip[tuple[Tensor, ...]]":
@@ -198,8 +214,8 @@ def _thinned(rows: Rows, limit: int, seed: int) -> Rows:
     return rows[order[:limit].to(rows.values.device)]
 
 
-def _stored(tensor: Tensor) -> Tensor:
-    return tensor.to("cpu", torch.float32).contiguous()
+def _stored(*tensors: Tensor) -> list[Tensor]:
+    return to_host([tensor.float().contiguous() for tensor in tensors])
 
 
 def _stored_rows(rows: Rows) -> Rows:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hint_lightning.core.devices import to_host
+
 RIDGE = 0.01
 LOGISTIC_PENALTY = 1e-3
 
@@ -79,24 +81,27 @@ def logistic(rows: Tensor, targets: Tensor, weights: Tensor, factor: Tensor) -> 
     share, wanted = (weights / weights.sum()).to(rows)[:, None], targets.to(rows)
     prevalence = (share * wanted).sum(0).clamp(1e-6, 1 - 1e-6)
     step = (prevalence * (1 - prevalence) + LOGISTIC_PENALTY).rsqrt()
-    free = rows.new_zeros(rows.shape[1] + 1, targets.shape[1], requires_grad=True)
-    optimizer = torch.optim.LBFGS([free], max_iter=200, history_size=20, line_search_fn="strong_wolfe")
+    # The search runs on the host, where its many small decisions need not wait for the device.
+    free = torch.zeros(rows.shape[1] + 1, targets.shape[1], dtype=rows.dtype, device="cpu")
+    optimizer, upper = (
+        torch.optim.LBFGS([free], max_iter=200, history_size=20, line_search_fn="strong_wolfe"),
+        factor.to(rows).T,
+    )
 
-    def model() -> Linear:
-        coefficients = torch.linalg.solve_triangular(factor.to(rows).T, free[1:] * step, upper=True)
-        return Linear(coefficients, free[0] * step + prevalence.logit())
+    def model(point: Tensor) -> Linear:
+        coefficients = torch.linalg.solve_triangular(upper, point[1:] * step, upper=True)
+        return Linear(coefficients, point[0] * step + prevalence.logit())
 
     def loss() -> Tensor:
-        optimizer.zero_grad()
-        linear = model()
+        linear = model(point := free.to(rows.device, copy=True).requires_grad_())
         losses = functional.binary_cross_entropy_with_logits(linear(rows), wanted, share, reduction="none")
         total = losses.sum(dtype=torch.float64) + LOGISTIC_PENALTY / 2 * linear.weights.double().square().sum()
-        total.backward()
+        total, gradient = to_host([total.detach(), torch.autograd.grad(total, point)[0].double()])
+        free.grad = gradient.to(free).contiguous()
         return total
 
     optimizer.step(loss)
-    with torch.no_grad():
-        return model()
+    return model(free.to(rows.device))
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from hint_lightning.core.colours import resize, shrink
+from hint_lightning.core.devices import to_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.thumbnails import Thumbnails
 
@@ -59,10 +60,13 @@ def make_gallery(
         thumbnails: Holds the candidates' pictures.
         ranks: The processes that hold the other candidates.
     """
-    own = {number: int(image.labels[0]) for number, image in kept.items() if image.labels[0] >= 0}
+    firsts = to_host([image.labels[0] for image in kept.values()])
+    own = {number: int(label) for number, label in zip(kept, firsts, strict=True) if label >= 0}
     labels = {number: label for part in ranks.gather(own) for number, label in part.items()}
     chosen = _varied(labels, membership)
-    tiles = {n: (thumbnails.picture(n), _maps(kept[n], margins)) for n in chosen if n in own}
+    mine = [number for number in chosen if number in own]
+    mapped = to_host([_maps(kept[number], margins) for number in mine])
+    tiles = {number: (thumbnails.picture(number), tile) for number, tile in zip(mine, mapped, strict=True)}
     tiles = {number: tile for part in ranks.gather(tiles) for number, tile in part.items()}
     if not chosen:
         return None
@@ -78,7 +82,7 @@ def make_gallery(
 
 def _maps(image: KeptImage, margins: Margins) -> Tensor:
     maps = torch.cat([image.region[None, None].float(), margins(image.features[None]).float()], dim=1)
-    return shrink(maps, _GRID)[0].cpu()
+    return shrink(maps, _GRID)[0]
 
 
 def _varied(labels: Mapping[int, int], membership: Tensor) -> list[int]:

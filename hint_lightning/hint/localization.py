@@ -1,15 +1,18 @@
 """From a concept's map to a box, and scores of both against the user's annotations."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hint_lightning.core.batches import Batch
 from hint_lightning.core.boxes import boxes_to_masks, largest_component_boxes
 from hint_lightning.core.colours import resize, shrink
+from hint_lightning.core.devices import from_host, to_host
+from hint_lightning.core.logits import image_size
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.fit import ConceptClassifier
 from hint_lightning.hint.gallery import KeptImage
@@ -28,8 +31,19 @@ class Annotation:
     boxes: Tensor | None
     mask: Tensor | None
 
+    @classmethod
+    def of(cls, batch: Batch, row: int) -> "Annotation | None":
+        """Scale one image's boxes and mask down to the size at which they are scored."""
+        if batch.boxes is None and batch.masks is None:
+            return None
+        height, width = image_size(batch.images)
+        scale = min(1, SIDE / max(height, width))
+        boxes = None if batch.boxes is None else batch.boxes[row] * scale
+        mask = None if batch.masks is None else shrink(batch.masks[None, None, row], SIDE)[0, 0] > 0.5
+        return cls((max(1, round(height * scale)), max(1, round(width * scale))), boxes, mask)
 
-def evidence(classifier: ConceptClassifier, margins: Tensor) -> Tensor:
+
+def soft_masks(classifier: ConceptClassifier, margins: Tensor) -> Tensor:
     """Soft masks of where each concept is likelier than not at even odds. They keep one strong part from ruling."""
     return (2 * (margins + (classifier.cutoffs - classifier.priors).to(margins)[:, None, None])).sigmoid()
 
@@ -63,36 +77,47 @@ def boxes_from_maps(maps: Tensor, size: tuple[int, int]) -> Tensor:
 def concept_boxes(classifier: ConceptClassifier, features: Tensor, size: tuple[int, int]) -> Tensor:
     """Box the concept of a refitted classifier, given a layer's ``(images, channels, h, w)`` features."""
     selected = features[:, list(classifier.neurons)]
-    maps = evidence(classifier, classifier.margins(selected))
+    maps = soft_masks(classifier, classifier.margins(selected))
     return boxes_from_maps(spread(maps, classifier.standardised(selected))[:, 0], size)
 
 
 def score_localization(
-    images: Iterable[tuple[KeptImage, Annotation]], classifier: ConceptClassifier, membership: Tensor, ranks: Ranks
+    images: Sequence[tuple[KeptImage, Annotation]], classifier: ConceptClassifier, membership: Tensor, ranks: Ranks
 ) -> Tensor:
     """Score each concept on the images of its classes, as ``(len(METRICS), concepts)``. This is a collective call."""
     from hint_lightning.core.metrics import BoxAccuracy, MaskIoU, PointingGame  # late: the explorer must start quickly
 
     sums = torch.zeros(2, len(METRICS), membership.shape[1], device="cpu")
     boxes, masks, points = metrics = BoxAccuracy(), MaskIoU(), PointingGame()
-    for image, truth in images:
-        labels, features, margins = image.labels.cpu(), image.features[None], classifier.margins(image.features[None])
-        concepts = (membership[labels[labels >= 0]].any(0) & ~margins[0].isnan().any((1, 2)).cpu()).nonzero()[:, 0]
-        true_boxes, true_mask = (None if part is None else part[None].cpu() for part in (truth.boxes, truth.mask))
-        target = boxes_to_masks(true_boxes, truth.size) if true_mask is None and true_boxes is not None else true_mask
-        if target is None or not len(concepts):
-            continue
-        margins, maps = margins[:, concepts], evidence(classifier, margins)[:, concepts]
-        if true_boxes is not None:
-            found = boxes_from_maps(spread(maps, classifier.standardised(features))[0].cpu(), truth.size)
-        for place, enlarged in enumerate(resize(margins.cpu(), truth.size).transpose(0, 1)):
+    labels = to_host([image.labels for image, _ in images])
+    own = [membership[slots[slots >= 0]].any(0).nonzero()[:, 0] for slots in labels]
+    found = to_host(
+        [part for pair, concepts in zip(images, own, strict=True) for part in _mapped(*pair, concepts, classifier)]
+    )
+    for index, ((_, truth), concepts) in enumerate(zip(images, own, strict=True)):
+        margins, maps, true_boxes, true_mask = found[4 * index : 4 * index + 4]
+        target = true_mask if true_mask.any() else boxes_to_masks(true_boxes, truth.size)
+        for place in (~margins.isnan().any((1, 2))).nonzero()[:, 0].tolist():
+            enlarged = resize(margins[None, None, place], truth.size)[0]
             points.update(enlarged, target)
-            if true_boxes is not None:
-                boxes.update(found[place, None], true_boxes)
-            if true_mask is not None:
+            if truth.boxes is not None:
+                boxes.update(boxes_from_maps(maps[None, place], truth.size), true_boxes)
+            if truth.mask is not None:
                 masks.update(enlarged > 0, true_mask)
             for row, metric in enumerate(metrics):
                 sums[:, row, concepts[place]] += torch.stack([metric.total, metric.images])
                 metric.reset()
     totals, counts = ranks.sum(sums)
     return totals / counts
+
+
+def _mapped(image: KeptImage, truth: Annotation, concepts: Tensor, classifier: ConceptClassifier) -> list[Tensor]:
+    """Some concepts' margins and spread maps, and the true boxes and mask. What is missing is empty."""
+    features, columns = image.features[None], from_host(concepts.numpy(), image.features.device)
+    margins = classifier.margins(features)
+    nothing = margins.new_zeros(1, 0, 4)
+    mask = nothing if truth.mask is None else truth.mask[None]
+    if truth.boxes is None or not len(concepts):
+        return [margins[0, columns], nothing, nothing, mask]
+    maps = spread(soft_masks(classifier, margins)[:, columns], classifier.standardised(features))
+    return [margins[0, columns], maps[0], truth.boxes[None], mask]

@@ -50,7 +50,7 @@ class Moments:
         """Add a batch.
 
         Args:
-            rows: ``(images, positions, neurons)``, in the working type.
+            rows: ``(images, positions, neurons)``, in float32.
             owners: ``(images, slots, positions)``, as in `Regions`.
             labels: ``(images, slots)`` class indices, padded with -1.
             usable: ``(images,)``; the others are left out, whatever they hold.

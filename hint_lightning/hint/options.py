@@ -10,8 +10,10 @@ from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_choice, check_count
 from hint_lightning.core.logits import LogitsFn
 from hint_lightning.core.options import check_access, check_names, check_sampling
+from hint_lightning.hint.class_labels import ClassLabels
 from hint_lightning.hint.regions import AGGREGATIONS
 from hint_lightning.hint.saliency import METHODS
+from hint_lightning.hint.targets import Targets
 
 Neurons = Sequence[int] | Mapping[str, Sequence[int]] | None
 
@@ -36,6 +38,7 @@ class Options:
     logits_fn: LogitsFn | None = None
     layouts: Mapping[str, str] | None = None
     ablation: int | None = None
+    targets: Targets | None = None
 
     def __post_init__(self) -> None:
         check_names("layers", self.layers)
@@ -53,6 +56,10 @@ class Options:
         check_sampling(self.max_images, self.seed, fewest=4)
         if self.ablation is not None:
             check_count("ablation", self.ablation)
+        if not isinstance(self.targets, Targets | None):
+            raise ConfigurationError(f"targets must be an instance of a subclass of Targets; got {self.targets!r}.")
+        if self.ablation and not self.chosen_targets.uses_head:
+            raise ConfigurationError("ablation measures the model's accuracy, so it needs the model's own classes.")
         check_access(self.batch_fn, self.logits_fn, self.layouts)
         for subset in self.neurons.values() if isinstance(self.neurons, Mapping) else [self.neurons]:
             _check_neurons(subset)
@@ -64,9 +71,18 @@ class Options:
             return None
         return [self.layers] if isinstance(self.layers, str) else list(dict.fromkeys(self.layers))
 
+    @property
+    def chosen_targets(self) -> Targets:
+        """``targets``, or the paper's."""
+        return self.targets or ClassLabels(self.aggregation, self.threshold)
+
     def identity(self) -> dict[str, object]:
-        """The options as values that print the same in every process."""
-        return {option.name: _stable(getattr(self, option.name)) for option in fields(self)}
+        """The options as values that print the same in every process.
+
+        Checkpoints are keyed by them, so an option that came after the first release counts only where it is set.
+        """
+        values = {option.name: _stable(getattr(self, option.name)) for option in fields(self)}
+        return {name: value for name, value in values.items() if name != "targets" or value is not None}
 
 
 def _check_neurons(subset: Any) -> None:
@@ -81,4 +97,8 @@ def _check_neurons(subset: Any) -> None:
 def _stable(value: Any) -> object:
     if isinstance(value, ConceptHierarchy):
         return value.to_json()
-    return getattr(value, "__qualname__", type(value).__qualname__) if callable(value) else value
+    return (
+        getattr(value, "__qualname__", type(value).__qualname__)
+        if callable(value) or isinstance(value, Targets)
+        else value
+    )

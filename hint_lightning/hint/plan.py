@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
+from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
 from hint_lightning.core.hooks import find_modules, plain_name
 from hint_lightning.core.layouts import Layout
@@ -16,6 +16,7 @@ from hint_lightning.core.stages import last_stages
 from hint_lightning.core.trace import LayerInfo, Trace, trace
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.saliency import Probe
+from hint_lightning.hint.targets import Targets
 
 MAX_NEURONS = 16384
 
@@ -76,18 +77,18 @@ def make_plan(model: nn.Module, images: Tensor, options: Options, class_names: S
         options: The user's options.
         class_names: The data set's, if it has any.
     """
-    traced = trace(model, images, logits_fn=options.logits_fn, layouts=options.layouts)
+    traced, targets = trace(model, images, logits_fn=options.logits_fn, layouts=options.layouts), options.chosen_targets
     names = [plain_name(name) for name in options.layer_names or last_stages(traced)]
     subsets = dict.fromkeys(names, options.neurons)
     if isinstance(options.neurons, Mapping):
         subsets = dict.fromkeys(names) | {plain_name(name): subset for name, subset in options.neurons.items()}
         if stray := subsets.keys() - names:
             raise unknown_name("layer in neurons", min(stray), names)
-    layers = {name: _plan_layer(name, traced, subsets[name]) for name in names}  # type: ignore[arg-type]
-    hierarchy, notes = _hierarchy(options, class_names, max(2, traced.logits))
+    layers = {name: _plan_layer(name, traced, subsets[name], targets) for name in names}  # type: ignore[arg-type]
+    hierarchy, notes = targets.hierarchy(options.hierarchy, class_names, max(2, traced.logits))
     readable = tuple(hierarchy.resolve(name) if name in hierarchy else name for name in hierarchy.classes)
     hierarchy = hierarchy.restricted_to(hierarchy.select(options.concepts))
-    return Plan(layers, hierarchy, readable, notes, _takes_channels_last(model, images, layers, options))
+    return Plan(layers, hierarchy, readable, tuple(notes), _takes_channels_last(model, images, layers, options))
 
 
 def _takes_channels_last(model: nn.Module, images: Tensor, layers: Mapping[str, LayerPlan], options: Options) -> bool:
@@ -103,10 +104,10 @@ def _takes_channels_last(model: nn.Module, images: Tensor, layers: Mapping[str, 
     return True
 
 
-def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None) -> LayerPlan:
+def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None, targets: Targets) -> LayerPlan:
     info = traced[name]
     layout, maps = info.layout, info.maps or (0, 0, 0)
-    if not info.has_gradient:
+    if targets.uses_head and not info.has_gradient:
         raise ConfigurationError(
             f"The positions of layer {name!r} get no gradient from the logits. It is off their path, is detached, or "
             f"is read only through its class token. {_working_layers(traced, info)}"
@@ -125,18 +126,3 @@ def _working_layers(traced: Trace, failed: LayerInfo) -> str:
     alike = [info.name for info in traced.layers if info.has_gradient and type(info.module) is type(failed.module)]
     cuts = {info.name for info in traced.layers if info.is_cut}
     return f"Layers that work: {listing([name for name in alike if name in cuts][-1:] or last_stages(traced))}."
-
-
-def _hierarchy(options: Options, names: Sequence[str] | None, outputs: int) -> tuple[ConceptHierarchy, tuple[str, ...]]:
-    if options.hierarchy is None and (names is None or not 2 <= len(names) <= outputs):
-        names = [f"class {label}" for label in range(outputs)]
-    hierarchy = as_hierarchy(options.hierarchy, names)
-    classes = len(hierarchy.classes)
-    if classes == outputs:
-        return hierarchy, ()
-    if options.hierarchy is None:
-        return hierarchy, (f"The model has {outputs} outputs and the data set {classes} classes, taken as the first.",)
-    raise ConfigurationError(
-        f"The hierarchy has {classes} classes, and the model has outputs for {outputs}. Build the hierarchy with "
-        f"classes= listing one name per output, or let logits_fn pick the outputs that are in use."
-    )

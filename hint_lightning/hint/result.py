@@ -213,7 +213,8 @@ class LayerResult:
             if f"{name}.{fields(part)[0].name}" in tensors
         }
         size = len(tensors["neurons"]), tensors["scores"].shape[1]
-        if tensors["shapley"].shape != size or not set(SCORE_NAMES) <= set(meta["scores"]):
+        missing = {name: torch.full(size[1:], torch.nan) for name in SCORE_NAMES if name not in meta["scores"]}
+        if tensors["shapley"].shape != size or {"images", "other_images", "fit_images"} & missing.keys():
             raise ValueError("its matrix, neurons and scores do not belong together")
         return cls(
             **{name: meta[name] for name in ("layer", "counts", "method", "seed", "classifier")},
@@ -223,7 +224,7 @@ class LayerResult:
             neurons=tuple(tensors["neurons"].tolist()),
             shapley=tensors["shapley"],
             shapley_error=tensors["shapley_error"],
-            scores=dict(zip(meta["scores"], tensors["scores"], strict=True)),
+            scores=dict(zip(meta["scores"], tensors["scores"], strict=True)) | missing,
             gallery_labels=tuple(meta["gallery_labels"]),
             ablations={c: Ablation(**{**a, "neurons": tuple(a["neurons"])}) for c, a in meta["ablations"].items()},
             **parts,

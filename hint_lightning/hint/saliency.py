@@ -68,6 +68,11 @@ class Probe:
             for layer, layout in self.layouts.items()
         }
 
+    def features(self, images: Tensor) -> Outputs:
+        """Give each layer's ``(images, neurons, h, w)`` features alone, with no backward pass."""
+        outputs, _ = self._pass(images, images.new_zeros(len(images), 0))
+        return {layer: layout.to_maps(outputs[layer], image_size(images)) for layer, layout in self.layouts.items()}
+
     def _saliency(self, images: Tensor, labels: Tensor, places: Indices) -> tuple[Outputs, list[Outputs]]:
         if self.method in ("gradient", "gradient_x_input", "guided_backprop"):
             outputs, gradients = self._pass(images, labels)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.precision import from_host
+from hint_lightning.core.devices import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices, scramble
 
@@ -30,7 +30,8 @@ class Rows:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def __getitem__(self, index: Tensor | slice) -> "Rows":
+    def __getitem__(self, index: Tensor) -> "Rows":
+        index = index.nonzero()[:, 0] if index.dtype == torch.bool else index  # one wait for the device, not four
         return Rows(self.values[index], self.classes[index], self.weights[index], self.images[index])
 
     def to(self, device: torch.device) -> "Rows":
@@ -78,7 +79,6 @@ class RowSample:
     def rows(self, ranks: Ranks) -> Rows:
         """All ranks' rows, in the order of their images. This is a collective call."""
         rows = _joined(self._parts)
-        self._parts = [rows]
         if ranks.size > 1:
             rows = _joined(ranks.gather(rows.to(torch.device("cpu")))).to(self._device)
         order = rows.images.argsort(stable=True)

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.precision import from_host
+from hint_lightning.core.devices import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.classifiers import RIDGE
 

@@ -13,10 +13,10 @@ from hint_lightning.core.feed import Feed
 from hint_lightning.core.logits import LogitsFn, to_model
 from hint_lightning.core.options import from_keywords
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.scope import aside, observing
+from hint_lightning.core.scope import isolated, observing
 from hint_lightning.core.snapshot import Snapshot, Stamp
-from hint_lightning.hint.ablation import Ablation
-from hint_lightning.hint.explainer import RANDOM_SETS, Explainer, ablation_tally
+from hint_lightning.hint.ablation import RANDOM_SETS, Ablation, AblationTally
+from hint_lightning.hint.accumulator import Accumulator
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import check_names
 from hint_lightning.hint.result import LayerResult
@@ -29,7 +29,7 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
         model: A classifier.
         loader: Its labelled batches, in a fixed order.
         progress: Show a progress bar, and say which layers are analysed.
-        **options: The analysis options of `HintCallback`, from ``layers`` to ``ablation``.
+        **options: The analysis options of `HintCallback`, from ``layers`` to ``targets``.
 
     Returns:
         A `LayerResult` for each layer, by name.
@@ -37,14 +37,11 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
     settings, start = from_keywords(Options, options), time.perf_counter()
     check_names(model, settings)
     feed = Feed.alone(loader, settings.batch_fn)
-    explainer = Explainer(model, settings, feed)
-    with aside():
+    accumulator = Accumulator(model, settings, feed, on_plan=lambda plan: progress and tqdm.write(str(plan)))
+    with isolated():
         for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):
-            known = explainer.plan
-            explainer.update(batch)
-            if progress and explainer.plan is not known:
-                tqdm.write(str(explainer.plan))
-        results, notes = explainer.finish(Ranks())
+            accumulator.add(batch)
+        results, notes = accumulator.finish(Ranks())
     notes = [*feed.notes, *notes]
     for note in notes:
         warn(note)
@@ -83,7 +80,7 @@ def ablate(
     check_count("top", top)
     check_count("controls", controls)
     names = result.concepts if concepts is None else [concepts] if isinstance(concepts, str) else concepts
-    tally, classes = ablation_tally(result, names, top=top, controls=controls, seed=seed), len(result.hierarchy.classes)
+    tally, classes = AblationTally(result, names, top=top, controls=controls, seed=seed), len(result.hierarchy.classes)
     with observing(model):
         for raw in tqdm(loader, desc="Ablation", unit="batch", disable=not progress):
             batch = split_batch(raw, batch_fn)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hint_lightning.core.colours import channel_range, natural_colours, resize, shrink, widest_range
-from hint_lightning.core.precision import from_host
+from hint_lightning.core.devices import from_host, to_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices
 
@@ -18,7 +18,7 @@ Place = tuple[int, float, float, float]  # an image's number; a square's centre 
 
 
 class Thumbnails:
-    """Holds images as bytes on the CPU. Their natural colours are known only after the last one, from `settle`."""
+    """Holds images as bytes. Their natural colours are known only after the last one, from `settled`."""
 
     def __init__(self) -> None:
         self._kept: dict[int, tuple[Tensor, Tensor]] = {}
@@ -38,14 +38,15 @@ class Thumbnails:
         )
         low, high = value_range[:, :, None, None]
         packed = ((small - low) * (255 / (high - low))).nan_to_num_(0).round_().clamp_(0, 255).byte()
-        packed = packed.to("cpu", non_blocking=packed.is_cuda)
         self._kept |= {int(n): (image, value_range) for n, image in zip(ordinals[wanted], packed, strict=True)}
 
-    def settle(self, ranks: Ranks) -> bool:
-        """Agree on the data set's range of values, and say whether there are pictures. This is a collective call."""
+    def settled(self, ranks: Ranks) -> "Thumbnails | None":
+        """Move to the CPU and agree on the data's range of values; None without pictures. This is a collective call."""
+        parts = to_host([part for pair in self._kept.values() for part in pair])
+        self._kept = dict(zip(self._kept, zip(parts[::2], parts[1::2], strict=True), strict=True))
         ranges = [part for part in ranks.gather(None if self._range is None else self._range.cpu()) if part is not None]
         self._range = widest_range(ranges) if ranges else None
-        return bool(ranges)
+        return self if ranges else None
 
     def picture(self, ordinal: int) -> Tensor:
         """One image as ``(3, h, w)`` bytes in natural colours."""
@@ -62,13 +63,13 @@ class Thumbnails:
         patches = torch.zeros(len(places), 3, side, side, dtype=torch.uint8, device="cpu")
         for group in by_shape.values():
             indices, squares, ranges = zip(*group, strict=True)
-            scaled = resize(torch.from_numpy(np.stack(squares)).to(ranges[0].device), (side, side))
+            scaled = resize(torch.from_numpy(np.stack(squares)), (side, side))
             patches[list(indices)] = self._coloured(scaled, torch.stack(ranges))
         return patches
 
     def _coloured(self, packed: Tensor, ranges: Tensor) -> Tensor:
         low, high = ranges[..., None, None].unbind(1)
-        return natural_colours(torch.addcmul(low, packed, (high - low) / 255), self._range).cpu()
+        return natural_colours(torch.addcmul(low, packed, (high - low) / 255), self._range)
 
 
 def _square(image: np.ndarray, y: float, x: float, share: float) -> np.ndarray:

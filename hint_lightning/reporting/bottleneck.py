@@ -5,11 +5,12 @@ from functools import partial
 from PIL import Image
 from torch import Tensor
 
-from hint_lightning.bottleneck import BottleneckResult
+from hint_lightning.bottleneck import BottleneckHistory, BottleneckResult
 from hint_lightning.bottleneck.result import Evidence
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlay, to_image
 from hint_lightning.reporting.report import Picture, Report, Table, tag_part
 
+HISTORY = BottleneckHistory
 _SIDE, _STRIP_SIDE = 96, 72
 _UNTRUSTED = "Do not trust these: the reconstructions are too poor. "
 _CAPTIONS = {
@@ -88,8 +89,8 @@ def _mask_row(evidence: Evidence, *, annotated: bool) -> list[Image.Image | None
     row: list[Image.Image | None] = []
     for pixels, mask, truth in zip(evidence.images, evidence.masks, evidence.true_masks, strict=True):
         image = to_image(pixels, _SIDE)
-        found = overlay(image, mask / 255)
-        row += [found, overlay(image, truth / 255) if truth.any() else None] if annotated else [image, found]
+        found = overlay(image, mask.float() / 255)
+        row += [found, overlay(image, truth.float() / 255) if truth.any() else None] if annotated else [image, found]
     return row
 
 

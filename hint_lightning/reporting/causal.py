@@ -6,10 +6,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from hint_lightning.causal import CausalResult, ConceptEffect
+from hint_lightning.causal import CausalHistory, CausalResult, ConceptEffect
 from hint_lightning.reporting.drawing import INK, MUTED, from_figure, image_grid, overlay, titled, to_image
 from hint_lightning.reporting.report import Picture, Report, Table, tag_part
 
+HISTORY = CausalHistory
 _RANKED = 24
 _CELL = 88
 _NAMING_OVERLAP = 0.1
@@ -120,7 +121,7 @@ def draw_graph(result: CausalResult) -> Image.Image:
 
 def draw_maps(result: CausalResult, layer: str) -> Image.Image:
     """Every concept of a layer on the same images."""
-    entries, maps = _occurring(result, layer), result.layers[layer].shown_maps / 255
+    entries, maps = _occurring(result, layer), result.layers[layer].shown_maps.float() / 255
     images = [to_image(pixels, _CELL) for pixels in result.thumbnails[: maps.shape[1]]]
     cells = [images, *(list(map(overlay, images, maps[entry.concept[1]])) for entry in entries)]
     labels = ["image", *map(_row_label, entries)]
@@ -132,7 +133,7 @@ def draw_examples(result: CausalResult, layer: str) -> Image.Image:
     entries, found = _occurring(result, layer), result.layers[layer]
     cells = [
         [
-            overlay(to_image(result.thumbnails[example], _CELL), values / 255)
+            overlay(to_image(result.thumbnails[example], _CELL), values.float() / 255)
             for example, values in zip(found.examples[index], found.example_maps[index], strict=True)
         ]
         for _, index in (entry.concept for entry in entries)

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
-import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from PIL import Image, ImageDraw, ImageFont
@@ -163,7 +162,7 @@ def _colourised(scaled: np.ndarray, colours: str) -> Image.Image:
 
 
 def _colour_bar(limits: tuple[float, float], legend: str, colours: str) -> Image.Image:
-    bar = _colourised(torch.linspace(0, 1, 160).expand(LINE - 2, -1).numpy(), colours)
+    bar = _colourised(np.tile(np.linspace(0, 1, 160), (LINE - 2, 1)), colours)
     parts = [text(f"{limits[0]:.2g}"), bar, text(f"{limits[1]:.2g}"), text(legend, colour=MUTED)]
     strip, x = Image.new("RGB", (sum(part.width + 8 for part in parts), LINE + 10), "white"), 0
     for part in parts:

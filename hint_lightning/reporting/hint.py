@@ -2,6 +2,7 @@
 
 from functools import partial
 
+import numpy as np
 import torch
 from PIL import Image
 
@@ -15,6 +16,7 @@ from hint_lightning.reporting.hint_tables import indented
 from hint_lightning.reporting.report import Picture, Report, tag_part
 from hint_lightning.reporting.sankey import sankey
 
+HISTORY = History
 _ROWS, _COLUMNS, _MASK_ROWS, _TILE = 64, 48, 12, 84
 
 
@@ -112,7 +114,7 @@ def mask_grid(result: LayerResult, title: str) -> Image.Image:
 def history_map(curves: Curves, layer: str) -> Image.Image:
     """Selectivity by concept and snapshot. It holds the whole run, as TensorBoard keeps only ten images a tag."""
     columns = shown_columns(curves, _ROWS)
-    rows = torch.linspace(0, len(curves.stamps) - 1, min(760, len(curves.stamps))).round().long()
+    rows = np.linspace(0, len(curves.stamps) - 1, min(760, len(curves.stamps))).round().astype(int)
     return heat_map(
         curves.scores["selectivity"][rows][:, columns].T,
         title=f"Selectivity by epoch: {layer}",

@@ -6,33 +6,39 @@ Loggers are told apart by what they offer, because ``pytorch_lightning`` has its
 import io
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
+from hint_lightning.core.private import add_summary
 from hint_lightning.reporting.report import Report, Table
 
 _CHART_COLOURS = 8192
-_ENCODERS = 3
-
-Draw = Callable[[], Image.Image]
 
 
-def log_report(loggers: Iterable[Any], report: Report, *, prefix: str, step: int) -> None:
+def log_report(loggers: Sequence[Any], report: Report, *, prefix: str, step: int) -> None:
     """Log everything in a report under ``prefix/``."""
-    loggers = [logger for logger in loggers if type(logger).__name__ != "DummyLogger"]
     log_scalars(loggers, report.scalars, prefix=prefix, step=step)
-    for tag, table in report.tables.items():
-        for logger in loggers:
-            _log_table(logger, f"{prefix}/{tag}", table, step)
-    pictures = {f"{prefix}/{tag}": cache(picture.draw) for tag, picture in report.pictures.items()}
-    for logger in loggers:
-        _log_pictures(logger, pictures, step)
+    log_pictures_and_tables(loggers, report, prefix=prefix, step=step)
+
+
+def log_pictures_and_tables(loggers: Iterable[Any], report: Report, *, prefix: str, step: int) -> None:
+    """Draw each picture once, if a logger takes it. One that fails costs only itself; the first error comes last."""
+    items: list[Callable[..., None]] = [partial(_log_table, f"{prefix}/{t}", v) for t, v in report.tables.items()]
+    items += [partial(_log_picture, f"{prefix}/{tag}", cache(p.draw)) for tag, p in report.pictures.items()]
+    errors = []
+    for logger in (logger for logger in loggers if type(logger).__name__ != "DummyLogger"):
+        for log in items:
+            try:
+                log(logger, step)
+            except Exception as error:
+                errors.append(error)
+    if errors:
+        raise errors[0]
 
 
 def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix: str, step: int) -> None:
@@ -43,28 +49,14 @@ def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix:
         logger.log_metrics({rename(tag): value for tag, value in defined.items()}, step=step)
 
 
-def _log_pictures(logger: Any, pictures: Mapping[str, Draw], step: int) -> None:
+def _log_picture(tag: str, draw: Callable[[], Image.Image], logger: Any, step: int) -> None:
     experiment: Any = getattr(logger, "experiment", None)
     if isinstance(experiment, SummaryWriter):
-        _log_to_tensorboard(experiment, pictures, step)
+        add_summary(experiment, _image_summary(tag, draw()), step)
     elif hasattr(logger, "log_image"):
-        for tag, draw in pictures.items():
-            logger.log_image(key=tag, images=[draw()], step=step)
+        logger.log_image(key=tag, images=[draw()], step=step)
     elif _is_mlflow(logger):
-        for tag, draw in pictures.items():
-            experiment.log_image(logger.run_id, draw(), artifact_file=_artifact(tag, step, "png"))
-
-
-def _log_to_tensorboard(writer: SummaryWriter, pictures: Mapping[str, Draw], step: int) -> None:
-    """Encode each picture while the next is drawn. Write last, as the writer's thread would hold up the drawing."""
-    encoding = []
-    try:
-        with ThreadPoolExecutor(_ENCODERS) as pool:
-            for tag, draw in pictures.items():
-                encoding.append(pool.submit(_image_summary, tag, draw()))
-    finally:  # a picture that fails does not take the earlier ones with it
-        for summary in encoding:
-            writer._get_file_writer().add_summary(summary.result(), step)
+        experiment.log_image(logger.run_id, draw(), artifact_file=_artifact(tag, step, "png"))
 
 
 def _image_summary(tag: str, image: Image.Image) -> Summary:
@@ -80,7 +72,7 @@ def _image_summary(tag: str, image: Image.Image) -> Summary:
     return Summary(value=[Summary.Value(tag=tag, image=encoded)])
 
 
-def _log_table(logger: Any, tag: str, table: Table, step: int) -> None:
+def _log_table(tag: str, table: Table, logger: Any, step: int) -> None:
     experiment: Any = getattr(logger, "experiment", None)
     if hasattr(experiment, "add_text"):
         experiment.add_text(tag, table.to_markdown(), step)

@@ -1,31 +1,47 @@
-"""The four methods by name, for code that reads any stored run."""
+"""The methods by name. This is the one place where a method is registered."""
 
-from pathlib import Path
-from typing import Any, Literal, overload
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, overload
 
-from hint_lightning.bottleneck.result import BottleneckHistory
-from hint_lightning.causal.result import CausalHistory
-from hint_lightning.core.errors import check_choice
+from hint_lightning.core.errors import ConfigurationError, check_choice
+from hint_lightning.core.files import Place
 from hint_lightning.core.history import BaseHistory
-from hint_lightning.hint import History
-from hint_lightning.min_entropy.result import RegionHistory
 
-HISTORIES: dict[str, type[BaseHistory[Any]]] = {
-    history.method: history for history in (History, CausalHistory, BottleneckHistory, RegionHistory)
-}
+if TYPE_CHECKING:
+    from hint_lightning.hint import History
+
+# Modules are named and not imported: TensorBoard reads this at its start, and must not wait for torch.
+METHODS = {name: f"hint_lightning.reporting.{name}" for name in ("hint", "causal", "bottleneck", "min_entropy")}
+
+
+def register_method(name: str, module: str) -> None:
+    """Make a method known to its callback, to `load_history` and to the explorer.
+
+    Args:
+        name: What its tags and files start with.
+        module: The dotted name of a module with ``HISTORY``, a subclass of `BaseHistory`; ``report(result)``, which
+            gives a `Report`; and ``summary(result)``, which gives the scalars that can be monitored.
+    """
+    if not name.isidentifier() or METHODS.setdefault(name, module) != module:
+        raise ConfigurationError(f"A method needs a name of its own, of letters, digits and '_'; got {name!r}.")
+
+
+def method_module(name: str) -> Any:
+    """Import the module that a method registered."""
+    check_choice("method", name, METHODS)
+    return import_module(METHODS[name])
 
 
 @overload
-def load_history(log_dir: str | Path, method: Literal["hint"] = "hint", *, name: str | None = None) -> History: ...
+def load_history(log_dir: Place, method: Literal["hint"] = "hint", *, name: str | None = None) -> "History": ...
 @overload
-def load_history(log_dir: str | Path, method: str, *, name: str | None = None) -> BaseHistory[Any]: ...
-def load_history(log_dir: str | Path, method: str = "hint", *, name: str | None = None) -> BaseHistory[Any]:
+def load_history(log_dir: Place, method: str, *, name: str | None = None) -> BaseHistory[Any]: ...
+def load_history(log_dir: Place, method: str = "hint", *, name: str | None = None) -> BaseHistory[Any]:
     """Open a run's snapshots. Damaged ones are left out, with a warning.
 
     Args:
-        log_dir: The logger's folder, a callback's ``dirpath``, or any parent with one run in it.
+        log_dir: The logger's folder, a callback's ``dirpath``, or any parent with one run in it. A path or a URL.
         method: ``"hint"``, ``"causal"``, ``"bottleneck"`` or ``"min_entropy"``.
         name: The callback's ``name``, where a run had several.
     """
-    check_choice("method", method, HISTORIES)
-    return HISTORIES[method].load(log_dir, name=name)
+    return method_module(method).HISTORY.load(log_dir, name=name)

@@ -6,10 +6,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from hint_lightning.min_entropy.result import RegionExample, RegionResult
+from hint_lightning.min_entropy.result import RegionExample, RegionHistory, RegionResult
 from hint_lightning.reporting.drawing import LINE, image_grid, label, to_image
 from hint_lightning.reporting.report import Picture, Report, Table
 
+HISTORY = RegionHistory
 _SIDE, _TRAIL_SIDE, _TRAIL_STEPS, _PER_ROW = 144, 96, 8, 8
 _RANKS = (("#ffd60a", 3), ("#ff7b1c", 2), ("#ff4fd8", 1))  # colour and line width
 _COLUMNS = {

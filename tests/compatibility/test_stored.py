@@ -1,15 +1,18 @@
 """Files that a release wrote. They are never written again: a new format version adds a folder beside them."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors import safe_open
 
-from hint_lightning import load_history
+import hint_lightning
+from hint_lightning import LayerResult, load_history
 from hint_lightning.reporting import bottleneck, causal, hint, min_entropy
 from tests import tiny
+from tests.compatibility import seeded
 
 STORED = Path(__file__).with_name("v1")
 REPORTS = {
@@ -37,3 +40,34 @@ def test_a_stored_hint_result_still_finds_its_concept():
     assert (result.top_neurons("vehicle", 1), result.ablations["vehicle"].lost) == ([2], 1)
     maps = result.concept_maps(torch.nn.Sequential(torch.nn.ReLU()), data.tensors[0], "vehicle", top=2)
     assert (maps > 0.5).flatten(1).sum(1).gt(20).tolist() == [False] * 4 + [True] * 2
+
+
+@pytest.mark.parametrize("name", seeded.OPTIONS)
+def test_a_fixed_seed_gives_the_released_values(name):
+    released, found = load_history(STORED / "seeded")[0][name], seeded.analysed(name)
+    measured = [score for score, values in released.scores.items() if not values.isnan().all()]
+    assert len(measured) == 17
+    now, then = ([r.shapley, r.shapley_error, *(r.scores[score] for score in measured)] for r in (found, released))
+    torch.testing.assert_close(now, then, atol=1e-4, rtol=1e-4, equal_nan=True)
+    tiny.assert_same_ablations(found, released)
+
+
+def test_a_score_that_a_file_lacks_reads_as_nan():
+    record = load_history(STORED / "hint")[0].result.to_record()
+    assert record.meta["scores"][1] == "f1"
+    record.meta["scores"][1] = "a score of a later release"
+    score = LayerResult.from_record(record).score("vehicle")
+    assert math.isnan(score.f1)
+    assert score.selectivity > 0.5
+
+
+def test_checkpoints_find_their_callbacks_by_the_released_keys():
+    names = "HintCallback", "CausalConceptCallback", "ConceptGroundingCallback", "RegionEntropyCallback"
+    callbacks = [*(getattr(hint_lightning, name)() for name in names), tiny.hint()]
+    assert [callback.state_key for callback in callbacks] == [
+        "HintCallback[81f48cb4056e]",
+        "CausalConceptCallback[cd308a354ef3]",
+        "ConceptGroundingCallback[7c80f0660b23]",
+        "RegionEntropyCallback[8480c5601e05]",
+        "HintCallback[1275f9a2ed8d]",
+    ]

@@ -16,7 +16,7 @@ from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.store import read_snapshot, write_snapshot
-from hint_lightning.hint.explainer import Explainer
+from hint_lightning.hint.accumulator import Accumulator
 from hint_lightning.hint.options import Options
 from hint_lightning.metrics import BoxAccuracy, PointingGame
 from tests import tiny
@@ -240,12 +240,12 @@ def test_collecting_never_waits_for_the_gpu():
     loader = tiny.loader(tiny.patches(200))
     first, *batches = ([part.cuda() for part in batch] for batch in loader)
     options = Options(layers=["early", "late"], hierarchy=tiny.HIERARCHY, max_images=150)
-    explainer = Explainer(tiny.network().cuda(), options, Feed.alone(loader, None))
-    explainer.update(first)
+    accumulator = Accumulator(tiny.network().cuda(), options, Feed.alone(loader, None))
+    accumulator.add(first)
     torch.cuda.set_sync_debug_mode("error")
     try:
         for batch in batches:
-            explainer.update(batch)
+            accumulator.add(batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert explainer.finish(Ranks())[0]["late"].counts["probed"] == 150
+    assert accumulator.finish(Ranks())[0]["late"].counts["probed"] == 150

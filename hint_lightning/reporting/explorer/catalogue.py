@@ -1,37 +1,16 @@
 """The runs under some folders. A request names a run by an id from this list, and never by a path."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hint_lightning.core.errors import ConfigurationError, StoreError, describe, unknown_name
 from hint_lightning.core.store import Series, find_series
-
-if TYPE_CHECKING:
-    from hint_lightning.reporting.explorer.run import Run
-
-Part = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class ConfinedSeries(Series):
-    """A series without the files that are links to somewhere outside ``root``."""
-
-    root: Path = Path()
-
-    def files(self) -> list[Path]:
-        return [path for path in super().files() if self._inside(path)]
-
-    def outside(self) -> list[Path]:
-        """The files that are left out."""
-        return [path for path in super().files() if not self._inside(path)]
-
-    def _inside(self, path: Path) -> bool:
-        return not path.is_symlink() or Path(os.path.realpath(path)).is_relative_to(self.root)
+from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
+from hint_lightning.reporting.methods import METHODS
 
 
 @dataclass(frozen=True)
@@ -65,13 +44,13 @@ class Catalogue:
         self._roots = {root.expanduser().resolve(): prefix for root, prefix in roots.items()}
         self._exact = exact
         self._entries: dict[str, Entry] = {}
-        self._opened: dict[str, tuple[str, Run]] = {}
+        self._opened: dict[str, tuple[str, StoredRun[Any]]] = {}
         self._lock = threading.RLock()
 
     def scan(self) -> list[Entry]:
         """Search the folders again. The run to show first comes first: HINT's newest."""
         found = (_entry(series, root, prefix) for root, prefix in self._roots.items() for series in find_series(root))
-        self._entries = {entry.id: entry for entry in found}
+        self._entries = {entry.id: entry for entry in found if entry.series.method in METHODS}
         return sorted(self._entries.values(), key=lambda entry: (entry.series.method != "hint", -entry.modified))
 
     def listing(self) -> Part:
@@ -94,7 +73,7 @@ class Catalogue:
             except Exception as error:  # a file can be damaged in any way, and the rest must still show
                 return {"problem": f"This result cannot be shown ({describe(error)})."}
 
-    def open(self, run_id: str) -> "Run":
+    def open(self, run_id: str) -> StoredRun[Any]:
         """Give a run as it was at the last `scan`. The first call imports torch."""
         entry = self._entries.get(run_id)
         if entry is None:
@@ -106,7 +85,7 @@ class Catalogue:
             self._opened[run_id] = entry.version, run
             return run
 
-    def _new_run(self, series: ConfinedSeries) -> "Run":
+    def _new_run(self, series: ConfinedSeries) -> StoredRun[Any]:
         if series.method == "hint":
             from hint_lightning.reporting.explorer.hint_run import HintRun
 
@@ -118,11 +97,11 @@ class Catalogue:
 
 def _entry(found: Series, root: Path, prefix: str) -> Entry:
     series = ConfinedSeries(found.directory, found.method, found.name, root)
-    folders = list(series.directory.relative_to(root).parts)
+    folders = list(Path(series.directory).relative_to(root).parts)
     if folders[-1:] == [series.method]:  # the folder that a callback makes inside its logger's
         folders.pop()
     name = "/".join(filter(None, [prefix, *folders])) or root.name
-    states = [_state(path) for path in series.files()]
+    states = [_state(Path(path)) for path in series.files()]
     return Entry(
         id=_digest(found),
         name=f"{name} ({series.name})" if series.name else name,
@@ -135,7 +114,7 @@ def _entry(found: Series, root: Path, prefix: str) -> Entry:
 def _state(path: Path) -> tuple[float, int]:
     try:
         status = path.stat()
-    except OSError:  # a resumed run moves files aside
+    except OSError:  # a resumed run moves files
         return 0, 0
     return status.st_mtime, status.st_size
 

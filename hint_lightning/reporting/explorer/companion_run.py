@@ -1,26 +1,24 @@
-"""The parts of a run of one of the three companion methods: whatever its `Report` holds."""
+"""The parts of a run of any method but HINT: whatever its `Report` holds."""
 
-from importlib import import_module
 from typing import Any
 
 from hint_lightning.core.errors import StoreError
 from hint_lightning.core.history import BaseHistory
 from hint_lightning.core.snapshot import Snapshot, Stamp
-from hint_lightning.reporting.explorer.catalogue import ConfinedSeries, Part
 from hint_lightning.reporting.explorer.encoding import image_url, number
-from hint_lightning.reporting.explorer.run import Run
-from hint_lightning.reporting.methods import HISTORIES
+from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
+from hint_lightning.reporting.methods import method_module
 from hint_lightning.reporting.report import Report
 
 
-class CompanionRun(Run[BaseHistory[Any]]):
+class CompanionRun(StoredRun[BaseHistory[Any]]):
     """The ``overview`` has the scalars of every snapshot; a ``report`` has the pictures and tables of one."""
 
     parts = ("overview", "report")
 
     def __init__(self, series: ConfinedSeries) -> None:
-        super().__init__(HISTORIES[series.method], series)
-        self._reporting = import_module(f"hint_lightning.reporting.{series.method}")
+        self._reporting = method_module(series.method)
+        super().__init__(self._reporting.HISTORY, series)
         self._scalars: dict[tuple[int, Stamp], dict[str, float]] = {}
 
     def overview(self) -> Part:

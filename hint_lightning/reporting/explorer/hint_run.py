@@ -13,15 +13,14 @@ from hint_lightning.hint import Curves, History, LayerResult, emergence
 from hint_lightning.hint.associations import shared_neurons
 from hint_lightning.hint.crops import Crops
 from hint_lightning.hint.gallery import Gallery
-from hint_lightning.reporting.explorer.catalogue import ConfinedSeries, Part
 from hint_lightning.reporting.explorer.encoding import image_url, number, packed
-from hint_lightning.reporting.explorer.run import Run
+from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
 
 _CURVES = ("selectivity", "low", "high", "among_siblings", "control_mean", "control_high", "f1", "noise_turnover")
 _MARGIN_STEPS = 8  # to a unit of logit; the page needs only to find where a margin crosses zero
 
 
-class HintRun(Run[History]):
+class HintRun(StoredRun[History]):
     """The ``overview`` spans the run; a ``frame``, a ``matrix`` and ``pictures`` are of one layer in one snapshot."""
 
     parts = ("overview", "frame", "matrix", "pictures", "comparison")

@@ -13,10 +13,11 @@ from string import Template
 from typing import Any
 
 from hint_lightning.core.errors import ConfigurationError, StoreError, listing
-from hint_lightning.core.store import write_atomically
+from hint_lightning.core.files import write_atomically
 from hint_lightning.reporting.explorer import STATIC, plotly_script
-from hint_lightning.reporting.explorer.catalogue import Catalogue, Part
+from hint_lightning.reporting.explorer.catalogue import Catalogue
 from hint_lightning.reporting.explorer.encoding import packed_json
+from hint_lightning.reporting.explorer.stored_run import Part
 
 _MOST_COMPARISONS = 1000
 

@@ -1,18 +1,39 @@
 """What the explorer does with any method's history."""
 
+import os
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 from hint_lightning.core.errors import ConfigurationError, StoreError, check_choice
+from hint_lightning.core.files import Place, name_of
 from hint_lightning.core.history import BaseHistory
 from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.reporting.explorer.catalogue import ConfinedSeries, Part
+from hint_lightning.core.store import Series
 
 H = TypeVar("H", bound=BaseHistory[Any])
+Part = dict[str, Any]
 
 
-class Run(Generic[H]):
+@dataclass(frozen=True)
+class ConfinedSeries(Series):
+    """A local series without the files that are links to somewhere outside ``root``."""
+
+    root: Path = Path()
+
+    def files(self) -> list[Place]:
+        return [path for path in super().files() if self._inside(path)]
+
+    def outside(self) -> list[Place]:
+        """The files that are left out."""
+        return [path for path in super().files() if not self._inside(path)]
+
+    def _inside(self, path: Place) -> bool:
+        return not Path(path).is_symlink() or Path(os.path.realpath(path)).is_relative_to(self.root)
+
+
+class StoredRun(Generic[H]):
     """One history, cut into the parts that the page asks for. Each name in ``parts`` is a method."""
 
     parts: ClassVar[tuple[str, ...]]
@@ -39,7 +60,7 @@ class Run(Generic[H]):
 
     def outline(self) -> Part:
         """Every snapshot's stamp, and a message for each file that is left out."""
-        links = [f"{path.name} is a link to a file outside the log directory." for path in self._series.outside()]
+        links = [f"{name_of(path)} is a link to a file outside the log directory." for path in self._series.outside()]
         return {
             "stamps": [asdict(stamp) | {"label": stamp.label} for stamp in self.history.stamps],
             "problems": list(dict.fromkeys([*self.history.unreadable, *links])),

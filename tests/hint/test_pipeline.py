@@ -1,0 +1,100 @@
+"""The accumulator and the analysis as two steps, short of memory and under the user's precision settings."""
+
+import pickle
+
+import pytest
+import torch
+from torch.utils.data import TensorDataset
+
+from hint_lightning import explain
+from hint_lightning.core.feed import Feed
+from hint_lightning.core.ranks import Ranks
+from hint_lightning.hint.accumulator import Accumulator
+from hint_lightning.hint.analysis import analyse
+from hint_lightning.hint.moments import Moments
+from hint_lightning.hint.options import Options
+from tests import tiny
+
+DATA = tiny.patches(100, seed=1)
+LOADER = tiny.loader(TensorDataset(*DATA.tensors, DATA.boxes), 40)
+OPTIONS = {"layers": ["early", "late"], "hierarchy": tiny.HIERARCHY, "permutations": 4}
+
+
+def explained(model, **options):
+    return explain(model, LOADER, progress=False, **OPTIONS, **options).result
+
+
+def test_evidence_holds_no_model_and_analysing_it_changes_nothing():
+    accumulator = Accumulator(tiny.network(), Options(**OPTIONS), Feed.alone(LOADER, None))
+    for batch in LOADER:
+        accumulator.add(batch)
+    pickled = pickle.dumps(accumulator.evidence(Ranks()))
+    assert b"torch.nn" not in pickled
+    evidence, expected = pickle.loads(pickled), explained(tiny.network()).to_record().tensors
+    for _ in range(2):
+        found = analyse(evidence, Options(**OPTIONS), Ranks())[0]["late"].to_record().tensors
+        torch.testing.assert_close(found, expected, atol=0, rtol=0, equal_nan=True)
+
+
+def cramped(room, error):
+    model, sizes = tiny.network(), []
+
+    def allocate(module, inputs):
+        sizes.append(len(inputs[0]))
+        if sizes[-1] > room and len(sizes) > 2:  # the first two make the plan
+            raise error
+
+    model.head.register_forward_pre_hook(allocate)
+    return model, sizes
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")])
+def test_running_out_of_memory_halves_the_micro_batch_and_counts_no_image_twice(error):
+    model, sizes = cramped(7, error)
+    found, expected = (explained(own, ablation=2) for own in (model, tiny.network()))
+    assert [size for size in sizes if size > 7] == [40, 20, 10]
+    tiny.assert_same_result(found, expected, 1e-4)
+    tiny.assert_same_ablations(found, expected)
+    torch.testing.assert_close(found.scores["box_accuracy"], expected.scores["box_accuracy"], equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("error", "tried"), [(torch.OutOfMemoryError("full"), [40, 20, 10, 5, 3, 2, 1]), (RuntimeError("other"), [40])]
+)
+def test_it_gives_up_at_one_image_and_on_other_errors(error, tried):
+    model, sizes = cramped(0, error)
+    with pytest.raises(type(error)):
+        explained(model)
+    assert sizes[2:] == tried
+
+
+def settings():
+    backends = torch.backends.cuda, torch.backends.mkldnn
+    return [getattr(getattr(backend, "matmul", None), "fp32_precision", None) for backend in backends]
+
+
+@pytest.mark.parametrize("way", ["overall", "backend"])
+def test_statistics_are_float32_whatever_the_users_setting_which_is_kept(way, monkeypatch):
+    if way == "backend" and None in settings():
+        pytest.skip("needs torch 2.9")
+    seen, update, original = set(), Moments.update, settings()
+
+    def watched(moments, rows, *others):
+        seen.add((rows.dtype, torch.get_float32_matmul_precision()))
+        update(moments, rows, *others)
+
+    monkeypatch.setattr(Moments, "update", watched)
+    try:
+        if way == "overall":
+            torch.set_float32_matmul_precision("medium")
+        else:
+            torch.backends.cuda.matmul.fp32_precision = "tf32"
+        before = settings()
+        explained(tiny.network())
+        assert settings() == before
+        assert way == "backend" or torch.get_float32_matmul_precision() == "medium"
+    finally:
+        torch.set_float32_matmul_precision("highest")
+        if None not in original:
+            torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision = original
+    assert seen == {(torch.float32, "highest")}

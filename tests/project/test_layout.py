@@ -1,0 +1,18 @@
+import ast
+from collections import Counter
+from graphlib import TopologicalSorter
+
+import grimp
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and for type checking count too."""
+    graph = grimp.build_graph("hint_lightning", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert len(list(TopologicalSorter(imports).static_order())) > 100
+
+
+def test_no_two_classes_share_a_name(request):
+    trees = [ast.parse(path.read_text()) for path in request.config.rootpath.glob("hint_lightning/**/*.py")]
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
