@@ -1,0 +1,117 @@
+"""Every callback's device path, on the stand-in accelerator. test_stand_in.py runs this file."""
+
+import pytest
+import torch
+from lightning.pytorch.loggers import TensorBoardLogger
+from sklearn.tree import DecisionTreeClassifier
+from torch.utils.data import TensorDataset
+from torchvision.models import resnet50
+
+from hint_lightning import ConceptHierarchy, HintCallback, explain
+from hint_lightning.core.boxes import boxes_to_masks
+from tests import tiny
+from tests.contract.conftest import NAMES, Case
+from tests.device import stand_in
+from tests.device.stand_in import DEVICE, meter
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True)
+def _fresh_meter():
+    meter.__init__()
+
+
+def test_the_stand_in_refuses_and_counts_as_cuda_would():
+    values = torch.arange(4.0).to(DEVICE)
+    with pytest.raises(RuntimeError, match="same device"):
+        values + torch.ones(4)
+    with pytest.raises((RuntimeError, TypeError)):
+        values.numpy()
+    exec("v.sum().item(); v.cpu(); v[v > 1]; v.tolist(); v * 2", {"__name__": "hint_lightning.fake", "v": values})
+    assert meter.waits.total() == 4
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_callback_leaves_the_training_alone_and_finds_what_it_does_on_the_cpu(name, tmp_path):
+    case = Case(name, tmp_path)
+    callback, short = case.callback(strict=True), {"max_epochs": 1, "limit_train_batches": 2}
+    plain = case.fit(**short, **stand_in.trainer_options()).lightning_module
+    trainer = case.fit(callback, logger=TensorBoardLogger(tmp_path), **short, **stand_in.trainer_options())
+    tiny.assert_same_weights(plain, trainer.lightning_module)
+    assert meter.waits
+    on_cpu = case.callback(strict=True, dirpath=tmp_path / "cpu")
+    tiny.trainer(tmp_path, [on_cpu], accelerator="cpu").validate(plain, case.loaders()[1], verbose=False)
+    found, expected = (own.history[-1].result.to_record().tensors for own in (callback, on_cpu))
+    torch.testing.assert_close(found, expected, atol=2e-3, rtol=2e-3, equal_nan=True)
+
+
+DATA = tiny.patches(120, seed=1)
+ANNOTATED = TensorDataset(*DATA.tensors, DATA.boxes, boxes_to_masks(DATA.boxes[:, None], (12, 12)).float())
+OPTIONS = [
+    {},
+    {"classifier": "logistic"},
+    {"classifier": DecisionTreeClassifier(max_depth=2)},
+    {"shapley": "paper"},
+    {"ablation": 2},
+    {"saliency": "smoothgrad", "max_images": 60, "layers": "early"},
+    {"saliency": "guided_backprop", "neurons": [1, 2, 5], "layers": "early"},
+]
+
+
+def explained(device, batch_size, **options):
+    batches = [[part.to(device) for part in batch] for batch in tiny.loader(ANNOTATED, batch_size)]
+    options = {"layers": "late", "hierarchy": tiny.HIERARCHY, "permutations": 4, "progress": False, **options}
+    meter.__init__()
+    return explain(tiny.network().to(device), batches, **options).result
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_each_option_gives_the_cpus_result(options):
+    found, expected = (explained(device, 40, **options) for device in (DEVICE, "cpu"))
+    tiny.assert_same_result(found, expected, 1e-2)
+    tiny.assert_same_ablations(found, expected)
+    images = DATA.tensors[0][:4]
+    maps = found.concept_maps(tiny.network().to(DEVICE), images.to(DEVICE), "dog")
+    torch.testing.assert_close(maps.cpu(), expected.concept_maps(tiny.network(), images, "dog"), atol=0.02, rtol=0)
+    assert found.locate(tiny.network().to(DEVICE), images.to(DEVICE), "dog").device == DEVICE
+
+
+def test_no_wait_depends_on_the_number_of_batches():
+    waits = [explained(DEVICE, size, ablation=2) and meter.waits for size in (60, 10)]
+    assert waits[0] == waits[1]
+
+
+def test_resnet_50_waits_at_most_300_times_and_multiplies_in_float32(tmp_path):
+    """The first run of a callback is its worst, as it also makes the plan."""
+    torch.manual_seed(0)
+    data = TensorDataset(torch.rand(96, 3, 64, 64), torch.arange(96) * 10)
+    hint = HintCallback(hierarchy=ConceptHierarchy.imagenet(), permutations=4, strict=True)
+    torch.set_float32_matmul_precision("high")
+    try:
+        trainer = tiny.trainer(tmp_path, [hint], inference_mode=False, **stand_in.trainer_options())
+        trainer.validate(tiny.Module(resnet50()), tiny.loader(data, 48), verbose=False)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert list(hint.history[-1]) == ["net.layer2", "net.layer3", "net.layer4"]
+    assert meter.waits.total() <= 300, meter.waits
+    assert meter.multiplications[torch.float64] < 0.05 * meter.multiplications[torch.float32]
+
+
+class Busy(tiny.Module):
+    """Each forward pass returns at once, and leaves the device 100 seconds of work."""
+
+    passes = 0
+
+    def forward(self, images):
+        meter.clock += 100
+        Busy.passes += torch.is_grad_enabled()
+        return self.net(images)
+
+
+def test_the_time_includes_the_callbacks_share_of_the_queue_and_not_the_users(tmp_path):
+    hint = tiny.hint(strict=True)
+    trainer = tiny.trainer(tmp_path, [hint], inference_mode=False, **stand_in.trainer_options())
+    trainer.validate(Busy(), tiny.loader(), verbose=False)
+    assert Busy.passes < meter.clock / 100
+    assert hint.history[-1].stamp.seconds // 100 == Busy.passes
