@@ -14,11 +14,11 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import authors
-import numpy as np
 import photographs
 import torch
 from captum.attr import LayerGradientXActivation
@@ -30,14 +30,13 @@ from torch.utils.data import DataLoader, RandomSampler, Subset, TensorDataset
 from torchvision import models
 
 from hint_lightning import HintCallback, explain
-from hint_lightning.core.batches import Batch
+from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.selection import Selection
+from hint_lightning.hint.accumulator import Accumulator
 from hint_lightning.hint.classifiers import least_squares
-from hint_lightning.hint.collector import Collector
 from hint_lightning.hint.options import Options
-from hint_lightning.hint.plan import make_plan
 from hint_lightning.hint.shapley import variance_shapley
+from hint_lightning.reporting.loggers import log_pictures_and_tables
 from hint_lightning.synthetic.classifier import ImageClassifier
 
 ON_GPU = DEVICE == "cuda"
@@ -66,11 +65,11 @@ def collecting(options: argparse.Namespace) -> Iterator[str]:
 
     def ours(*layers: str) -> Callable[[], None]:
         settings = Options(layers=layers, hierarchy=IMAGENET)
-        collector = Collector(model, make_plan(model, images, settings, None), settings, Selection(2048, 2048))
+        accumulator = Accumulator(model, settings, Feed([], Ranks(), total=2048))
 
         def collect() -> None:
-            collector.add(Batch(images, labels), np.arange(len(images)))
-            collector.flush()
+            accumulator.add((images, labels))
+            accumulator.flush()
 
         return collect
 
@@ -115,6 +114,26 @@ def shapley(options: argparse.Namespace) -> Iterator[str]:
     for count in counts:
         yield f"{count} concepts: {taken[str(count)]:.3f} s, {taken[str(count)] / taken['118']:.1f}x"
     yield f"the authors' recipe: {taken['authors']:.1f} s a concept, {118 * taken['authors'] / taken['118']:.0f}x ours"
+
+
+def pictures(options: argparse.Namespace) -> Iterator[str]:
+    """What one snapshot's pictures and tables cost the training thread, beside drawing and logging them on it."""
+    photos = photographs.spread(photographs.find_photos(options.data)[0], min(options.images, 256))
+    data = DataLoader([(photographs.read(photo)[0], photo.label) for photo in photos], 32)
+    hint = HintCallback(hierarchy=IMAGENET, strict=True)
+    with tempfile.TemporaryDirectory() as folder:
+        trainer = Trainer(callbacks=[hint], logger=TensorBoardLogger(folder), **QUIET)
+        trainer.validate(ImageClassifier(1000, 1e-3, photographs.resnet50()), data, verbose=False)
+        report = partial(hint.report, hint.history[-1])
+        jobs = {
+            "handing them over": lambda: hint.publish(trainer, replace(report(), scalars={})),
+            "the worker, beside the training": partial(hint.teardown, trainer, trainer.lightning_module, "validate"),
+            "drawing them in place": lambda: log_pictures_and_tables(trainer.loggers, report(), prefix="", step=0),
+            "the logger's own thread": trainer.logger.experiment.flush,
+        }
+        times = medians(jobs, 2 * options.rounds)
+        trainer.logger.finalize("success")
+    yield from (f"{name}: {1000 * taken:.0f} ms a snapshot" for name, taken in times.items())
 
 
 def training(options: argparse.Namespace) -> Iterator[str]:
@@ -168,7 +187,7 @@ def scaling(options: argparse.Namespace) -> Iterator[str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (collecting, shapley, training, scaling)}
+    parts = {part.__name__: part for part in (collecting, shapley, pictures, training, scaling)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="imagenet-sample, as for paper.py")
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
