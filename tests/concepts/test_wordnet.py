@@ -10,8 +10,8 @@ from torchvision.datasets import Imagenette
 from torchvision.models import ResNet50_Weights
 
 from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
-from hint_lightning.concepts.make_table import write_tables
 from hint_lightning.core.errors import ConfigurationError, HintWarning, UnknownNameError
+from tests.concepts.make_table import write_tables
 
 TINY_IMAGENET_20 = """n01855672 n02002724 n02056570 n02058221 n02085620 n02099601 n02106662 n02123045 n02123394
 n02129165 n02165456 n02206856 n02279972 n03662601 n03977966 n04146614 n04285008 n07747607 n07749582 n07753592"""

@@ -1,4 +1,4 @@
-"""Write the shipped ImageNet tables again: ``python -m hint_lightning.concepts.make_table``.
+"""Write the shipped ImageNet tables again: ``python -m tests.concepts.make_table``.
 
 It needs NLTK's WordNet 3.0, and timm for the lists of class ids.
 """
@@ -12,7 +12,7 @@ from hint_lightning.concepts.wordnet import read_synset, with_ancestors
 
 _HEADER = """\
 # The ImageNet-1k classes and their ancestors in WordNet 3.0, Copyright 2006 by Princeton University.
-# See WORDNET_LICENSE. Made by hint_lightning.concepts.make_table.
+# See WORDNET_LICENSE. Made by tests.concepts.make_table.
 # Columns: id, synset, first lemma, that lemma's count, parents.
 """
 _SUBSETS = ("imagenet_a", "imagenet_r", "mini_imagenet")
@@ -38,4 +38,4 @@ def write_tables(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    write_tables(Path(__file__).parent / "data")
+    write_tables(Path(__file__).parents[2] / "hint_lightning" / "concepts" / "data")
