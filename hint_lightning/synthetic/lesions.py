@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import StackDataset
 
 CONCEPTS = ("globule", "veil", "streak", "ring")
 CLASSES = ("benign", "malignant")
@@ -14,7 +14,7 @@ _WANDER = 3.0
 _POINTS = (1.0, 2.0, 1.0, 2.0)
 
 
-class Lesions(Dataset[dict[str, Tensor]]):
+class Lesions(StackDataset):
     """32 x 32 images of a lesion on skin, with up to four marks that each cover about 5% of the image.
 
     Skin tone and the lesion's shade, size and place vary. Each mark is present in half of the images and wanders
@@ -36,17 +36,7 @@ class Lesions(Dataset[dict[str, Tensor]]):
         images += 0.01 * torch.randn(images.shape, generator=generator)
         self.images = images.clamp(0, 1) * 2 - 1
         self.masks = cover >= 0.5
-
-    def __len__(self) -> int:
-        return len(self.images)
-
-    def __getitem__(self, index: int) -> dict[str, Tensor]:
-        return {
-            "image": self.images[index],
-            "concepts": self.present[index],
-            "label": self.labels[index],
-            "masks": self.masks[index],
-        }
+        super().__init__(image=self.images, concepts=self.present, label=self.labels, masks=self.masks)  # type: ignore[arg-type]
 
 
 def _uniform(low: float, high: float, count: int, generator: torch.Generator) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
-from torch.utils.data import Dataset
+from torch.utils.data import TensorDataset
 
 from hint_lightning.concepts import ConceptHierarchy
 
@@ -48,7 +48,7 @@ _SHAPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 }
 
 
-class Shapes(Dataset[tuple[Tensor, Tensor, Tensor]]):
+class Shapes(TensorDataset):
     """One shape per image, of any colour, among strokes on a blotchy ground. Items are ``(image, label, mask)``.
 
     Args:
@@ -74,17 +74,12 @@ class Shapes(Dataset[tuple[Tensor, Tensor, Tensor]]):
         grown = functional.max_pool2d(functional.avg_pool2d(painted[:, None].float(), 2), 5, 1, 2)
         closed = -functional.max_pool2d(-grown, 5, 1, 2)[:, 0] > 0  # closing fills the gaps of a pattern
         self.masks = torch.stack([torch.from_numpy(ndimage.binary_fill_holes(mask)) for mask in closed.numpy()])
+        super().__init__(self.images, self.labels, self.masks)
 
     @property
     def hierarchy(self) -> ConceptHierarchy:
         """The shapes' hierarchy."""
         return ConceptHierarchy.from_dict(HIERARCHY, classes=self.classes)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, index: int) -> tuple[Tensor, Tensor, Tensor]:
-        return self.images[index], self.labels[index], self.masks[index]
 
     def _uniform(self, low: float, high: float, *shape: int) -> Tensor:
         return low + (high - low) * torch.rand(shape, generator=self._generator)
