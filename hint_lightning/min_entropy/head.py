@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import MLP
 
+from hint_lightning.core.boxes import area
 from hint_lightning.core.errors import ConfigurationError, check_choice, check_count
 from hint_lightning.min_entropy.boxes import enlarge, has_area, pool_boxes
 from hint_lightning.min_entropy.cliques import Linkage, clique_means, clique_sizes, partition
@@ -132,5 +133,5 @@ class RegionHead(nn.Module):
         inside, contrast = own.chunk(2, -1)
         if around:
             contrast = contrast - around[0].chunk(2, -1)[1]
-        area = (boxes[..., 2:] - boxes[..., :2]).prod(-1, keepdim=True) / (size[0] * size[1])
-        return inside, contrast * (area / _TYPICAL_AREA) ** self.extent
+        covered = area(boxes)[..., None] / (size[0] * size[1])
+        return inside, contrast * (covered / _TYPICAL_AREA) ** self.extent

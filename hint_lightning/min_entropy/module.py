@@ -55,11 +55,12 @@ class MinEntropyClassifier(LightningModule):
         **head_options: Any,
     ) -> None:
         super().__init__()
-        for option, value in {
+        rates = {
             "local_weight": local_weight,
             "learning_rate": learning_rate,
             "backbone_learning_rate": backbone_learning_rate,
-        }.items():
+        }
+        for option, value in rates.items():
             if not 0 <= value < math.inf:
                 raise ConfigurationError(f"{option} must be finite and not negative; got {value!r}.")
         if not learning_rate and not backbone_learning_rate:
@@ -70,20 +71,14 @@ class MinEntropyClassifier(LightningModule):
             check_count("classes", classes)
         self.classes = [str(name) for name in (classes if isinstance(classes, Sequence) else range(classes))]
         self.backbone, self.proposals, self.batch_fn = backbone, cached(proposals), batch_fn
-        self.local_weight, self.learning_rate, self.backbone_learning_rate = (
-            local_weight,
-            learning_rate,
-            backbone_learning_rate,
-        )
+        self.local_weight = local_weight
+        self.learning_rate = learning_rate
+        self.backbone_learning_rate = backbone_learning_rate
         if not local_weight:  # heads that never learn must not steer the discovery branch
             head_options["localizers"] = 0
         self.head = RegionHead(channels or _count_channels(backbone), len(self.classes), **head_options)
         # Plain values only, so that checkpoints load weights-only.
-        rates = {
-            "local_weight": float(local_weight),
-            "learning_rate": float(learning_rate),
-            "backbone_learning_rate": float(backbone_learning_rate),
-        }
+        rates = {option: float(value) for option, value in rates.items()}
         self.save_hyperparameters({"classes": self.classes, **rates, **self.head.options()}, logger=False)
         if not backbone_learning_rate:
             self.backbone.requires_grad_(False).eval()
@@ -145,14 +140,8 @@ class MinEntropyClassifier(LightningModule):
         return self(read.images, read.proposals).sigmoid()
 
     def configure_optimizers(self) -> Any:
-        groups = [(self.head, self.learning_rate), (self.backbone, self.backbone_learning_rate)]
-        optimizer = torch.optim.AdamW(
-            [
-                {"params": list(part.parameters()), "lr": learning_rate}
-                for part, learning_rate in groups
-                if learning_rate
-            ]
-        )
+        parts = [(self.head, self.learning_rate), (self.backbone, self.backbone_learning_rate)]
+        optimizer = torch.optim.AdamW([{"params": part.parameters(), "lr": rate} for part, rate in parts if rate])
         steps = self.trainer.estimated_stepping_batches
         if not 0 < steps < math.inf:
             return optimizer
