@@ -65,40 +65,28 @@ class SplicedNetwork:
             zeroed: By layer, the concept maps to zero, boolean ``(images or 1, concepts)``.
             start: One layer's activations for these images. The layers before it then run on one image only.
         """
-        record = Pass()
-        edits = {
-            site.layer: partial(self._recode, site, record, zeroed or {}, start or {}, torch.is_grad_enabled())
-            for site in self.coders
-        }
+        record, with_gradients = Pass(), torch.is_grad_enabled()
+
+        def recode(site: Site, output: Tensor) -> Tensor:
+            torch.set_grad_enabled(with_gradients)  # a frozen backbone may run under no_grad; leaving that undoes this
+            layer, coder = site.layer, self.coders[site]
+            activations = start[layer].to(output.device) if start and layer in start else site.to_rows(output)
+            with torch.autocast(output.device.type, enabled=False):
+                codes = coder.to(output.device).encode(activations)
+                if zeroed and layer in zeroed:
+                    codes = codes.masked_fill(zeroed[layer].to(codes.device)[:, None], 0)
+                rebuilt = coder.decode(codes)
+            record.activations[layer], record.codes[layer], record.rebuilt[layer] = activations, codes, rebuilt
+            return site.to_output(rebuilt.clone(), output)  # an in-place operation may follow
 
         def forward(model: nn.Module, images: Tensor) -> Any:
             inputs = to_model(images[:1] if start else images, model)
             return model(inputs) if self.logits_fn is None else self.logits_fn(model, inputs)
 
-        with intercept(self.model, edits):
+        with intercept(self.model, {site.layer: partial(recode, site) for site in self.coders}):
             logits = class_logits(self.model, images, forward).float()
         record.logits = two_sided(logits / 2) if logits.shape[1] == 1 else logits  # whose softmax is the sigmoid
         return record
-
-    def _recode(
-        self,
-        site: Site,
-        record: Pass,
-        zeroed: Mapping[str, Tensor],
-        start: Mapping[str, Tensor],
-        with_gradients: bool,
-        output: Tensor,
-    ) -> Tensor:
-        torch.set_grad_enabled(with_gradients)  # a frozen backbone may run under no_grad; leaving that undoes this
-        layer, coder = site.layer, self.coders[site]
-        activations = start[layer].to(output.device) if layer in start else site.to_rows(output)
-        with torch.autocast(output.device.type, enabled=False):
-            codes = coder.to(output.device).encode(activations)
-            if layer in zeroed:
-                codes = codes.masked_fill(zeroed[layer].to(codes.device)[:, None], 0)
-            rebuilt = coder.decode(codes)
-        record.activations[layer], record.codes[layer], record.rebuilt[layer] = activations, codes, rebuilt
-        return site.to_output(rebuilt.clone(), output)  # an in-place operation may follow
 
 
 class Rerun:
