@@ -1,6 +1,5 @@
 """Stage 3: learn concepts and classes from the latents of a frozen encoder."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,7 @@ from hint_lightning.bottleneck.batches import ConceptBatch, read_batch, read_ima
 from hint_lightning.bottleneck.grounding import Grounding, GroundingOptions, ground
 from hint_lightning.bottleneck.head import LayerwiseHead
 from hint_lightning.bottleneck.schedule import annealed_adam
+from hint_lightning.concepts.names import repeated
 from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
 
@@ -163,8 +163,8 @@ def _names(option: str, names: Sequence[str], fewest: int) -> list[str]:
     if isinstance(names, str | int) or len(names) < fewest:
         raise ConfigurationError(f"{option} must be a list of at least {fewest} names; got {names!r}.")
     texts = [str(name) for name in names]
-    if repeated := [name for name, count in Counter(texts).items() if count > 1]:
-        raise ConfigurationError(f"{option} must differ from each other; {listing(repeated)} came more than once.")
+    if twins := repeated(texts):
+        raise ConfigurationError(f"{option} must differ from each other; {listing(twins)} came more than once.")
     return texts
 
 

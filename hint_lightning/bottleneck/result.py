@@ -99,9 +99,8 @@ class BottleneckResult:
 
     def to_record(self) -> Record:
         """Take the result apart for storing."""
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
-        meta = {name: value for name, value in values.items() if name not in tensors}
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        meta = {name: value for name, value in vars(self).items() if name not in tensors}
         meta.update(scores={name: vars(score) for name, score in self.scores.items()}, evidence=list(self.evidence))
         for place, evidence in enumerate(self.evidence.values()):
             tensors.update({f"{place}.{name}": value for name, value in vars(evidence).items()})

@@ -209,15 +209,13 @@ class ConceptHierarchy:
         names = class_names(self._resolve_each(classes))
         if strays := set(names).difference(self._classes):
             raise unknown_name("class", min(strays), self._classes)
-        labels = {name: (label,) for label, name in enumerate(names)}
-        nodes = self._graph.nodes.values()
-        return self._arranged(
-            names,
-            [
-                node._replace(labels=tuple(new for old in node.labels for new in labels.get(self._classes[old], ())))
-                for node in nodes
-            ],
-        )
+        labels = {name: label for label, name in enumerate(names)}
+        moved = {old: labels[name] for old, name in enumerate(self._classes) if name in labels}
+        concepts = [
+            node._replace(labels=tuple(moved[old] for old in node.labels if old in moved))
+            for node in self._graph.nodes.values()
+        ]
+        return self._arranged(names, concepts)
 
     def to_json(self) -> dict[str, Any]:
         """Give plain lists and dictionaries for `from_json`. A concept lists only the labels that no child has."""

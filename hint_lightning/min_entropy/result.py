@@ -1,7 +1,7 @@
 """What one validation run showed about the model's regions."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Self
 
 from torch import Tensor
@@ -69,7 +69,7 @@ class RegionResult:
         tensors |= {f"per_class/{name}": values for name, values in self.per_class.items()}
         examples = []
         for index, example in enumerate(self.examples):
-            values = {field.name: getattr(example, field.name) for field in fields(example)}
+            values = vars(example)
             tensors |= {f"{index}/{name}": value for name, value in values.items() if isinstance(value, Tensor)}
             examples.append({name: value for name, value in values.items() if not isinstance(value, Tensor)})
         meta = {
@@ -85,7 +85,6 @@ class RegionResult:
     def from_record(cls, record: Record) -> Self:
         """Put a stored result together again."""
         meta, tensors = record.meta, record.tensors
-
         return cls(
             classes=meta["classes"],
             metrics={name: float("nan") if value is None else value for name, value in meta["metrics"].items()},

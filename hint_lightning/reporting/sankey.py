@@ -1,8 +1,7 @@
 """The paper's Sankey diagram of concepts and the neurons that carry them."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Mapping, Sequence
 
 import matplotlib
 import numpy as np
@@ -13,8 +12,6 @@ from hint_lightning.reporting.drawing import INK, LINE, label, titled
 
 NEURONS_PER_CONCEPT = 3
 _SPAN, _BAR, _THICKEST = 420, 8, 16
-
-K = TypeVar("K", bound=Hashable)
 
 
 def sankey(result: LayerResult, columns: Sequence[int], title: str) -> Image.Image:
@@ -53,7 +50,7 @@ def _height(links: Sequence[Link], scale: float) -> float:
     return sum(link.share for link in links) * scale
 
 
-def _stack(groups: Mapping[K, Sequence[Link]], scale: float, height: float) -> dict[Link, float]:
+def _stack(groups: Mapping[str, Sequence[Link]], scale: float, height: float) -> dict[Link, float]:
     """Spread the groups evenly over the height, and give the top of each link."""
     gap = (height - sum(_height(group, scale) for group in groups.values())) / max(1, len(groups))
     tops, y = {}, gap / 2
