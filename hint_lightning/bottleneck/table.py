@@ -1,20 +1,17 @@
 """Read a CSV file of concept and class labels, as people and spreadsheets save it."""
 
-import csv
-import io
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from hint_lightning.concepts.names import clean, fold, repeated
+from hint_lightning.concepts.names import fold, repeated
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name, warn
+from hint_lightning.core.tables import TOP_ROWS, read_rows, read_text, separators
 
 MAX_TABLE_BYTES = 64 * 2**20
 
-_DELIMITERS = ",;\t|"
-_TOP_ROWS = 20
 _IMAGE_COLUMNS = ("image", "image id", "image name", "image path", "file", "filename", "file name", "path", "filepath")
 _LABEL_COLUMNS = ("label", "class", "target", "diagnosis", "class name", "category")
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "?", "-", "\N{EN DASH}", "\N{EM DASH}"})
@@ -52,7 +49,8 @@ def read_table(
     encoding: str,
 ) -> LabelTable:
     """Read a table; `ConceptImages` describes the options."""
-    header, body = _header_and_body(_text(path, encoding), image_column)
+    text = read_text(path, "table", max_bytes=MAX_TABLE_BYTES, encoding=encoding)
+    header, body = _header_and_body(text, image_column)
     image = _column(header, image_column, _IMAGE_COLUMNS, "image_column")
     label = _column(header, label_column, _LABEL_COLUMNS, "label_column")
     blanks = _MISSING | {str(mark).casefold() for mark in missing}
@@ -74,40 +72,12 @@ def read_table(
     return table
 
 
-def _text(path: Path, encoding: str) -> str:
-    try:
-        if path.stat().st_size > MAX_TABLE_BYTES:
-            raise ConfigurationError(f"The table is larger than the limit of {MAX_TABLE_BYTES // 2**20} MiB.")
-        return path.read_text(encoding=encoding)
-    except OSError as error:
-        raise ConfigurationError(f"Cannot read the table: {error.strerror}.") from error
-    except (UnicodeError, LookupError) as error:
-        raise ConfigurationError(
-            f"The table is not {encoding} text. Save it as UTF-8 CSV, or pass encoding=."
-        ) from error
-
-
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The rows that are neither empty nor comments, each with the line on which it starts."""
-    reader, line = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), 1
-    try:
-        for row in reader:
-            if any(cell.count(delimiter) > 1 and "\n" in cell for cell in row) and text.count('"') % 2:
-                raise csv.Error("a quote is not closed")
-            if any(cells := [clean(cell) for cell in row]) and not cells[0].startswith("# "):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ConfigurationError(f"Cannot read the table from line {line}: {error}.") from error
-
-
 def _header_and_body(text: str, image_column: str | None) -> tuple[list[str], dict[int, list[str]]]:
-    """The header is the first row to name the image column. That settles the delimiter, and passes over any title."""
+    """The header is the first row to name the image column. That settles the separator, and passes over any title."""
     names = _IMAGE_COLUMNS if image_column is None else [fold(image_column)]
-    top = "\n".join(islice(filter(str.strip, text.split("\n", 10 * _TOP_ROWS)), _TOP_ROWS))
-    for delimiter in sorted(_DELIMITERS, key=top.count, reverse=True):
-        rows = _rows(text, delimiter)
-        for _, header in islice(rows, _TOP_ROWS):
+    for separator in separators(text):
+        rows = read_rows(text, separator, "table", check_quotes=text.count('"') % 2 == 1)  # a note may span lines
+        for _, header in islice(rows, TOP_ROWS):
             if sum(map(bool, header)) > 2 and any(fold(cell) in names for cell in header):
                 return header, {line: row for line, row in rows if row != header}
     raise ConfigurationError(

@@ -15,6 +15,7 @@ from hint_lightning.concepts.names import class_names, fold, repeated
 from hint_lightning.concepts.outlines import outline_links
 from hint_lightning.concepts.tables import is_header, is_table, split_rows, table_links
 from hint_lightning.core.errors import ConfigurationError, check_choice
+from hint_lightning.core.tables import read_text
 
 _SUFFIXES = (".json", ".yaml", ".yml", ".csv", ".tsv", ".txt")
 
@@ -26,19 +27,10 @@ def read_concepts(path: str | PathLike[str], classes: Iterable[object] | None) -
     try:
         suffix = file.suffix.lower()
         check_choice("The suffix of a hierarchy file", suffix, _SUFFIXES)
-        return linked_concepts(_links(_text(file), suffix, {fold(name) for name in names or ()}), names)
+        text = read_text(file, "hierarchy", max_bytes=MAX_FILE_BYTES)
+        return linked_concepts(_links(text, suffix, {fold(name) for name in names or ()}), names)
     except ConfigurationError as error:
         raise type(error)(f"{error} (in {file})") from error.__cause__
-
-
-def _text(file: Path) -> str:
-    try:
-        check_limit(file.stat().st_size, MAX_FILE_BYTES, "bytes")
-        return file.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise ConfigurationError(f"Cannot read the hierarchy: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise ConfigurationError("Cannot read the hierarchy: it is not UTF-8 text. Save it as UTF-8.") from error
 
 
 def _links(text: str, suffix: str, classes: set[str]) -> list[Link]:

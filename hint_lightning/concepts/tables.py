@@ -1,21 +1,18 @@
 """Hierarchies as tables: a child and its parent in each row, or one column per level."""
 
-import csv
-import io
 import re
 from collections import Counter
 from collections.abc import Sequence, Set
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from hint_lightning.concepts.limits import MAX_ENTRIES, check_limit
 from hint_lightning.concepts.links import Link
-from hint_lightning.concepts.names import clean, fold
+from hint_lightning.concepts.names import fold
 from hint_lightning.core.errors import ConfigurationError, listing
+from hint_lightning.core.tables import TOP_ROWS, read_rows, separators
 
 Row = list[str]
 
-_DELIMITERS = "\t;|,"
-_TOP_ROWS = 20
 _BLANKS = {"-", "na", "n/a", "nan", "none", "null"}
 _PARENT = re.compile(r"(parent|hypernym|broader)( ?(name|id|class|concept|category|label))?")
 _CHILD = re.compile(r"(child|hyponym|narrower|name|concept|node|class|category|label|wnid)( ?(name|id|class|concept))?")
@@ -29,35 +26,18 @@ _OTHER = re.compile(r"|#|unnamed: \d+|(\w+ )?(id|idx|index)|notes?|comments?|rem
 
 def split_rows(text: str) -> list[Row]:
     """Split text at the separator that divides the most rows."""
-    delimiter = max(_DELIMITERS, key=lambda delimiter: (_divided(text, delimiter), text.count(delimiter)))
-    return _rows(text, delimiter)
+    separator = next(iter(separators(text)))
+    check_limit(text.count(separator), 4 * MAX_ENTRIES, "cells")
+    return [row for _, row in read_rows(text, separator, "hierarchy", check_quotes=True)]
 
 
 def is_table(text: str, classes: Set[str]) -> bool:
     """Tell a table that was saved as ``.txt`` from indented text."""
-    lines = [line for line in text.split("\n") if line.strip()][:_TOP_ROWS]
+    lines = [line for line in text.split("\n") if line.strip()][:TOP_ROWS]
     if any(fold(line) in classes and re.search("[;|,]", line) for line in lines):
         return False
-    delimiters = "\t" if any(line[0].isspace() for line in lines) else _DELIMITERS
-    return any(2 * _divided(text, delimiter) > len(lines) for delimiter in delimiters)
-
-
-def _divided(text: str, delimiter: str) -> int:
-    return sum(len(_filled(row)) > 1 for row in _rows(text, delimiter, limit=_TOP_ROWS, strict=False))
-
-
-def _rows(text: str, delimiter: str, *, limit: int | None = None, strict: bool = True) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = []
-    try:
-        check_limit(text.count(delimiter) if strict else 0, 4 * MAX_ENTRIES, "cells")
-        for row in islice((row for row in reader if "".join(row).strip()), limit):
-            if strict and any(cell.count("\n") and delimiter in cell for cell in row):
-                raise csv.Error("a quote is not closed")
-            rows.append([clean(cell) for cell in row])
-    except csv.Error as error:
-        raise ConfigurationError(f"Cannot read the hierarchy: by line {reader.line_num}, {error}.") from error
-    return [row for row in rows if not (row[0].startswith("# ") or row[0].lower().startswith("sep="))]
+    divided = separators(text)
+    return 2 * (divided["\t"] if any(line[0].isspace() for line in lines) else max(divided.values())) > len(lines)
 
 
 def _filled(row: Row) -> Row:
@@ -92,7 +72,7 @@ def table_links(rows: Sequence[Row], classes: Set[str]) -> list[Link]:
 
 def _header_and_body(rows: list[Row], classes: Set[str]) -> tuple[Row, list[Row]]:
     """Find the header, folded, or none; and the rows below it and below any title."""
-    for place, row in enumerate(rows[:_TOP_ROWS]):
+    for place, row in enumerate(rows[:TOP_ROWS]):
         header = [fold(cell) for cell in row]
         if not classes.isdisjoint(header) and not any(map(_PARENT.fullmatch, header)):
             break
