@@ -1,4 +1,7 @@
-"""Click through the real TensorBoard, and through the offline file, in Chromium."""
+"""Click through the real TensorBoard, and through the offline file, in Chromium.
+
+Use real keys and clicks only: setting a control's value passes over the handlers that a user's input meets.
+"""
 
 import re
 import shutil
@@ -48,13 +51,45 @@ def point_at(page, chart, x, y):
         page.mouse.move(box["x"] + x * box["width"] + offset, box["y"] + y * box["height"])
 
 
+def choose(page, menu, text):
+    """Open a menu with a click, and walk to an entry with the keys."""
+    expect(menu).to_contain_text(text)
+    place = menu.locator("option").all_text_contents().index(text)
+    menu.click()
+    for key in ["Home", *["ArrowDown"] * place, "Enter"]:
+        page.keyboard.press(key)
+    expect(menu.locator("option:checked")).to_have_text(text)
+
+
+def search_with_the_keys(view, page, concepts):
+    search, names, title = view.get_by_label("Search"), view.locator(".tree .name"), view.locator(".details h2")
+    search.click()
+    page.keyboard.type("OWLs")
+    page.keyboard.press("Backspace")
+    assert search.input_value() == "OWL"
+    expect(names).to_have_text(["animal", "bird", "owl"])
+    for typed, opened in [("robin", "robin"), ("neuron 3", "Neuron 3"), ("pug", "pug")]:
+        page.keyboard.press("ControlOrMeta+A")
+        page.keyboard.type(f"{typed}\n")
+        expect(title).to_contain_text(opened)
+    page.keyboard.press("Escape")
+    expect(names).to_have_text(concepts)
+    page.keyboard.press("Tab")
+    expect(view.get_by_label("Fold animal")).to_be_focused()
+    page.keyboard.press("Shift+Tab")
+    expect(search).to_be_focused()
+    page.keyboard.press("Shift+Tab")
+    expect(view.get_by_label("Snapshot", exact=True)).to_be_focused()
+
+
 def test_every_view(view, page, logs):
     history, details = load_history(logs / "first"), view.get_by_label("Details")
     names, dog = view.locator(".tree .name"), view.locator(".tree .concept", has_text="dog")
     expect(names).to_have_text(history[-1].result.concepts)
 
-    view.get_by_label("Layer", exact=True).select_option("net.early")
-    view.get_by_label("Snapshot", exact=True).fill("1")
+    choose(page, view.get_by_label("Layer", exact=True), "net.early")
+    for key in ("Home", "ArrowRight"):
+        view.get_by_label("Snapshot", exact=True).press(key)
     dog.click()
     result = history[1]["net.early"]
     expect(view.locator("output")).to_contain_text("epoch 1")
@@ -69,7 +104,7 @@ def test_every_view(view, page, logs):
     expect(details.locator(".concepts .name").first).to_have_text(result.concepts_of(best)[0].concept)
 
     view.get_by_role("tab", name="Shapley matrix").click()
-    view.get_by_label("Sort neurons").select_option("concept")
+    choose(page, view.get_by_label("Sort neurons"), "by chosen concept")
     expect(view.locator(".matrix .column-labels button").first).to_have_text(str(best))
     expect(view.locator(".explorer")).to_have_attribute("aria-busy", "false")
     point_at(page, view.locator(".matrix .plot"), 0.05, 0.15)
@@ -84,11 +119,9 @@ def test_every_view(view, page, logs):
     expect(view.locator(".verdicts tbody tr")).to_have_count(10)
     expect(view.locator(".pair h3")).to_have_text(["A first · net.early", "B other · net.early"])
 
-    view.get_by_label("Search").fill("OWL")
-    expect(names).to_have_text(["animal", "bird", "owl"])
-    view.get_by_label("Search").fill("")
+    search_with_the_keys(view, page, history[-1].result.concepts)
 
-    view.get_by_label("Run", exact=True).select_option(label="other")
+    choose(page, view.get_by_label("Run", exact=True), "other")
     expect(view.locator(".messages")).to_contain_text("hint-000001.safetensors is damaged")
     expect(view.get_by_label("Snapshot", exact=True)).to_have_attribute("max", "2")
 
@@ -98,7 +131,7 @@ def test_every_view(view, page, logs):
         "min-entropy regions": "ranked regions",
     }
     for method, picture in pictures.items():
-        view.get_by_label("Run", exact=True).select_option(label=f"companions · {method}")
+        choose(page, view.get_by_label("Run", exact=True), f"companions · {method}")
         expect(view.get_by_role("img", name=picture)).to_be_visible()
 
 

@@ -7,10 +7,15 @@ export function treePanel(update) {
   const search = h("input", { type: "search", placeholder: "Search concepts or neurons", ariaLabel: "Search" });
   const [list, key] = [h("div", { className: "tree" }), h("div", { className: "tree-key" })];
   const changed = watcher();
-  let [nodes, bestMatch] = [[], {}];
+  let [nodes, bestMatch, entered] = [[], {}, false];
 
   search.oninput = () => update({ search: search.value });
-  search.onkeydown = (event) => event.key === "Enter" && update(bestMatch);
+  // A listener, since an `onkeydown` handler that returns false cancels the key.
+  search.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.isComposing) return;
+    entered = true;
+    update({});
+  });
 
   function node({ concept, open, match }, folded) {
     const fold = () => update({ folded: folded.symmetricDifference(new Set([concept.name])) });
@@ -42,6 +47,11 @@ export function treePanel(update) {
   function draw(scene) {
     const { frame, palette } = scene;
     if (changed(scene.rows)) build(scene);
+    // Enter waits for the drawing of all that was typed: until then, the best match is that of an earlier search.
+    if (entered && scene.state.search === search.value) {
+      entered = false;
+      update(bestMatch);
+    }
     for (const { concept, value, star, button } of nodes) {
       const score = frame.scores?.[concept.column];
       value.textContent = fixed(score?.selectivity);
