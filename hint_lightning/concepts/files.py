@@ -1,7 +1,9 @@
-"""Hierarchy files: JSON and YAML here, tables and indented text beside."""
+"""Hierarchy files: which form each has, and the syntax of JSON and YAML."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -12,9 +14,10 @@ from hint_lightning.concepts.graph import Concept
 from hint_lightning.concepts.limits import MAX_DEPTH, MAX_ENTRIES, MAX_FILE_BYTES, check_limit
 from hint_lightning.concepts.links import Link, linked_concepts, nested_links
 from hint_lightning.concepts.names import class_names, fold, repeated
-from hint_lightning.concepts.outlines import outline_links
-from hint_lightning.concepts.tables import is_header, is_table, split_rows, table_links
-from hint_lightning.core.errors import ConfigurationError, check_choice
+from hint_lightning.concepts.outlines import marks_to_spaces, outline_links
+from hint_lightning.concepts.records import record_links
+from hint_lightning.concepts.tables import is_table, space_pairs, split_rows, table_links
+from hint_lightning.core.errors import ConfigurationError, check_choice, listing
 from hint_lightning.core.tables import read_text
 
 _SUFFIXES = (".json", ".yaml", ".yml", ".csv", ".tsv", ".txt")
@@ -27,10 +30,20 @@ def read_concepts(path: str | PathLike[str], classes: Iterable[object] | None) -
     try:
         suffix = file.suffix.lower()
         check_choice("The suffix of a hierarchy file", suffix, _SUFFIXES)
-        text = read_text(file, "hierarchy", max_bytes=MAX_FILE_BYTES)
-        return linked_concepts(_links(text, suffix, {fold(name) for name in names or ()}), names)
+        text = _unfenced(read_text(file, "hierarchy", max_bytes=MAX_FILE_BYTES))
+        links = _links(text, suffix, {fold(name) for name in names or ()})
+        _check_groups(links, text)
+        return linked_concepts(links, names, wider=True)
     except ConfigurationError as error:
         raise type(error)(f"{error} (in {file})") from error.__cause__
+
+
+def _unfenced(text: str) -> str:
+    """Of text copied from Markdown, keep what is inside the code fences. Every line keeps its number."""
+    parts = re.split(r"^ *```.*$", text, flags=re.MULTILINE)
+    if len(parts) == 1 or len(parts) % 2 == 0:  # no fence, or one that is not closed
+        return "".join(parts)
+    return "".join(part if place % 2 else "\n" * part.count("\n") for place, part in enumerate(parts))
 
 
 def _links(text: str, suffix: str, classes: set[str]) -> list[Link]:
@@ -39,11 +52,27 @@ def _links(text: str, suffix: str, classes: set[str]) -> list[Link]:
         return []
     if suffix in (".json", ".yaml", ".yml"):
         tree = _json(text) if suffix == ".json" else _yaml(text)
-        rows = _records(tree)
-        return table_links(rows, classes) if rows else nested_links(tree)
+        return record_links(tree, classes) or nested_links(tree)
+    if suffix == ".txt":
+        text = marks_to_spaces(text)
+    if rows := space_pairs(textwrap.dedent(text), classes):
+        return table_links(rows, classes)
     if suffix == ".txt" and not is_table(text, classes):
         return outline_links(text, classes)
     return table_links(split_rows(text), classes)
+
+
+def _check_groups(links: Sequence[Link], text: str) -> None:
+    """Refuse a list of names, or of labels and their names: most likely the file has a form that is not understood."""
+    pairs = {(parent, child) for parent, child in links if parent is not None and parent != child}
+    numbered = all(child.isdigit() for _, child in pairs) or all(parent.isdigit() for parent, _ in pairs)
+    if links and numbered and len({name for pair in pairs for name in pair}) == 2 * len(pairs):
+        top = [line.rstrip()[:60] for line in text.split("\n") if line.strip()][:4]
+        raise ConfigurationError(
+            f"The hierarchy has no groups: it reads as only one column of names. Its first lines are {listing(top)}. "
+            "Indent the children, head two columns 'child' and 'parent', or pass classes=. "
+            "To have no groups, use ConceptHierarchy.flat."
+        )
 
 
 def _json(text: str) -> object:
@@ -87,16 +116,3 @@ def _yaml(text: str) -> object:
     except yaml.YAMLError as error:
         problem = " ".join(str(error).replace('in "<unicode string>",', "at").split())
         raise ConfigurationError(f"Cannot read the hierarchy: it is not valid YAML: {problem}.") from error
-
-
-def _records(tree: object) -> list[list[str]]:
-    """Lay out a list such as ``[{"child": "pug", "parent": "dog"}, ...]`` as a table; give no rows for other forms."""
-    if not isinstance(tree, list) or not all(isinstance(record, Mapping) for record in tree):
-        return []
-    check_limit(sum(map(len, tree)), MAX_ENTRIES, "entries")
-    fields = list({field: None for record in tree for field in record})
-    values = (value for record in tree for value in record.values())
-    if not is_header(fields) or not all(value is None or isinstance(value, str) for value in values):
-        return []
-    check_limit(len(tree) * len(fields), MAX_ENTRIES, "entries")
-    return [fields, *([record.get(field) or "" for field in fields] for record in tree)]

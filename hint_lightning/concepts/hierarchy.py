@@ -56,7 +56,7 @@ class ConceptHierarchy:
 
     @classmethod
     def from_file(cls, path: str | PathLike[str], classes: Iterable[str] | None = None) -> Self:
-        """Read JSON, YAML, CSV (child and parent, or a column per level) or indented text.
+        """Read JSON or YAML (mappings or records), a table (pairs, levels or a row per class) or an outline.
 
         Args:
             path: A UTF-8 file; its suffix tells the format.

@@ -6,7 +6,7 @@ from numbers import Real
 from hint_lightning.concepts.graph import Concept, Graph
 from hint_lightning.concepts.limits import MAX_CONCEPTS, MAX_DEPTH, MAX_ENTRIES, check_limit
 from hint_lightning.concepts.names import ambiguous_name, by_folded, class_names, clean, fold, repeated
-from hint_lightning.core.errors import ConfigurationError, UnknownNameError, listing, unknown_name
+from hint_lightning.core.errors import ConfigurationError, UnknownNameError, listing, unknown_name, warn
 
 Link = tuple[str | None, str]
 """A parent and its child; with no parent, it only says that the child exists."""
@@ -61,12 +61,15 @@ def _name(value: object) -> str:
     return clean(value)
 
 
-def linked_concepts(links: Sequence[Link], classes: Iterable[object] | None) -> tuple[Sequence[str], list[Concept]]:
+def linked_concepts(
+    links: Sequence[Link], classes: Iterable[object] | None, *, wider: bool = False
+) -> tuple[Sequence[str], list[Concept]]:
     """Match links with the classes.
 
     Args:
         links: As written; letter case, spaces, hyphens and underscores need not agree.
         classes: The class names in label order, or None to take the leaves as written.
+        wider: Allow leaves beyond the classes, with a warning, if every class is linked and so none is misspelt.
 
     Returns:
         The classes and the concepts. A class that no link mentions stands alone.
@@ -81,7 +84,10 @@ def linked_concepts(links: Sequence[Link], classes: Iterable[object] | None) -> 
     leaves = _leaves(parents)
     known = known or _own_classes(leaves)
     labels = {name: (label,) for label, name in enumerate(known)}
-    if strays := [leaf for leaf in leaves if leaf not in labels]:
+    strays = [leaf for leaf in leaves if leaf not in labels]
+    if strays and wider and labels.keys() <= parents.keys():
+        warn(f"These names in the hierarchy are no classes and have none under them; left out: {listing(strays, 5)}.")
+    elif strays:
         others = f" Also unknown: {listing(strays[1:])}." if strays[1:] else ""
         message = f"{unknown_name('class', strays[0], known)} A name with nothing under it must be a class.{others}"
         raise UnknownNameError(message)

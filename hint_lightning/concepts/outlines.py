@@ -1,6 +1,7 @@
-"""Hierarchies as indented text, with or without bullets or the lines that ``tree`` draws."""
+"""Hierarchies as indented text, by spaces, bullets, a repeated mark or the lines that ``tree`` draws."""
 
 import re
+from collections import Counter
 from collections.abc import Set
 
 from hint_lightning.concepts.limits import MAX_DEPTH, check_limit
@@ -8,8 +9,22 @@ from hint_lightning.concepts.links import Link
 from hint_lightning.concepts.names import clean, fold
 from hint_lightning.core.errors import ConfigurationError
 
-_MARGIN = re.compile(r"(?:[\s│├└─]|[|`+]--|\|(?=\s)|[-*+•](?=\s))*")
-_RULE = re.compile(r"#.*|[-=]{3,}|")
+_MARGIN = re.compile(r"(?:[\s│├└─]|[|`+]--|\|(?=\s)|[-*+•]+(?=\s))*")
+_RULE = re.compile(r"#.*|[-=~]{3,}|")
+_MARKS = "-*+.>=~_#•·\N{EN DASH}\N{EM DASH}"
+
+
+def marks_to_spaces(text: str) -> str:
+    """Indent by spaces an outline whose levels are counted by one mark, as in ``-- dog`` and ``---- pug``."""
+    lines = [line for line in text.split("\n") if line.strip(_MARKS + " \t")]
+    starts = Counter(line[0] for line in lines)
+    if not lines or any(re.match(r"[\s|│]|\+-", line) for line in lines):
+        return text
+    mark = max(_MARKS, key=lambda mark: starts[mark] if mark != "#" or starts[mark] == len(lines) else 0)
+    if 3 * starts[mark] < len(lines):
+        return text
+    margin = rf"^{re.escape(mark)}+(?: +{re.escape(mark)}+(?= ))*[ \t]*"
+    return re.sub(margin, lambda found: " " * found[0].count(mark), text, flags=re.MULTILINE)
 
 
 def outline_links(text: str, classes: Set[str]) -> list[Link]:

@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Sequence, Set
 from itertools import pairwise
 
+from hint_lightning.concepts.class_tables import class_table_links
+from hint_lightning.concepts.columns import CHILD, LEVEL, NUMBERED, PARENT, Column, is_header, row_names, title_of
 from hint_lightning.concepts.limits import MAX_ENTRIES, check_limit
 from hint_lightning.concepts.links import Link
 from hint_lightning.concepts.names import fold
@@ -14,14 +16,9 @@ from hint_lightning.core.tables import TOP_ROWS, read_rows, separators
 Row = list[str]
 
 _BLANKS = {"-", "na", "n/a", "nan", "none", "null"}
-_PARENT = re.compile(r"(parent|hypernym|broader)( ?(name|id|class|concept|category|label))?")
-_CHILD = re.compile(r"(child|hyponym|narrower|name|concept|node|class|category|label|wnid)( ?(name|id|class|concept))?")
-_NUMBERED = re.compile(r"(level|lvl|l|tier|depth) ?\d+")
-_LEVEL = re.compile(
-    r"(super|sub)? ?(class|category|group|family|type|concept)( ?name)?"
-    r"|(coarse|fine)( ?(label|class))?|kingdom|phylum|order|genus|species|root|leaf|grand ?parent"
-)
-_OTHER = re.compile(r"|#|unnamed: \d+|(\w+ )?(id|idx|index)|notes?|comments?|remarks?|description|count")
+_PAIR = re.compile(r"[^\s,;|]+ +[^\s,;|]+")
+_SUPER = re.compile(r"super ?(class|category)( ?(name|id))?")
+_GROUP_ID = re.compile(rf"({LEVEL.pattern}|{CHILD.pattern}) ?(id|idx|index)")
 
 
 def split_rows(text: str) -> list[Row]:
@@ -29,6 +26,18 @@ def split_rows(text: str) -> list[Row]:
     separator = next(iter(separators(text)))
     check_limit(text.count(separator), 4 * MAX_ENTRIES, "cells")
     return [row for _, row in read_rows(text, separator, "hierarchy", check_quotes=True)]
+
+
+def space_pairs(text: str, classes: Set[str]) -> list[Row]:
+    """Split lines of two words each; give no rows if they may as well be names such as ``red fox``."""
+    lines = [line.strip() for line in text.split("\n") if line.strip() and not line.startswith("#")]
+    indented = re.search(r"^[ \t]+\S", text, re.MULTILINE)
+    if indented or not all(map(_PAIR.fullmatch, lines)) or not classes.isdisjoint(map(fold, lines)):
+        return []
+    rows = [line.split() for line in lines]
+    left, right = ({fold(row[side]) for row in rows if fold(row[0]) != fold(row[1])} for side in (0, 1))
+    sure = left & right or (left | right) & classes or all(re.search(r"[\d_]", line) for line in lines)
+    return rows if rows and (sure or is_header(rows[0])) else []
 
 
 def is_table(text: str, classes: Set[str]) -> bool:
@@ -44,12 +53,6 @@ def _filled(row: Row) -> Row:
     return [cell for cell in row if cell]
 
 
-def is_header(row: Row) -> bool:
-    """Tell whether at least two cells are usual names of columns."""
-    kinds = _PARENT, _CHILD, _NUMBERED, _LEVEL, _OTHER
-    return sum(any(kind.fullmatch(fold(cell)) for kind in kinds) for cell in _filled(row)) > 1
-
-
 def table_links(rows: Sequence[Row], classes: Set[str]) -> list[Link]:
     """Read the links of a table.
 
@@ -58,23 +61,40 @@ def table_links(rows: Sequence[Row], classes: Set[str]) -> list[Link]:
         classes: The folded class names, if known; they tell the header from data and the fine end from the coarse.
     """
     if not any(len(_filled(row)) > 1 or (row and not row[0]) for row in rows):
-        raise ConfigurationError(
-            "Cannot read the hierarchy: it has only one column. Separate the columns by commas, semicolons, tabs or |."
-        )
+        return [(None, row[0]) for row in rows]
     width = max(map(len, rows))
     check_limit(width * len(rows), 4 * MAX_ENTRIES, "cells")
     header, body = _header_and_body([row + [""] * (width - len(row)) for row in rows], classes)
-    if any(map(_PARENT.fullmatch, header)) and not any(title.startswith("grand") for title in header):
-        return _parent_links(header, body, classes)
-    body = [[_unless_blank(cell, classes) for cell in row] for row in body]
-    return _level_links(_level_columns(header, body, classes), classes)
+    columns = enumerate(zip(*body, strict=True))
+    return column_links([Column(header[place] if header else None, cells) for place, cells in columns], classes)
+
+
+def column_links(columns: Sequence[Column], classes: Set[str]) -> list[Link]:
+    """Read the links of a table whose header is known."""
+    if not (columns := [column for column in columns if any(column.cells) or column.is_titled(PARENT)]):
+        return []
+    parents = [column for column in columns if column.is_titled(PARENT) or _refers_to_rows(column, columns)]
+    if parents and not any(str(column.title).startswith("grand") for column in columns):
+        return _parent_links(parents, [column for column in columns if column not in parents], classes)
+    columns = [Column(title, [_unless_blank(cell, classes) for cell in cells]) for title, cells in columns]
+    levels = _level_columns(columns, classes)
+    cells = [row for row in zip(*(column.cells for column in levels), strict=True) if any(row)]
+    rows = [list(row) for row in cells]
+    if not rows:
+        return []
+    if _only_renames(levels, rows):
+        return [(None, _filled(row)[0]) for row in rows]
+    distinct = zip(levels, zip(*dict.fromkeys(cells), strict=True), strict=True)
+    return class_table_links([Column(column.title, kept) for column, kept in distinct], classes) or _level_links(
+        rows, classes
+    )
 
 
 def _header_and_body(rows: list[Row], classes: Set[str]) -> tuple[Row, list[Row]]:
-    """Find the header, folded, or none; and the rows below it and below any title."""
+    """Find the header's titles, or none; and the rows below it and below any title."""
     for place, row in enumerate(rows[:TOP_ROWS]):
-        header = [fold(cell) for cell in row]
-        if not classes.isdisjoint(header) and not any(map(_PARENT.fullmatch, header)):
+        header = [title_of(cell) for cell in row]
+        if not classes.isdisjoint(map(fold, row)) and not any(map(PARENT.fullmatch, header)):
             break
         if is_header(row):
             return header, [other for other in rows[place + 1 :] if other != row]
@@ -87,7 +107,7 @@ def _header_and_body(rows: list[Row], classes: Set[str]) -> tuple[Row, list[Row]
                     f"Cannot tell whether the row {listing(_filled(first))} is a header. Head the columns "
                     "'child' and 'parent', or 'level 1', 'level 2' and so on, or name every class in classes=."
                 )
-            return [fold(cell) for cell in first], rows
+            return [title_of(cell) for cell in first], rows
     return [], rows
 
 
@@ -102,43 +122,59 @@ def _unless_blank(cell: str, classes: Set[str]) -> str:
     return "" if fold(cell) in _BLANKS and fold(cell) not in classes else cell
 
 
-def _parent_links(header: Row, body: Sequence[Row], classes: Set[str]) -> list[Link]:
+def _refers_to_rows(column: Column, columns: Sequence[Column]) -> bool:
+    """Tell whether a column such as ``superclass`` names other rows, as a parent column does, and so is no level."""
+    if (
+        not column.is_titled(_SUPER)
+        or sum(other.is_titled(LEVEL) and not other.is_titled(CHILD) for other in columns) > 1
+    ):
+        return False
+    for other in columns:
+        pairs = [(one, two) for one, two in zip(column.cells, other.cells, strict=True) if one and one != two]
+        if other.is_titled(CHILD) and other.has_names() and {one for one, _ in pairs} & {two for _, two in pairs}:
+            return True
+    return False
+
+
+def _parent_links(parents: Sequence[Column], others: Sequence[Column], classes: Set[str]) -> list[Link]:
     """Read a table with a parent column, whose cells may be names or refer to a column of ids."""
-    parents = [place for place, title in enumerate(header) if _PARENT.fullmatch(title)]
-    others = [place for place in range(len(header)) if place not in parents and any(row[place] for row in body)]
-    named = [place for place in others if _CHILD.fullmatch(header[place])]
-    named = named or [place for place in others if not _OTHER.fullmatch(header[place])] or others
-    if not named:
+    if not others:
         return []
-    child = min(named, key=lambda place: (not header[place].startswith("child"), _is_numeric(body, place)))
-    parent = min(parents, key=lambda place: _is_numeric(body, place))
-    ids = [place for place in others if place != child and header[place].endswith("id")]
-    names = {row[ids[0]]: row[child] for row in body if row[ids[0]]} if ids else {}
-    if orphans := [row[parent] for row in body if row[parent] and not row[child]]:
+    names, cells = row_names(others, classes), max(parents, key=Column.has_names).cells
+    keys = [column for column in others if column.is_titled(CHILD) or str(column.title).endswith(("id", "code"))]
+    key = max(keys or others[:1], key=lambda c: (len(set(cells) & set(c.cells)), str(c.title).endswith("id")))
+    by_key = {cell: name for cell, name in zip(key.cells, names, strict=True) if cell and keys}
+    if by_key.keys() & set(cells):
+        by_key = {"0": "", "-1": ""} | by_key  # as the parent of a root, where no row has that id
+    rows = list(zip(cells, names, strict=True))
+    if orphans := [cell for cell, name in rows if cell and not name]:
         raise ConfigurationError(f"Cannot read the hierarchy: a row has the parent {orphans[0]!r} but no child.")
-    pairs = [(names.get(row[parent], _unless_blank(row[parent], classes)), row[child]) for row in body if row[child]]
+    pairs = [(by_key.get(cell, _unless_blank(cell, classes)), name) for cell, name in rows if name]
     return [(above if above and above != name else None, name) for above, name in pairs]
 
 
-def _is_numeric(body: Sequence[Row], place: int) -> bool:
-    return all(row[place].isdigit() for row in body if row[place])
+def _level_columns(columns: Sequence[Column], classes: Set[str]) -> list[Column]:
+    """Drop columns of ids, paths, notes or numbers. With fewer than two of names, numbers may stand for groups."""
+    numbered = any(column.is_titled(NUMBERED) for column in columns)
 
-
-def _level_columns(header: Row, body: Sequence[Row], classes: Set[str]) -> list[Row]:
-    """Drop columns that are empty, or hold notes or numbers beside at least two of names."""
-    places = [place for place in range(len(body[0]) if body else 0) if any(row[place] for row in body)]
-    numbered = any(map(_NUMBERED.fullmatch, header))
-
-    def is_level(place: int) -> bool:
-        title = header[place] if header else "unknown"
-        if any(fold(row[place]) in classes for row in body) or _NUMBERED.fullmatch(title):
+    def is_level(column: Column) -> bool:
+        if column.names() & classes or column.is_titled(NUMBERED):
             return True
-        named = _CHILD.fullmatch(title) or _LEVEL.fullmatch(title) if numbered else not _OTHER.fullmatch(title)
-        return bool(named) and not _is_numeric(body, place)
+        return column.has_names() and (column.is_titled(CHILD, LEVEL) if numbered else not column.is_unrelated())
 
-    levels = list(filter(is_level, places))
-    rows = [[row[place] for place in (levels if len(levels) > 1 else places)] for row in body]
-    return [row for row in rows if any(row)]
+    levels = list(filter(is_level, columns))
+    if len(levels) > 1:
+        return levels
+    bare = len(columns) == 2 or not any(column.has_names() for column in columns)
+    coded = [c for c in columns if c in levels or c.is_titled(LEVEL, _GROUP_ID) or (bare and not c.is_unrelated())]
+    return coded or list(columns[:1])
+
+
+def _only_renames(levels: Sequence[Column], rows: Sequence[Row]) -> bool:
+    """Tell a list such as ``id,name``, in which no cell repeats and no title speaks of groups."""
+    cells = [fold(cell) for row in rows for cell in row]
+    titled = any(c.is_titled(LEVEL, NUMBERED) and not c.is_titled(CHILD) for c in levels)
+    return len(levels) == 1 or (len(rows) > 2 and not titled and all(cells) and len(set(cells)) == len(cells))
 
 
 def _level_links(rows: Sequence[Row], classes: Set[str]) -> list[Link]:
