@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from hint_lightning.bottleneck.folders import ImageIndex, check_image, read_image, read_mask
+from hint_lightning.bottleneck.folders import ImageIndex, check_image, read_image, read_masks
 from hint_lightning.bottleneck.table import LabelTable, Row, number, read_table
 from hint_lightning.concepts.names import fold
 from hint_lightning.core.errors import ConfigurationError, check_count, listing, warn
@@ -92,8 +92,7 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
         image = read_image(self.paths[index], self.size)
         item = {"image": image, "concepts": self._present[index], "label": self._labels[index]}
         if self._masks is not None:
-            empty = torch.zeros(self.size, self.size, dtype=torch.bool)
-            item["masks"] = torch.stack([read_mask(path, self.size) if path else empty for path in self._masks[index]])
+            item["masks"] = read_masks(self._masks[index], self.size, self.paths[index])
         return item
 
 

@@ -2,14 +2,16 @@
 
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
-from hint_lightning.core.errors import ConfigurationError, describe, listing
+from hint_lightning.core.errors import ConfigurationError, listing
+from hint_lightning.core.images import is_hidden, opened, quarter_turn, read_upright, to_channels
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 
@@ -23,7 +25,7 @@ class ImageIndex:
         self.folder = folder
         self._by_stem: dict[str, list[Path]] = defaultdict(list)
         for path in sorted(folder.rglob("*")):
-            if path.suffix.lower() in _SUFFIXES:
+            if path.suffix.lower() in _SUFFIXES and not is_hidden(path, folder):
                 self._by_stem[_parts(path.stem)[-1]].append(path)
 
     def find(self, name: str) -> Path | None:
@@ -46,46 +48,36 @@ class ImageIndex:
 
 def check_image(path: Path) -> None:
     """Refuse a file that does not start like an image of 8 or 16 bits, without decoding it."""
-    try:
-        with Image.open(path) as image:
-            mode = image.mode
-    except (OSError, Image.DecompressionBombError) as error:
-        raise _unreadable(path, error) from error
-    if mode in ("F", "I"):
-        raise ConfigurationError(f"{path} has 32-bit pixels, whose range is unknown; save it with 8 or 16 bits")
+    with opened(path):
+        pass
 
 
 def read_image(path: Path, size: int) -> Tensor:
     """Read an image upright, scaled to a square without cropping, as ``(3, size, size)`` in [-1, 1]."""
-    image = _decoded(path)
-    if image.mode.startswith("I;16"):  # converting to RGB would clip at 255
-        return (_resized(np.asarray(image) / 65535, size) * 2 - 1).repeat(3, 1, 1)
-    pixels = np.array(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
-    return torch.from_numpy(pixels).permute(2, 0, 1) / 127.5 - 1
+    return to_channels(read_upright(path).resize((size, size), Image.Resampling.BILINEAR)) * 2 - 1
 
 
-def read_mask(path: Path, size: int) -> Tensor:
-    """Read a mask, whose marked pixels are the brighter ones, as boolean ``(size, size)``."""
-    image = _decoded(path)
-    pixels = np.asarray(image) if image.mode.startswith("I;16") else np.asarray(image.convert("RGB")).max(2)
-    return _resized(pixels > pixels.max() / 2, size) >= 0.5
+def read_masks(paths: Sequence[Path | None], size: int, image_path: Path) -> Tensor:
+    """Read an image's masks, whose marked pixels are the brighter ones, as boolean ``(masks, size, size)``.
+
+    A mask fits the upright image, unless its shape shows that it was drawn on the pixels as they are stored.
+    """
+    with opened(image_path) as image:
+        turn = quarter_turn(image)
+    width, height = (0, 0) if turn is None else read_upright(image_path).size
+    masks = torch.zeros(len(paths), size, size, dtype=torch.bool)
+    for place, path in enumerate(paths):
+        if path is not None:
+            mask = read_upright(path)
+            lies_across = (mask.width - mask.height) * (width - height) < 0
+            masks[place] = _marked(mask.transpose(turn) if turn is not None and lies_across else mask, size)
+    return masks
 
 
-def _decoded(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as image:
-            return ImageOps.exif_transpose(image)
-    except (OSError, Image.DecompressionBombError) as error:
-        raise _unreadable(path, error) from error
-
-
-def _resized(values: np.ndarray, size: int) -> Tensor:
-    plane = Image.fromarray(values.astype(np.float32)).resize((size, size), Image.Resampling.BILINEAR)
-    return torch.from_numpy(np.array(plane))
-
-
-def _unreadable(path: Path, error: Exception) -> ConfigurationError:
-    return ConfigurationError(f"{path} cannot be read as an image ({describe(error)})")
+def _marked(mask: Image.Image, size: int) -> Tensor:
+    pixels = np.atleast_3d(np.asarray(mask)).max(2)
+    plane = Image.fromarray((pixels > pixels.max() / 2).astype(np.float32))
+    return torch.from_numpy(np.array(plane.resize((size, size), Image.Resampling.BILINEAR))) >= 0.5
 
 
 def _parts(name: str) -> list[str]:

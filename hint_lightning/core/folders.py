@@ -8,6 +8,7 @@ from torchvision.datasets import ImageFolder
 from torchvision.datasets.folder import is_image_file
 
 from hint_lightning.core.errors import ConfigurationError, listing
+from hint_lightning.core.images import is_hidden, read_upright, to_channels
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -21,7 +22,7 @@ def image_folder(
     mean: Sequence[float] = MEAN,
     std: Sequence[float] = STD,
 ) -> ImageFolder:
-    """Read ``path/<class>/<image>`` as normalised squares.
+    """Read ``path/<class>/<image>`` as upright, normalised squares. Hidden files and folders are skipped.
 
     Args:
         path: The folder.
@@ -31,7 +32,7 @@ def image_folder(
         mean: For each channel; by default ImageNet's.
         std: Likewise.
     """
-    found = sorted(p.name for p in path.iterdir() if p.is_dir() and not p.name.startswith(".")) if path.is_dir() else []
+    found = sorted(p.name for p in path.iterdir() if p.is_dir() and not is_hidden(p, path)) if path.is_dir() else []
     if not found:
         raise ConfigurationError(f"{path} must be a folder that holds one folder of images per class.")
     names = list(classes or found)
@@ -40,7 +41,7 @@ def image_folder(
     steps = [transforms.Resize(size), transforms.CenterCrop(size)]
     if augment:
         steps += [transforms.RandomCrop(size, size // 10, padding_mode="reflect"), transforms.RandomHorizontalFlip()]
-    images = _Folder(path, names, transforms.Compose([*steps, transforms.ToTensor(), transforms.Normalize(mean, std)]))
+    images = _Folder(path, names, transforms.Compose([*steps, to_channels, transforms.Normalize(mean, std)]))
     if not len(images):
         raise ConfigurationError(f"Found no images in the class folders of {path}.")
     return images
@@ -49,11 +50,11 @@ def image_folder(
 class _Folder(ImageFolder):
     def __init__(self, path: Path, names: list[str], transform: transforms.Compose) -> None:
         self._names = names
-        super().__init__(path, transform, is_valid_file=_is_image, allow_empty=True)
+
+        def is_image(file: str) -> bool:
+            return is_image_file(file) and not is_hidden(Path(file), path)
+
+        super().__init__(path, transform, loader=read_upright, is_valid_file=is_image, allow_empty=True)
 
     def find_classes(self, directory: str | Path) -> tuple[list[str], dict[str, int]]:
         return self._names, {name: label for label, name in enumerate(self._names)}
-
-
-def _is_image(path: str) -> bool:
-    return is_image_file(path) and not Path(path).name.startswith(".")  # macOS leaves "._name.jpg" files in archives

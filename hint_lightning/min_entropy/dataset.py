@@ -12,10 +12,11 @@ from torchvision.ops import clip_boxes_to_image
 from torchvision.transforms.v2 import functional
 
 from hint_lightning.core.errors import ConfigurationError, listing
+from hint_lightning.core.images import at_full_depth, to_channels
 from hint_lightning.min_entropy.boxes import check_boxes, stack_proposals
 from hint_lightning.min_entropy.cache import cached
 from hint_lightning.min_entropy.proposals import Proposals
-from hint_lightning.min_entropy.voc import VOC_CLASSES, is_voc, read_voc
+from hint_lightning.min_entropy.voc import VOC_CLASSES, as_annotated, is_voc, read_voc
 
 
 class RegionDataset(Dataset[dict[str, Any]]):
@@ -61,7 +62,9 @@ class RegionDataset(Dataset[dict[str, Any]]):
 
     def _read(self, source: Any) -> dict[str, Any]:
         item = _named(source)
-        image = item["image"].convert("RGB") if isinstance(item["image"], Image.Image) else item["image"]
+        image = item["image"]
+        if isinstance(image, Image.Image):  # the source's boxes refer to its pixels, so EXIF alone must not turn it
+            image = to_channels(at_full_depth(as_annotated(image, item["label"]) if is_voc(item["label"]) else image))
         item["image"] = functional.to_dtype(functional.to_image(image), torch.float32, scale=True).as_subclass(Tensor)
         if is_voc(item["label"]):
             item |= read_voc(item["label"], self.classes or VOC_CLASSES, item["image"].shape[-2:])

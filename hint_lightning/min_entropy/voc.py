@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
 
 from hint_lightning.core.errors import ConfigurationError, describe, unknown_name
+from hint_lightning.core.images import quarter_turn
 from hint_lightning.min_entropy.boxes import has_area
 
 VOC_CLASSES = (
@@ -19,6 +21,13 @@ VOC_CLASSES = (
 def is_voc(target: object) -> bool:
     """Tell a parsed annotation from a label."""
     return isinstance(target, Mapping) and "annotation" in target
+
+
+def as_annotated(image: Image.Image, target: Mapping[str, Any]) -> Image.Image:
+    """Turn an image as its EXIF tag asks, if the annotation's size shows that the boxes were drawn on it that way."""
+    size, turn = target["annotation"].get("size") or {}, quarter_turn(image)
+    swapped = (str(size.get("height")), str(size.get("width"))) == (str(image.width), str(image.height))
+    return image.transpose(turn) if turn is not None and swapped and image.width != image.height else image
 
 
 def read_voc(target: Mapping[str, Any], classes: Sequence[str], size: tuple[int, int]) -> dict[str, Tensor]:
