@@ -19,6 +19,8 @@ class _MeanOverImages(Metric):
 
     def __init__(self, **metric_options: Any) -> None:
         super().__init__(**metric_options)
+        # A MetricCollection merges for good the metrics whose states are equal after one batch. NaN equals nothing.
+        self.add_state("apart", torch.tensor(torch.nan), dist_reduce_fx="sum")
         self.add_state("total", torch.tensor(0.0), dist_reduce_fx="sum")
         self.add_state("images", torch.tensor(0), dist_reduce_fx="sum")
 
