@@ -1,5 +1,7 @@
 """The layer-wise bottleneck on W+."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -12,11 +14,12 @@ class LayerwiseHead(nn.Module):
     With x the centred and scaled latent, h[k, l] = A[k, l] . x[l] + a[k, l] and z[k] = sum_l u[k, l] h[k, l] + b[k].
     So z[k] is affine in W+, and its gradient is one direction for all images.
 
-    The first 1024 training latents are kept, to measure spreads along directions that keep changing.
+    The first 1024 training latents are kept, to measure spreads along directions that keep changing. Weight
+    averaging blends each with the zeros that were there before it. ``filled`` is blended alike, which undoes that.
     """
 
     reference: Tensor
-    remembered: Tensor
+    filled: Tensor
     centre: Tensor
     scale: Tensor
 
@@ -29,9 +32,14 @@ class LayerwiseHead(nn.Module):
         self.bias = nn.Parameter(torch.zeros(concepts))  # b
         self.classifier = nn.Linear(concepts, classes)
         self.register_buffer("reference", torch.zeros(_REFERENCE_SIZE, styles, latent_size))
-        self.register_buffer("remembered", torch.tensor(0))
+        self.register_buffer("filled", torch.zeros(_REFERENCE_SIZE))
         self.register_buffer("centre", torch.zeros(styles, latent_size))
         self.register_buffer("scale", torch.tensor(1.0))
+
+    @property
+    def remembered(self) -> Tensor:
+        """How many latents are kept."""
+        return self.filled.count_nonzero()
 
     @torch.no_grad()
     def remember(self, latents: Tensor) -> None:
@@ -40,7 +48,7 @@ class LayerwiseHead(nn.Module):
         if not len(new := latents[: _REFERENCE_SIZE - start]):
             return
         self.reference[start : start + len(new)] = new
-        self.remembered += len(new)
+        self.filled[start : start + len(new)] = 1
         # One scale for all entries: scaling each on its own would bend the directions towards the quiet ones.
         variance, centre = torch.var_mean(self._sample(), dim=0, correction=0)
         self.centre.copy_(centre)
@@ -82,7 +90,13 @@ class LayerwiseHead(nn.Module):
         return variance / variance.sum(1, keepdim=True)
 
     def _sample(self) -> Tensor:
-        return self.reference[: int(self.remembered)].float()
+        count = int(self.remembered)
+        return self.reference[:count].float() / self.filled[:count, None, None]
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        if (count := state_dict.pop(f"{prefix}remembered", None)) is not None:  # earlier checkpoints hold a count
+            state_dict[f"{prefix}filled"] = (torch.arange(_REFERENCE_SIZE) < int(count)).float()
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 def _variance(values: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """A hand-made generator with an exact encoder, so that the right directions and masks are known."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -18,13 +20,11 @@ class ExactGenerator(nn.Module):
 
     Attributes:
         directions: Unit vectors that each lie within one layer, ``(3, styles, latent_size)``.
-        regions: Boolean ``(3, 32, 32)``.
         patches: ``(3, channels, 32, 32)``.
     """
 
     styles, latent_size = STYLES, LATENT_SIZE
     directions: Tensor
-    regions: Tensor
     patches: Tensor
 
     def __init__(self) -> None:
@@ -37,11 +37,19 @@ class ExactGenerator(nn.Module):
             directions[patch, layer] = vectors[patch]
             regions[patch, top : top + _SIDE, left : left + _SIDE] = True
         self.register_buffer("directions", directions)
-        self.register_buffer("regions", regions)
         self.register_buffer("patches", _CONTRAST * (2 * torch.eye(3) - 1)[:, :, None, None] * regions[:, None])
+
+    @property
+    def regions(self) -> Tensor:
+        """Where the patches are, as boolean ``(3, 32, 32)``. It is no buffer, since those get averaged."""
+        return self.patches[:, 0] != 0
 
     def forward(self, latents: Tensor) -> Tensor:
         return torch.einsum("iln,kln,kchw->ichw", latents, self.directions, self.patches)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        state_dict.pop(f"{prefix}regions", None)  # earlier checkpoints hold it
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
 
 class ExactEncoder(nn.Module):

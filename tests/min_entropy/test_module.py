@@ -3,7 +3,9 @@ import copy
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from torch import nn
+from torch.nn.utils import parameters_to_vector
 from torch.utils.data import DataLoader
 from torchvision.models import resnet18
 from torchvision.ops import box_iou, roi_align
@@ -12,6 +14,7 @@ from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.min_entropy import MinEntropyClassifier, RegionExplanation, RegionHead, collate_regions
 from hint_lightning.min_entropy.findings import examine
 from hint_lightning.synthetic.scenes import PatternScenes
+from tests import tiny
 
 IMAGES = torch.stack([scene["image"] for scene in PatternScenes(3)])
 DESIGNS = [{}, {"bins": 2, "hidden": [8, 6], "linkage": "any"}, {"context": None, "extent": 0, "local_weight": 0}]
@@ -216,3 +219,10 @@ def test_bad_options_are_named(build, options):
 def test_bad_input_is_refused(build, call, message):
     with pytest.raises(ConfigurationError, match=message):
         call(build())
+
+
+def test_weight_averaging_gives_the_mean_of_the_steps(build, trainer):
+    model, seen = build(), []
+    note = LambdaCallback(on_train_batch_end=lambda *_: seen.append(parameters_to_vector(model.parameters()).detach()))
+    trainer(note, tiny.weight_averaging()).fit(model, DataLoader(PatternScenes(12), 4))
+    torch.testing.assert_close(parameters_to_vector(model.parameters()), torch.stack(seen).mean(0))
