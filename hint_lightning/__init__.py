@@ -11,11 +11,12 @@ if TYPE_CHECKING:
     from hint_lightning.concepts import ConceptHierarchy
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
     from hint_lightning.core.snapshot import Snapshot
-    from hint_lightning.hint import History, LayerResult, ablate, explain
+    from hint_lightning.hint import Change, History, LayerResult, ablate, explain
     from hint_lightning.reporting.methods import load_history
 
 __all__ = [
     "CausalConceptCallback",
+    "Change",
     "ConceptGroundingCallback",
     "ConceptHierarchy",
     "ConfigurationError",
@@ -40,7 +41,7 @@ _HOMES = {
     "concepts": ["ConceptHierarchy"],
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
     "core.snapshot": ["Snapshot"],
-    "hint": ["History", "LayerResult", "ablate", "explain"],
+    "hint": ["Change", "History", "LayerResult", "ablate", "explain"],
     "reporting.methods": ["load_history"],
 }
 

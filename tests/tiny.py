@@ -113,7 +113,16 @@ def assert_same_result(one, other, tolerance=1e-3):
     assert one.counts == other.counts
     assert one.shapley.isnan().equal(other.shapley.isnan())
     assert (one.shapley - other.shapley).nan_to_num().norm() <= tolerance * one.shapley.nan_to_num().norm()
-    for name in ("selectivity", "f1", "average_precision", "low", "images", "fit_images"):
+    for name in (
+        "readability",
+        "readability_low",
+        "selectivity",
+        "f1",
+        "average_precision",
+        "low",
+        "images",
+        "fit_images",
+    ):
         torch.testing.assert_close(one.scores[name], other.scores[name], atol=2 * tolerance, rtol=0, equal_nan=True)
 
 

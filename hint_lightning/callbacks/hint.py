@@ -1,5 +1,6 @@
 """HINT in a Trainer."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
 
-from hint_lightning.callbacks.base import ObservingCallback
+from hint_lightning.callbacks.baseline import WithBaseline
 from hint_lightning.callbacks.run import Run
 from hint_lightning.callbacks.trainer import forward_precision, validation_classes
 from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.logits import to_model
 from hint_lightning.core.options import from_arguments
 from hint_lightning.core.snapshot import Snapshot
@@ -24,7 +26,7 @@ from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.report import Report, tag_part
 
 
-class HintCallback(ObservingCallback[History]):
+class HintCallback(WithBaseline[History]):
     """Follows which neurons carry which concepts, at every validation run. Training stays bit-identical.
 
     Args:
@@ -49,6 +51,7 @@ class HintCallback(ObservingCallback[History]):
         layouts: Layouts by layer, such as ``{"blocks.3": "tokens:1"}``, in place of the inferred ones.
         ablation: Also silence this many top neurons of each concept, and measure the accuracy lost.
         targets: Your own kind of `Targets`, in place of class labels that saliency places.
+        baseline: Also analyse the model as ``fit`` received it, in the first validation run, as ``history.baseline``.
         every_n_epochs: Run in every n-th training epoch; 0 never. ``validate`` and ``test`` always run.
         dirpath: The folder or URL for snapshots; by default, ``hint`` in the logger's folder.
         name: Tells two instances apart in tags and files. Without it, the second is "2".
@@ -78,6 +81,7 @@ class HintCallback(ObservingCallback[History]):
         layouts: dict[str, str] | None = None,
         ablation: int | None = None,
         targets: Targets | None = None,
+        baseline: bool = True,
         every_n_epochs: int = 1,
         dirpath: str | Path | None = None,
         name: str | None = None,
@@ -88,7 +92,9 @@ class HintCallback(ObservingCallback[History]):
             every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
         )
         self.options = from_arguments(Options, locals())
-        self.batch_fn = batch_fn
+        if not isinstance(baseline, bool):
+            raise ConfigurationError(f"baseline must be True or False; got {baseline!r}.")
+        self.batch_fn, self.baseline = batch_fn, baseline
         self._plan: Plan | None = None
         self._announced = ""
 
@@ -108,10 +114,16 @@ class HintCallback(ObservingCallback[History]):
                 module, to_model(images[:2], module), self.options, validation_classes(trainer, self.dataloader_idx)
             )
 
-    def observer(self, run: Run) -> Accumulator:
+    def observer(self, run: Run, weights: dict[str, Tensor] | None = None) -> Accumulator:
         precision = forward_precision(run.trainer)
         return Accumulator(
-            run.module, self.options, run.feed, plan=self._plan, on_plan=self._adopt, precision=precision
+            run.module,
+            self.options,
+            run.feed,
+            plan=self._plan,
+            on_plan=self._adopt,
+            precision=precision,
+            weights=weights,
         )
 
     def report(self, snapshot: Snapshot[LayerResult]) -> Report:
@@ -129,6 +141,12 @@ class HintCallback(ObservingCallback[History]):
             self.publish(trainer, Report(tables=tables))
             for table in list(tables.values())[-1:]:
                 print(f"\n{table.to_text()}")
+
+    def _is_provisional(self, run: Run) -> bool:
+        return run.feed.total is None and run.feed.places_seen() > (self.options.max_images or math.inf)
+
+    def _baseline_scalars(self, snapshot: Snapshot[LayerResult]) -> dict[str, float]:
+        return reporting.readability(snapshot)
 
     def _adopt(self, plan: Plan) -> None:
         if str(plan) != self._announced:

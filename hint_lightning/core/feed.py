@@ -35,7 +35,7 @@ class Feed:
     """
 
     def __init__(self, loader: Any, ranks: Ranks, *, batches: float = math.inf, total: int | None = None) -> None:
-        self.loader, self._ranks, self._seen = loader, ranks, 0
+        self.loader, self.ranks, self._seen = loader, ranks, 0
         self._sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", getattr(loader, "sampler", None))
         # DistributedSampler repeats images to make the shards equal; they come last.
         self._unpadded = _length(self._sampler.dataset) if isinstance(self._sampler, DistributedSampler) else None
@@ -55,13 +55,13 @@ class Feed:
 
     def advance(self, images: int) -> Indices:
         """Give the places of the next batch's images; padding gets -1."""
-        places = np.arange(self._seen, self._seen + images) * self._ranks.size + self._ranks.rank
+        places = np.arange(self._seen, self._seen + images) * self.ranks.size + self.ranks.rank
         self._seen += images
         return places if self._unpadded is None else np.where(places < self._unpadded, places, -1)
 
     def places_seen(self) -> int:
         """Count the places that the pass has covered. This is a collective call."""
-        return min(max(self._ranks.gather(self._seen)) * self._ranks.size, self._unpadded or 2**62)
+        return min(max(self.ranks.gather(self._seen)) * self.ranks.size, self._unpadded or 2**62)
 
     @property
     def notes(self) -> list[str]:
@@ -75,7 +75,7 @@ class Feed:
     def _shard_size(self, batches: float) -> int | None:
         dataset, batch_size = getattr(self.loader, "dataset", None), getattr(self.loader, "batch_size", None)
         if isinstance(dataset, IterableDataset):
-            size = _length(dataset) if self._ranks.size == 1 else None  # a stream's length may be of all shards
+            size = _length(dataset) if self.ranks.size == 1 else None  # a stream's length may be of all shards
         else:
             size = _length(self._sampler) if batch_size else _length(dataset)
         if not self.is_partial or size is None:

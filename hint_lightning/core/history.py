@@ -29,6 +29,8 @@ class BaseHistory(Sequence[Snapshot[R]]):
         self.unreadable: list[str] = []
         self._files: list[Place | None] = []
         self._newest: Snapshot[R] | None = None
+        self._baseline: Snapshot[R] | None = None
+        self._baseline_file: Place | None = None
 
     @classmethod
     def open(cls, series: Series) -> Self:
@@ -43,6 +45,7 @@ class BaseHistory(Sequence[Snapshot[R]]):
         if self.series is None:
             return
         self.stamps, self.unreadable, self._files, self._newest = [], [], [], None
+        self._baseline, self._baseline_file = None, self.series.baseline_file()
         for path in self.series.files():
             try:
                 self.stamps.append(read_stamp(path))
@@ -56,9 +59,25 @@ class BaseHistory(Sequence[Snapshot[R]]):
         history = cls.open(only_series(path, cls.method, name))
         if not history:
             raise StoreError(" ".join(history.unreadable))
+        _ = history.baseline  # so that a damaged one is told of
         for message in history.unreadable:
             warn(message)
         return history
+
+    @property
+    def baseline(self) -> Snapshot[R] | None:
+        """The model as ``fit`` received it, if that was measured. It is not part of the sequence."""
+        if self._baseline is None and self._baseline_file is not None:
+            try:
+                self._baseline = read_snapshot(self._baseline_file, self.result_type)
+            except StoreError as error:
+                self.unreadable += {str(error)} - set(self.unreadable)
+        return self._baseline
+
+    @baseline.setter
+    def baseline(self, snapshot: Snapshot[R] | None) -> None:
+        """It is written together with the next snapshot."""
+        self._baseline, self._baseline_file = snapshot, None
 
     def append(self, snapshot: Snapshot[R]) -> None:
         """Add a snapshot and write it. If writing raises, the snapshot is still there until the next one comes."""
@@ -69,9 +88,14 @@ class BaseHistory(Sequence[Snapshot[R]]):
             path = self.series.next_file()
             write_snapshot(path, snapshot)
             self._files[-1] = path
+            if self._baseline is not None and self._baseline_file is None:
+                write_snapshot(path := self.series.place_of("baseline"), self._baseline)
+                self._baseline_file = path
 
     def rewind(self, step: int) -> None:
         """Forget the snapshots taken after a step. Their files stay."""
+        if self.baseline is not None and self.baseline.step >= step:  # it is this fit's to take
+            self.baseline = None
         kept = next((index for index, stamp in enumerate(self.stamps) if stamp.step > step), len(self))
         if kept < len(self):
             del self.stamps[kept:], self._files[kept:]
@@ -82,8 +106,8 @@ class BaseHistory(Sequence[Snapshot[R]]):
 
         Snapshots stored elsewhere are copied. Files of another history go into a folder beside them, with a warning.
         """
-        own = {locate(path) for path in self._files if path}
-        if others := [path for path in series.files() if locate(path) not in own]:
+        own = {locate(path) for path in [*self._files, self._baseline_file] if path}
+        if others := [path for path in [*series.files(), series.baseline_file()] if path and locate(path) not in own]:
             taken, names = next(walk(series.directory))[1], (f"{SUPERSEDED}-{n}" for n in itertools.count(1))
             folder = inside(series.directory, next(name for name in names if name not in taken))
             for path in others:
@@ -96,6 +120,9 @@ class BaseHistory(Sequence[Snapshot[R]]):
                 with open_file(source) as file:
                     write_atomically(target := series.next_file(), file.read())
                 self._files[index] = target
+        if self.baseline is not None and series.baseline_file() is None:
+            write_snapshot(path := series.place_of("baseline"), self.baseline)
+            self._baseline_file = path
 
     @overload
     def __getitem__(self, index: int) -> Snapshot[R]: ...

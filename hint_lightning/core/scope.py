@@ -57,11 +57,15 @@ def observing(model: nn.Module, *, weights: Mapping[str, Tensor] | None = None) 
         yield
 
 
+def named_weights(model: nn.Module) -> dict[str, Tensor]:
+    """The parameters and buffers, under each of their names."""
+    return dict([*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)])
+
+
 def copy_weights(model: nn.Module) -> dict[str, Tensor]:
     """Copy the parameters and buffers as they are now; weight averaging swaps them between hooks."""
-    tensors = [*model.named_parameters(remove_duplicate=False), *model.named_buffers(remove_duplicate=False)]
     with torch.inference_mode(False):
-        return {name: tensor.detach().clone() for name, tensor in tensors}
+        return {name: tensor.detach().clone() for name, tensor in named_weights(model).items()}
 
 
 @contextmanager

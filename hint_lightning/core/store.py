@@ -33,13 +33,24 @@ class Series:
         """The snapshot files, oldest first."""
         return [inside(self.directory, name) for _, name in self._numbered()]
 
+    def baseline_file(self) -> Place | None:
+        """The baseline's file, if there is one. It has no number, as it is not in the sequence."""
+        return self.place_of("baseline") if name_of(self.place_of("baseline")) in self._names() else None
+
+    def place_of(self, number: str) -> Place:
+        """Where the file with that number goes."""
+        return inside(self.directory, f"{self.method}{f'.{self.name}' if self.name else ''}-{number}.safetensors")
+
     def next_file(self) -> Place:
         """Where the next snapshot goes."""
         number = max((number for number, _ in self._numbered()), default=-1) + 1
-        return inside(self.directory, f"{self.method}{f'.{self.name}' if self.name else ''}-{number:06d}.safetensors")
+        return self.place_of(f"{number:06d}")
+
+    def _names(self) -> list[str]:
+        return next((files for _, _, files in walk(self.directory)), [])
 
     def _numbered(self) -> list[tuple[int, str]]:
-        matches = map(_FILE.fullmatch, next((files for _, _, files in walk(self.directory)), ()))
+        matches = map(_FILE.fullmatch, self._names())
         return sorted((int(m[3]), m[0]) for m in matches if m and m.group(1, 2) == (self.method, self.name))
 
 

@@ -29,7 +29,7 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0, data: Path | 
     module = ImageClassifier(len(train.classes), learning_rate=1e-3 if data is None else 3e-3)
     trainer = demo_trainer(logdir, "hint", epochs or EPOCHS, [hint], enable_checkpointing=True)
     val_loader = DataLoader(val, batch_size=64)
-    trainer.validate(module, val_loader, verbose=False)  # the untrained network is the baseline
+    trainer.validate(module, val_loader, verbose=False)  # so that the untrained network's masks are logged too
     trainer.fit(module, DataLoader(train, batch_size=32, shuffle=True), val_loader)
 
     print(f"\nValidation accuracy: {trainer.callback_metrics['val/accuracy']:.0%}")

@@ -2,9 +2,13 @@
 
 from hint_lightning.hint.ablation import Ablation
 from hint_lightning.hint.associations import Link, SharedNeuron
-from hint_lightning.hint.emergence import Comparison, Curves, Event, Order
+from hint_lightning.hint.changes import Change
+from hint_lightning.hint.comparison import Comparison
+from hint_lightning.hint.curves import Curves
+from hint_lightning.hint.emergence import Event
 from hint_lightning.hint.fit import ConceptClassifier
 from hint_lightning.hint.history import History
+from hint_lightning.hint.order import Order
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import Score
 from hint_lightning.hint.standalone import ablate, explain
@@ -12,6 +16,7 @@ from hint_lightning.hint.targets import Targets
 
 __all__ = [
     "Ablation",
+    "Change",
     "Comparison",
     "ConceptClassifier",
     "Curves",

@@ -21,9 +21,11 @@ from hint_lightning.core.selection import Indices, Selection
 from hint_lightning.hint.ablation import AblationTally
 from hint_lightning.hint.analysis import analyse
 from hint_lightning.hint.evidence import Chosen, LayerTally, RunEvidence
+from hint_lightning.hint.image_choice import ImageChoice
 from hint_lightning.hint.localization import Annotation
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import Plan, make_plan
+from hint_lightning.hint.pooled import image_marks
 from hint_lightning.hint.regions import Regions
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.saliency import Probe
@@ -43,6 +45,7 @@ class Accumulator(Observer):
         plan: An earlier pass's plan; otherwise the first batch settles it.
         on_plan: Is given the plan once it is settled.
         precision: Gives the context that the model's forward pass needs.
+        weights: To use in place of the model's own.
     """
 
     def __init__(
@@ -54,9 +57,11 @@ class Accumulator(Observer):
         plan: Plan | None = None,
         on_plan: Callable[[Plan], object] = lambda plan: None,
         precision: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        weights: dict[str, Tensor] | None = None,
     ) -> None:
         self._model, self._options, self._feed, self._precision = model, options, feed, precision
         self._plan, self._on_plan, self._targets = plan, on_plan, options.chosen_targets
+        self._other_weights = weights
         self._selection = Selection(feed.total, options.max_images, options.seed)
         self._device = statistics_device(next(model.parameters(), torch.empty(0)).device)
         self._tallies: dict[str, LayerTally] = {}
@@ -84,7 +89,10 @@ class Accumulator(Observer):
             self._begin(self.settle(batch))
         if self._waiting and self._waiting[0][1].images.shape[1:] != batch.images.shape[1:]:
             self.flush()
-        ordinals, (height, width) = self._selection.ordinals(self._feed.advance(len(batch))), image_size(batch.images)
+        ordinals, (height, width) = (
+            self._choice.ordinals(self._feed.advance(len(batch)), batch.labels),
+            image_size(batch.images),
+        )
         self._largest_batch = max(self._largest_batch, len(batch))
         pixels = _CPU_PIXELS if self._device.type == "cpu" else _GPU_PIXELS
         rows = np.flatnonzero(ordinals >= 0)
@@ -115,7 +123,8 @@ class Accumulator(Observer):
                     raise
                 self._fits_in_memory = (len(rows) + 1) // 2
                 continue
-            self._add_up(batch.images, placed, Chosen(ordinals[rows], self._selection), [annotations[r] for r in rows])
+            chosen = Chosen(ordinals[rows], self._selection, image_marks(batch.images).to(self._device))
+            self._add_up(batch.images, placed, chosen, [annotations[r] for r in rows])
             order = order[len(rows) :]
 
     def evidence(self, ranks: Ranks) -> RunEvidence:
@@ -147,7 +156,10 @@ class Accumulator(Observer):
         options, layouts = self._options, {name: layer.layout for name, layer in plan.layers.items()}
         self._classes, self._channels_last = len(plan.hierarchy.classes), plan.channels_last
         self._probe = Probe(self._model, layouts, options.saliency, options.logits_fn, options.seed)
-        self._weights = copy_weights(self._model) if options.ablation else None
+        self._weights = self._other_weights or (copy_weights(self._model) if options.ablation else None)
+        self._choice = ImageChoice(
+            self._selection, plan.hierarchy if self._targets.uses_head else None, self._feed.ranks
+        )
         self._largest_label = torch.zeros((), dtype=torch.long, device=self._device)
         for name, layer in plan.layers.items():
             self._tallies[name] = LayerTally(layer, self._classes, self._selection, options, self._device)
@@ -155,7 +167,7 @@ class Accumulator(Observer):
     def _place(self, batch: Batch, ordinals: Indices) -> dict[str, tuple[Tensor, Regions]]:
         images = to_model(batch.images, self._model)
         images = images.contiguous(memory_format=torch.channels_last) if self._channels_last else images
-        with observing(self._model), self._precision():
+        with observing(self._model, weights=self._other_weights), self._precision():
             return self._targets.place(
                 self._probe, Batch(images, batch.labels.to(images.device)), ordinals, self._classes
             )

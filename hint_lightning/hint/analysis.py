@@ -23,8 +23,10 @@ from hint_lightning.hint.controls import control_groups
 from hint_lightning.hint.evidence import RunEvidence
 from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle, prior_logits
 from hint_lightning.hint.gallery import make_gallery
+from hint_lightning.hint.image_scores import families
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.paper_shapley import paper_shapley
+from hint_lightning.hint.readability import FEWEST_IMAGES, readability
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.samples import Rows
 from hint_lightning.hint.shapley import Shapley, variance_shapley
@@ -55,10 +57,17 @@ def _notes(results: list[LayerResult], is_partial: bool) -> Iterator[str]:
                 share = f"{result.counts[fault]} of {result.counts['probed']}"
                 yield f"In {result.layer}, {share} images {text} and were left out."
     unseen = [c for c in results[0].concepts if not any(r.score(c).fit_images and r.score(c).images for r in results)]
+    cause = " limit_val_batches stops before the loader's end." if is_partial else ""
     if unseen:
-        cause = " limit_val_batches stops before the loader's end." if is_partial else ""
-        names = listing(unseen, 40)
-        yield f"These concepts lack fit or held-out images, so their scores are undefined: {names}.{cause}"
+        yield f"These concepts lack fit or held-out images, so they have no selectivity: {listing(unseen, 40)}.{cause}"
+    own, others = (
+        torch.stack([r.scores[f"readability_{n}"] for r in results]).amax(0) for n in ("images", "other_images")
+    )
+    if few := [c for c, fewest in zip(results[0].concepts, own.minimum(others), strict=True) if fewest < FEWEST_IMAGES]:
+        yield (
+            f"These concepts have fewer than {FEWEST_IMAGES} images, or fewer others, too few to judge a change: "
+            f"{listing(few)}.{cause or ' Raise max_images, give more validation images, or choose broader concepts.'}"
+        )
 
 
 class _LayerAnalysis:
@@ -89,6 +98,8 @@ class _LayerAnalysis:
         found["among_siblings"] = self._among_siblings(logits)
         found["noise_turnover"] = self._or_nan(noise_turnover)
         found["fit_images"] = evidence.fit_images.double() @ self._membership.double()
+        readable, image_scores = readability(evidence.pooled, plan.hierarchy, seed=options.seed)
+        found |= readable
         gallery, patches = None, None
         if self._thumbnails is not None:
             gallery = make_gallery(evidence.candidates, classifier.margins, membership, self._thumbnails, ranks)
@@ -116,6 +127,7 @@ class _LayerAnalysis:
             gallery=gallery,
             gallery_labels=tuple(plan.class_names[label] for label in gallery.labels.tolist()) if gallery else (),
             crops=patches,
+            image_scores=image_scores,
             logits_fn=options.logits_fn,
         )
 
@@ -180,12 +192,8 @@ class _LayerAnalysis:
 
     def _among_siblings(self, logits: Classifier) -> Tensor:
         """Knowing "dog" alone sets a husky apart from most classes, so a concept is also scored inside its parent."""
-        hierarchy, rows = self._plan.hierarchy, self._responsible
-        parents = [
-            min(hierarchy.parents(name), key=lambda parent: len(hierarchy.classes_of(parent)), default=name)
-            for name in hierarchy.concepts
-        ]
-        family = rows.targets(hierarchy.membership(parents).to(self._membership)) * rows.weights[:, None]
+        rows = self._responsible
+        family = rows.targets(families(self._plan.hierarchy).to(self._membership)) * rows.weights[:, None]
         parts = _by_concepts(logits(rows.values), rows.targets(self._membership), family)
         areas = (scores.roc_area(values, targets, weights, rows.images) for values, targets, weights in parts)
         enough = [roc.area.where(roc.images.minimum(roc.other_images) >= _FEWEST_SIBLINGS, torch.nan) for roc in areas]
@@ -195,8 +203,8 @@ class _LayerAnalysis:
         rows = self._responsible
         seen = (self._statistics.class_share > 0).index_fill(0, rows.classes, True)
         weights = torch.cholesky_solve(self._statistics.class_covariance[seen].T, self._factor)
-        rows = replace(rows, classes=(seen.cumsum(0) - 1)[rows.classes])
-        controls = control_groups(rows, weights, self._membership[seen], seed=self._options.seed)
+        logits, classes = weights.T.to(rows.values) @ rows.values.T, (seen.cumsum(0) - 1)[rows.classes]
+        controls = control_groups(logits, classes, rows.weights, self._membership[seen], seed=self._options.seed)
         found = {"control_mean": controls.mean, "control_high": controls.high, "p_value": controls.p_value}
         return {name: self._or_nan(values) for name, values in found.items()}
 

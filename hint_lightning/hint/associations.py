@@ -26,7 +26,7 @@ class Link:
         neuron: The channel index.
         rank: 1 for the concept's best neuron.
         shapley: The Shapley value.
-        error: Its standard error.
+        error: Its standard error from sampling subsets of neurons. Other images would move it several times as far.
         share: Its share of the concept's total.
         sign: 1 if the neuron speaks for the concept, -1 if against it.
     """
@@ -99,7 +99,7 @@ def to_dataframe(
 
     table = pandas.DataFrame(map(vars, links), columns=[part.name for part in fields(Link)])
     table.insert(0, "layer", layer)
-    for name in ("selectivity", "f1", "average_precision"):
+    for name in ("selectivity", "f1", "average_precision", "readability"):
         table[name] = table["concept"].map(dict(zip(concepts, scores[name].tolist(), strict=True)))
     return table
 

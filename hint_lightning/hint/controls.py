@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from hint_lightning.core.selection import scramble
-from hint_lightning.hint.samples import Rows
 
 SHUFFLES = 99
 _BINS = 128
@@ -19,7 +18,7 @@ class Controls:
     """Each is ``(concepts,)``, and NaN where a concept or its complement has fewer than two classes in the data.
 
     Attributes:
-        mean: The random groups' mean selectivity.
+        mean: The random groups' mean ROC area.
         high: Its 95th percentile.
         p_value: The chance that the best of all concepts stands out this far from its controls in a random hierarchy.
     """
@@ -29,24 +28,27 @@ class Controls:
     p_value: Tensor
 
 
-def control_groups(held_out: Rows, class_weights: Tensor, membership: Tensor, *, seed: int) -> Controls:
+def control_groups(
+    class_logits: Tensor, classes: Tensor, weights: Tensor, membership: Tensor, *, seed: int
+) -> Controls:
     """Deal the classes out at random under the same hierarchy, and score every concept each time.
 
-    The p-value comes from the largest standardised selectivity of each shuffle (Westfall and Young), which corrects
+    The p-value comes from the largest standardised ROC area of each shuffle (Westfall and Young), which corrects
     for the number of concepts, however they overlap.
 
     Args:
-        held_out: Standardised responsible rows.
-        class_weights: ``(neurons, classes)`` least-squares weights. A group's classifier is the sum of its classes'.
+        class_logits: ``(classes, rows)``, by least squares, so that a group's are the sum of its classes'.
+        classes: ``(rows,)``: the true ones.
+        weights: ``(rows,)``.
         membership: ``(classes, concepts)``, boolean, for the classes that occur in the data.
         seed: Fixes the shuffles.
     """
-    result = class_weights.new_full((3, membership.shape[1]), torch.nan, dtype=torch.float64)
+    result = class_logits.new_full((3, membership.shape[1]), torch.nan, dtype=torch.float64)
     tested = (membership.sum(0) > 1) & ((~membership).sum(0) > 1)
-    if len(held_out) and tested.any():
+    if len(classes) and tested.any():
         orders = scramble(seed, np.arange(SHUFFLES + 1)[:, None], np.arange(len(membership))).argsort(1)
         orders[0] = np.arange(len(membership))
-        areas = _shuffled_areas(held_out, class_weights, membership[:, tested], torch.from_numpy(orders))
+        areas = _shuffled_areas(class_logits, classes, weights, membership[:, tested], torch.from_numpy(orders))
         deviation = areas - areas.nanmean(0)
         standing = deviation / deviation.square().nanmean(0).sqrt().clamp_min(1e-6)
         best = standing.nan_to_num(-torch.inf).amax(1, keepdim=True)
@@ -55,13 +57,12 @@ def control_groups(held_out: Rows, class_weights: Tensor, membership: Tensor, *,
     return Controls(*result)
 
 
-def _shuffled_areas(rows: Rows, class_weights: Tensor, groups: Tensor, orders: Tensor) -> Tensor:
-    class_logits = class_weights.T.to(rows.values) @ rows.values.T
-    class_logits -= class_logits.mean(1, keepdim=True)
+def _shuffled_areas(class_logits: Tensor, classes: Tensor, weights: Tensor, groups: Tensor, orders: Tensor) -> Tensor:
+    class_logits = class_logits - class_logits.mean(1, keepdim=True)
     areas = []
-    for chunk in orders.to(groups.device).split(max(1, _ELEMENTS // (len(rows) * groups.shape[1]))):
+    for chunk in orders.to(groups.device).split(max(1, _ELEMENTS // (len(classes) * groups.shape[1]))):
         shuffled = groups[chunk].mT.flatten(0, 1)
-        areas.append(_binned_areas(shuffled.to(class_logits) @ class_logits, shuffled[:, rows.classes], rows.weights))
+        areas.append(_binned_areas(shuffled.to(class_logits) @ class_logits, shuffled[:, classes], weights))
     return torch.cat(areas).view(len(orders), -1)
 
 

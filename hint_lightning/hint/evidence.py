@@ -17,6 +17,7 @@ from hint_lightning.hint.localization import Annotation
 from hint_lightning.hint.moments import Moments, Statistics
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import LayerPlan, Plan
+from hint_lightning.hint.pooled import MAX_IMAGES, Pooled, PooledTally
 from hint_lightning.hint.regions import Regions
 from hint_lightning.hint.samples import Rows, RowSample
 from hint_lightning.hint.thumbnails import Thumbnails
@@ -30,12 +31,13 @@ _ANNOTATED_VALUES = 2**25
 
 @dataclass(frozen=True)
 class LayerEvidence:
-    """One layer's evidence. The first five parts are of all ranks. The others are bulky, and stay with their rank.
+    """One layer's evidence. The first six parts are of all ranks. The others are bulky, and stay with their rank.
 
     Attributes:
         statistics: The moments of the fit images.
         fit_rows: A standardised sample of their rows.
         held_out_rows: The same of the held-out images.
+        pooled: Each image's average output.
         counts: How many images there were of each of `COUNTS`.
         fit_images: ``(classes,)``: how many fit images have a region of each class.
         peaks: Where each neuron is most active.
@@ -46,6 +48,7 @@ class LayerEvidence:
     statistics: Statistics
     fit_rows: Rows
     held_out_rows: Rows
+    pooled: Pooled
     counts: dict[str, int]
     fit_images: Tensor
     peaks: Peaks
@@ -66,10 +69,11 @@ class RunEvidence:
 
 @dataclass(frozen=True)
 class Chosen:
-    """The numbers of a micro-batch's images among all chosen ones, and the choice that gave them."""
+    """The numbers of a micro-batch's images among all chosen ones, the choice that gave them, and their marks."""
 
     ordinals: Indices
     selection: Selection
+    marks: Tensor
 
     @property
     def held_out(self) -> np.ndarray:
@@ -103,6 +107,7 @@ class LayerTally:
         self._moments = Moments(neurons, classes, device)
         self._fit_sample = RowSample(neurons, fit_rows // (3 * held_out), options.seed, device)
         self._held_out_sample = RowSample(neurons, _HELD_OUT_ROWS // held_out, options.seed, device)
+        self._pooled = PooledTally(neurons, device)
         self._peaks = Peaks(neurons, device)
         self._counts = torch.zeros(len(COUNTS), dtype=torch.long, device=device)
         self._fit_images = torch.zeros(classes, dtype=torch.long, device=device)
@@ -122,6 +127,7 @@ class LayerTally:
             self._fit_images.index_add_(0, labels.clamp_min(0).flatten(), owners.any(2).flatten().long())
         self._fit_sample.update(rows, classes, regions.usable, chosen.ordinals, sampled & ~held_out)
         self._held_out_sample.update(rows, classes, regions.usable, chosen.ordinals, sampled & held_out)
+        self._pooled.update(features, regions.labels, chosen.marks, chosen.ordinals, chosen.among(MAX_IMAGES // 4))
         pictured = regions.usable & from_host(chosen.pictured, self._device)
         self._peaks.update(features, from_host(chosen.ordinals, self._device), pictured)
         unlabelled = (regions.labels < 0).all(1)
@@ -139,7 +145,8 @@ class LayerTally:
             dict(zip(COUNTS, ranks.sum(self._counts).tolist(), strict=True)),
             ranks.sum(self._fit_images),
         )
-        return LayerEvidence(statistics, *samples, counts, fit_images, self._peaks, self._candidates, self._annotated)
+        merged = statistics, *samples, self._pooled.merged(ranks), counts, fit_images
+        return LayerEvidence(*merged, self._peaks, self._candidates, self._annotated)
 
     def _keep(self, features: Tensor, regions: Regions, chosen: Chosen, truths: Sequence[Annotation | None]) -> None:
         def kept(index: int) -> KeptImage:

@@ -1,16 +1,19 @@
 """A run of HINT snapshots, read over time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.errors import StoreError, unknown_name
+from hint_lightning.core.errors import ConfigurationError, StoreError, unknown_name, warn
 from hint_lightning.core.history import BaseHistory
 from hint_lightning.core.snapshot import Snapshot, Stamp
-from hint_lightning.hint import emergence
-from hint_lightning.hint.emergence import PRESENT, Comparison, Curves, Event, Order
+from hint_lightning.hint.changes import Change, unknown
+from hint_lightning.hint.comparison import Comparison, compare_curves
+from hint_lightning.hint.curves import BASELINE, WITHOUT_READABILITY, Curves
+from hint_lightning.hint.emergence import PRESENT, Event, find_courses, find_events
+from hint_lightning.hint.order import Order, emergence_order
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import SCORE_NAMES
 
@@ -47,10 +50,11 @@ class History(BaseHistory[LayerResult]):
         """The layers of any snapshot."""
         return list(dict.fromkeys(layer for index in range(len(self)) for layer in self._digest_at(index)))
 
-    def curves(self, layer: str) -> Curves:
+    def curves(self, layer: str, *, baseline: bool = False) -> Curves:
         """Gather a layer's scores over the course of training.
 
         Failed snapshots are left out, and so are test runs and validations after training, unless there are no others.
+        With ``baseline``, the `baseline` comes first, in place of any snapshot from before training.
         """
         indices = [index for index in range(len(self)) if layer in self._digest_at(index)]
         if not indices:
@@ -58,35 +62,78 @@ class History(BaseHistory[LayerResult]):
         last_fit = max((index for index in indices if self.stamps[index].stage == "fit"), default=len(self))
         indices = [i for i in indices if i <= last_fit and self.stamps[i].stage != "test"] or indices
         hierarchy = self._digest_at(indices[-1])[layer].hierarchy
-        digests = {i: d for i in indices if (d := self._digest_at(i)[layer]).hierarchy.concepts == hierarchy.concepts}
-        scores = dict(zip(SCORE_NAMES, torch.stack([d.scores for d in digests.values()], dim=1), strict=True))
-        top = torch.stack([digest.top for digest in digests.values()])
-        return Curves(hierarchy, [self.stamps[index] for index in digests], list(digests), scores, top)
+        rows = {i: (self.stamps[i], self._digest_at(i)[layer]) for i in indices}
+        first = self.baseline if baseline else None
+        if first and layer in first and first[layer].hierarchy.concepts == hierarchy.concepts:
+            later = {i: row for i, row in rows.items() if row[0].step > first.step}
+            rows = {BASELINE: (first.stamp, self._digest(first)[layer])} | later
+        rows = {i: row for i, row in rows.items() if row[1].hierarchy.concepts == hierarchy.concepts}
+        stamps, digests, places = [row[0] for row in rows.values()], [row[1] for row in rows.values()], list(rows)
+        scores = dict(zip(SCORE_NAMES, torch.stack([digest.scores for digest in digests], dim=1), strict=True))
+        top = torch.stack([digest.top for digest in digests])
+        return Curves(hierarchy, stamps, places, scores, top, _Reader(self, layer, places))
+
+    def changes(
+        self,
+        layer: str,
+        since: int | Snapshot[LayerResult] | None = None,
+        until: int | Snapshot[LayerResult] | None = None,
+    ) -> dict[str, Change]:
+        """Say, for each concept, whether its readability got stronger or weaker, by a paired test.
+
+        Args:
+            layer: The layer's name.
+            since: A snapshot or its index. By default the `baseline`, or without one the first snapshot.
+            until: The same. By default, the last snapshot of training that has results.
+        """
+        curves = self.curves(layer, baseline=True)
+        if since is None and until is None:
+            return curves.changes(0, -1)
+        before, after = (self._snapshot(given, curves.indices[row]) for given, row in ((since, 0), (until, -1)))
+        if failure := before.failure or after.failure:
+            return unknown(curves.hierarchy, f"a snapshot has no results: {failure}")
+        if before.stamp == after.stamp and not isinstance(since, Snapshot) and not isinstance(until, Snapshot):
+            return unknown(curves.hierarchy, "there is only one snapshot to judge by", before[layer], after[layer])
+        return after[layer].changes_since(before[layer])
 
     def events(self, layer: str, *, threshold: float = PRESENT) -> list[Event]:
         """List when each concept was there from the start, emerged, or was lost."""
-        return emergence.find_events(self.curves(layer), threshold)
+        curves = self._judged(layer)
+        rows = {index: row for row, index in enumerate(self.curves(layer).indices)}
+        return [replace(event, row=rows.get(curves.indices[event.row], 0)) for event in find_events(curves, threshold)]
 
     def emergence(self, layer: str, *, threshold: float = PRESENT) -> dict[str, int | None]:
         """Map each concept to the epoch at which it was first present, or None.
 
-        Present means a selectivity of at least ``threshold``, among its siblings too, that is above chance at the 5%
-        level, corrected for the number of concepts. After the first snapshot, the next must agree. See `events`.
+        Present means a readability of at least ``threshold``, among its siblings too, that is above chance at the 5%
+        level, corrected for the number of concepts. After the start it must also have grown stronger. See `events`.
         """
-        curves = self.curves(layer)
-        first = emergence.first_arrivals(emergence.find_events(curves, threshold))
-        return {concept: first[concept].epoch if concept in first else None for concept in curves.hierarchy.concepts}
+        curves = self._judged(layer)
+        courses = find_courses(curves, threshold).items()
+        return {concept: None if c.arrival is None else curves.stamps[c.arrival].epoch for concept, c in courses}
 
     def order(self, layer: str, *, threshold: float = PRESENT) -> Order:
         """Say whether coarse concepts came before the fine ones under them."""
-        curves = self.curves(layer)
-        return emergence.emergence_order(curves.hierarchy, emergence.find_events(curves, threshold))
+        return emergence_order(self._judged(layer), threshold)
 
     def compare(
         self, other: "History", layer: str, other_layer: str | None = None, *, threshold: float = PRESENT
     ) -> list[Comparison]:
-        """Say, concept by concept, how another run differs from this one."""
-        return emergence.compare_curves(self.curves(layer), other.curves(other_layer or layer), threshold)
+        """Say, concept by concept, how another run on the same images differs from this one."""
+        return compare_curves(self._judged(layer), other._judged(other_layer or layer), threshold)
+
+    def _judged(self, layer: str) -> Curves:
+        curves = self.curves(layer, baseline=True)
+        if curves.measure != "readability":
+            warn(WITHOUT_READABILITY)
+        return curves
+
+    def _snapshot(self, given: int | Snapshot[LayerResult] | None, default: int) -> Snapshot[LayerResult]:
+        if given is None:
+            return self.baseline if default == BASELINE and self.baseline else self[default]
+        if not isinstance(given, Snapshot) and given not in range(-len(self), len(self)):
+            raise ConfigurationError(f"since and until take a snapshot, or its index below {len(self)}; got {given!r}.")
+        return given if isinstance(given, Snapshot) else self[int(given)]
 
     def _digest_at(self, index: int) -> dict[str, _Digest]:
         key = index, self.stamps[index]
@@ -108,3 +155,19 @@ class History(BaseHistory[LayerResult]):
             top = torch.where(values.isnan(), -1, torch.tensor(result.neurons)[rows]).T.int()
             digests[layer] = _Digest(self._hierarchy, torch.stack([result.scores[n] for n in SCORE_NAMES]), top)
         return digests
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Fetches the results behind a layer's curves. Paired tests need each image's score, which stays on disk."""
+
+    history: History
+    layer: str
+    indices: list[int]
+
+    def __call__(self, row: int) -> LayerResult | None:
+        try:
+            snapshot = self.history._snapshot(None, self.indices[row])
+        except StoreError:
+            return None
+        return snapshot[self.layer] if snapshot else None

@@ -14,6 +14,7 @@ from hint_lightning.core.layouts import Layout
 from hint_lightning.core.scope import observing
 from hint_lightning.core.stages import last_stages
 from hint_lightning.core.trace import LayerInfo, Trace, trace
+from hint_lightning.hint.image_choice import TOO_FEW
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.saliency import Probe
 from hint_lightning.hint.targets import Targets
@@ -88,7 +89,21 @@ def make_plan(model: nn.Module, images: Tensor, options: Options, class_names: S
     hierarchy, notes = targets.hierarchy(options.hierarchy, class_names, max(2, traced.logits))
     readable = tuple(hierarchy.resolve(name) if name in hierarchy else name for name in hierarchy.classes)
     hierarchy = hierarchy.restricted_to(hierarchy.select(options.concepts))
+    notes += _left_out(hierarchy) if options.concepts is None else []
     return Plan(layers, hierarchy, readable, tuple(notes), _takes_channels_last(model, images, layers, options))
+
+
+def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
+    """Say how many classes the default concepts pass over."""
+    membership, classes = hierarchy.membership(hierarchy.concepts), len(hierarchy.classes)
+    merged, absent = (int((~columns.any(1)).sum()) for columns in (membership[:, membership.sum(0) == 1], membership))
+    if not merged:
+        return []
+    grouped = f", and {merged - absent} more count only within a group" if merged > absent else ""
+    return [
+        f"The {membership.shape[1]} default concepts leave out {absent} of the {classes} classes{grouped}. Name those "
+        f'you want in concepts=[...], or pass concepts="all" and at least {TOO_FEW} images a class in max_images=.'
+    ]
 
 
 def _takes_channels_last(model: nn.Module, images: Tensor, layers: Mapping[str, LayerPlan], options: Options) -> bool:

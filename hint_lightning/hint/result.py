@@ -19,17 +19,19 @@ from hint_lightning.core.logits import LogitsFn, image_size
 from hint_lightning.core.snapshot import Record
 from hint_lightning.hint import associations
 from hint_lightning.hint.ablation import Ablation
+from hint_lightning.hint.changes import Change, changes_between
 from hint_lightning.hint.crops import Crops
 from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier, prior_logits, rebuild_classifier
 from hint_lightning.hint.gallery import Gallery
+from hint_lightning.hint.image_scores import ImageScores
 from hint_lightning.hint.localization import concept_boxes
 from hint_lightning.hint.samples import Rows
-from hint_lightning.hint.score import SCORE_NAMES, Score
+from hint_lightning.hint.score import Score, ScoreColumns
 
 if TYPE_CHECKING:
     import pandas
 
-_PARTS: dict[str, Any] = {"fit": Fit, "sample": Rows, "gallery": Gallery, "crops": Crops}
+_PARTS: dict[str, Any] = {"fit": Fit, "sample": Rows, "gallery": Gallery, "crops": Crops, "image_scores": ImageScores}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -45,13 +47,14 @@ class LayerResult:
         hierarchy: The analysed concepts, and how they nest.
         neurons: The channel index of each row of the matrix.
         shapley: ``(neurons, concepts)``. The column of a concept without fit images is NaN.
-        shapley_error: The standard errors from sampling subsets of neurons.
+        shapley_error: The same as `subset_error`, which says better what it is.
         scores: Each field of `Score` as a ``(concepts,)`` tensor.
         counts: How many images were ``probed``, and how many of those were ``not_finite``, ``flat`` or ``unlabelled``.
         gallery: Masks over a few held-out images.
         gallery_labels: The class name of each.
         crops: The top neurons' most activating patches.
         ablations: By concept, if the ``ablation`` option was set.
+        image_scores: Each image's score from the readability probes, for `changes_since`.
     """
 
     layer: str
@@ -72,6 +75,7 @@ class LayerResult:
     gallery_labels: tuple[str, ...] = ()
     crops: Crops | None = None
     ablations: Mapping[str, Ablation] = field(default_factory=dict)
+    image_scores: ImageScores | None = None
     logits_fn: LogitsFn | None = None
 
     @property
@@ -83,6 +87,25 @@ class LayerResult:
     def signs(self) -> Tensor:
         """``(neurons, concepts)``: 1 where a neuron speaks for a concept, and -1 where against it."""
         return self.fit.targets.sign()
+
+    @property
+    def subset_error(self) -> Tensor:
+        """``(neurons, concepts)``: the Shapley values' standard error from sampling subsets of neurons, and only that.
+
+        Other images would move the values several times as far. `Score.noise_turnover` counts both.
+        """
+        return self.shapley_error
+
+    def changes_since(self, before: "LayerResult") -> dict[str, Change]:
+        """Say, concept by concept, how readability differs from another result on the same images.
+
+        Example: ``explain(pruned, loader)["layer4"].changes_since(explain(model, loader)["layer4"])``.
+        """
+        if not isinstance(before, LayerResult):
+            raise ConfigurationError(
+                f"changes_since takes one layer's result, such as snapshot[layer]; got {before!r}."
+            )
+        return changes_between(before, self)
 
     def column(self, concept: str) -> int:
         """A concept's column in the matrix."""
@@ -213,8 +236,7 @@ class LayerResult:
             if f"{name}.{fields(part)[0].name}" in tensors
         }
         size = len(tensors["neurons"]), tensors["scores"].shape[1]
-        missing = {name: torch.full(size[1:], torch.nan) for name in SCORE_NAMES if name not in meta["scores"]}
-        if tensors["shapley"].shape != size or {"images", "other_images", "fit_images"} & missing.keys():
+        if tensors["shapley"].shape != size or not {"images", "other_images", "fit_images"} <= set(meta["scores"]):
             raise ValueError("its matrix, neurons and scores do not belong together")
         return cls(
             **{name: meta[name] for name in ("layer", "counts", "method", "seed", "classifier")},
@@ -224,7 +246,7 @@ class LayerResult:
             neurons=tuple(tensors["neurons"].tolist()),
             shapley=tensors["shapley"],
             shapley_error=tensors["shapley_error"],
-            scores=dict(zip(meta["scores"], tensors["scores"], strict=True)) | missing,
+            scores=ScoreColumns(zip(meta["scores"], tensors["scores"], strict=True)),
             gallery_labels=tuple(meta["gallery_labels"]),
             ablations={c: Ablation(**{**a, "neurons": tuple(a["neurons"])}) for c, a in meta["ablations"].items()},
             **parts,

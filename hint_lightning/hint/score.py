@@ -3,12 +3,30 @@
 import math
 from dataclasses import dataclass, fields
 
+from torch import Tensor
+
 
 @dataclass(frozen=True)
 class Score:
     """One concept's held-out scores in one layer. A value that is undefined is NaN, and ``reason`` says why.
 
+    Readability is about the layer. The scores from ``selectivity`` on are about the responsible regions, which the
+    model's head has a part in.
+
     Attributes:
+        readability: The ROC area of a cross-validated linear probe on the layer's average output; 0.5 is chance.
+        readability_low: The lower end of its 95% interval.
+        readability_high: The upper end.
+        readability_trials: The effective sample size behind that interval.
+        readability_among_siblings: Readability against only the other classes of the smallest analysed concept above
+            it. It is NaN without such a concept, or with fewer than ten images on either side.
+        readability_among_siblings_low: The lower end of its 95% interval.
+        readability_among_siblings_high: The upper end.
+        readability_control_mean: The mean readability of random groups of as many classes.
+        readability_control_high: Its 95th percentile.
+        readability_p_value: Of the concept against those groups, corrected for the number of concepts.
+        readability_images: The concept's images that the probe scored.
+        readability_other_images: Those of other classes.
         selectivity: The ROC area of the concept against the other classes, among responsible positions; 0.5 is chance.
         f1: The paper's score: the concept's regions against all other positions, background included.
         average_precision: The same comparison over all cut-offs.
@@ -27,7 +45,7 @@ class Score:
         images: Held-out images of the concept that were scored.
         other_images: Those of other classes.
         fit_images: Images of the concept that its classifier was fitted on.
-        reason: Why selectivity is undefined, if it is.
+        reason: Why selectivity or readability is undefined, if one is.
     """
 
     selectivity: float
@@ -48,11 +66,28 @@ class Score:
     other_images: int
     fit_images: int
     reason: str | None
+    readability: float = math.nan
+    readability_low: float = math.nan
+    readability_high: float = math.nan
+    readability_trials: float = math.nan
+    readability_among_siblings: float = math.nan
+    readability_among_siblings_low: float = math.nan
+    readability_among_siblings_high: float = math.nan
+    readability_control_mean: float = math.nan
+    readability_control_high: float = math.nan
+    readability_p_value: float = math.nan
+    readability_images: float = math.nan
+    readability_other_images: float = math.nan
 
     @property
     def beats_controls(self) -> bool:
-        """Whether the layer groups these classes better than it does random ones, at the 5% level."""
+        """Whether these classes have a higher selectivity than random groups do, at the 5% level."""
         return self.p_value <= 0.05
+
+    @property
+    def readability_beats_controls(self) -> bool:
+        """Whether the layer groups these classes better than it does random ones, at the 5% level."""
+        return self.readability_p_value <= 0.05
 
     @classmethod
     def from_values(cls, values: dict[str, float]) -> "Score":
@@ -64,8 +99,19 @@ class Score:
             "other_images": "no held-out image has a responsible region of another class",
         }
         reason = next((text for name, text in reasons.items() if not counts[name]), None)
+        if math.isnan(values.get("readability", 0)):
+            reason = reason or "its images, or the others, are too few to cross-validate a probe"
         numbers = {name: values.get(name, math.nan) for name in SCORE_NAMES if name not in counts}
         return cls(**numbers, **counts, reason=reason)  # type: ignore[arg-type]
 
 
 SCORE_NAMES = tuple(part.name for part in fields(Score) if part.name != "reason")
+
+
+class ScoreColumns(dict[str, Tensor]):
+    """Stored scores by name. One that came after the file was written reads as NaN, so it needs no new format."""
+
+    def __missing__(self, name: str) -> Tensor:
+        if name not in SCORE_NAMES or name == "images":
+            raise KeyError(name)
+        return self["images"] * math.nan

@@ -17,6 +17,7 @@ from hint_lightning.reporting.report import Picture, Report, tag_part
 from hint_lightning.reporting.sankey import sankey
 
 HISTORY = History
+_LOGGED = ("readability", "selectivity", "f1", *METRICS)
 _ROWS, _COLUMNS, _MASK_ROWS, _TILE = 64, 48, 12, 84
 
 
@@ -26,7 +27,7 @@ def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> R
     for layer, result in snapshot.items():
         tag, when = tag_part(layer), "untrained" if snapshot.step == 0 and history else f"epoch {snapshot.epoch}"
         title = f"{layer}, {when}" if history else layer
-        for name in ("selectivity", "f1", *METRICS):
+        for name in _LOGGED:
             values = zip(result.concepts, result.scores[name].tolist(), strict=True)
             found.scalars.update({f"{tag}/{name}/{tag_part(concept)}": value for concept, value in values})
         for concept, ablation in result.ablations.items():
@@ -37,7 +38,9 @@ def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> R
         if result.gallery is not None:
             found.pictures[f"{tag}/masks"] = Picture(partial(mask_grid, result, title))
         if history:
-            found.pictures[f"{tag}/history"] = Picture(partial(history_map, history.curves(layer), layer))
+            found.pictures[f"{tag}/history"] = Picture(
+                partial(history_map, history.curves(layer, baseline=True), layer)
+            )
         found.tables[f"{tag}/top_neurons"] = hint_tables.top_neurons(result)
         if result.ablations:
             found.tables[f"{tag}/ablation"] = hint_tables.ablations(result.ablations, layer)
@@ -48,11 +51,15 @@ def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> R
 
 def summary(snapshot: Snapshot[LayerResult]) -> dict[str, float]:
     """Means over the concepts: of the last layer without a layer's name, and of each layer with it."""
-    names = ("selectivity", "f1", *METRICS)
-    means = {name: float(snapshot.result.scores[name].nanmean()) for name in names}
+    means = {name: float(snapshot.result.scores[name].nanmean()) for name in _LOGGED}
     for layer, result in snapshot.items():
-        means |= {f"{tag_part(layer)}/{name}": float(result.scores[name].nanmean()) for name in names}
+        means |= {f"{tag_part(layer)}/{name}": float(result.scores[name].nanmean()) for name in _LOGGED}
     return means
+
+
+def readability(snapshot: Snapshot[LayerResult]) -> dict[str, float]:
+    """The scalars of readability alone, with which the baseline starts those curves."""
+    return {tag: value for tag, value in report(snapshot).scalars.items() if "readability" in tag.split("/")[:2]}
 
 
 def shown_columns(result: LayerResult | Curves, limit: int) -> list[int]:
@@ -112,13 +119,13 @@ def mask_grid(result: LayerResult, title: str) -> Image.Image:
 
 
 def history_map(curves: Curves, layer: str) -> Image.Image:
-    """Selectivity by concept and snapshot. It holds the whole run, as TensorBoard keeps only ten images a tag."""
+    """Readability by concept and snapshot. It holds the whole run, as TensorBoard keeps only ten images a tag."""
     columns = shown_columns(curves, _ROWS)
     rows = np.linspace(0, len(curves.stamps) - 1, min(760, len(curves.stamps))).round().astype(int)
     return heat_map(
-        curves.scores["selectivity"][rows][:, columns].T,
-        title=f"Selectivity by epoch: {layer}",
-        note="How well the layer tells each concept from the other classes. Grey is undefined."
+        curves.headline()[rows][:, columns].T,
+        title=f"{curves.measure.capitalize()} by epoch: {layer}",
+        note="How well each concept can be told from the other classes by this layer. Grey is undefined."
         f"{_cut_note(columns, curves)}",
         row_labels=indented(curves.hierarchy, columns),
         column_labels=[curves.stamps[row].label for row in rows.tolist()],

@@ -7,7 +7,9 @@ from itertools import groupby
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import Ablation, History, LayerResult
-from hint_lightning.hint.emergence import Event
+from hint_lightning.hint.emergence import find_courses
+from hint_lightning.hint.order import emergence_order
+from hint_lightning.reporting.findings import findings
 from hint_lightning.reporting.report import Cell, Table
 
 
@@ -36,14 +38,17 @@ def top_neurons(result: LayerResult, k: int = 10) -> Table:
     rows: list[list[Cell]] = []
     for label, concept in zip(indented(result.hierarchy), result.concepts, strict=True):
         score = result.score(concept)
-        rows.append([label, score.selectivity, score.f1, neurons.get(concept, score.reason)])
+        rows.append([label, score.readability, score.selectivity, score.f1, neurons.get(concept, score.reason)])
     caption = f"Top neurons of {result.layer}, best first. One in brackets speaks against the concept."
-    return Table(["concept", "selectivity", "F1", "neurons"], rows, caption)
+    return Table(["concept", "readability", "selectivity", "F1", "neurons"], rows, caption)
 
 
 def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
-    """Selectivity and F1 of each concept, from the first layer to the last."""
-    hierarchy, scores = snapshot.result.hierarchy, (("selectivity", "selectivity"), ("f1", "F1"))
+    """Readability, selectivity and F1 of each concept, from the first layer to the last."""
+    hierarchy, scores = (
+        snapshot.result.hierarchy,
+        (("readability", "readability"), ("selectivity", "selectivity"), ("f1", "F1")),
+    )
     columns = {f"{layer} {word}": r.scores[name].tolist() for name, word in scores for layer, r in snapshot.items()}
     rows = [list(row) for row in zip(indented(hierarchy), *columns.values(), strict=True)]
     return Table(["concept", *columns], rows, "Held-out scores by layer.")
@@ -68,63 +73,48 @@ def ablations(found: Mapping[str, Ablation], layer: str) -> Table:
 
 
 def emergence(history: History, layer: str, limit: int = 40) -> Table:
-    """What became of each concept over the run."""
-    curves, order = history.curves(layer), history.order(layer)
-    stories = _stories(history, layer)
-    first, last = ({name: values[row].tolist() for name, values in curves.scores.items()} for row in (0, -1))
-    labels, turnover = indented(curves.hierarchy), curves.turnover[-1].tolist()
+    """What became of each concept over the run, under a sentence or two that sum it up."""
+    curves = history.curves(layer, baseline=True)
+    courses, changes, order = find_courses(curves), curves.changes(0, -1), emergence_order(curves)
+    parts = "", "low", "high", "among_siblings", "control_mean", "p_value"
+    value, low, high, siblings, control, p_value = (curves.headline(part)[-1].tolist() for part in parts)
+    labels, first = indented(curves.hierarchy), curves.headline()[0].tolist()
+    turnover, noise = curves.turnover[-1].tolist(), curves.scores["noise_turnover"][-1].tolist()
     rows = [
         [
             labels[c],
-            stories[concept],
-            _number("{:.2f}", first["selectivity"][c]),
-            _number("{:.2f} ({:.2f}-{:.2f})", last["selectivity"][c], last["low"][c], last["high"][c]),
-            _number("{:.2f}", last["among_siblings"][c]),
-            _number("{:.2f}" + " beaten" * (last["p_value"][c] <= 0.05), last["control_mean"][c]),
-            _number("{:.0%} ({:.0%})", turnover[c], last["noise_turnover"][c]),
+            changes[concept].verdict,
+            courses[concept].story,
+            _number("{:.2f}", first[c]),
+            _number("{:.2f} ({:.2f}-{:.2f})", value[c], low[c], high[c]),
+            _number("{:.2f}", siblings[c]),
+            _number("{:.2f}" + " beaten" * (p_value[c] <= 0.05), control[c]),
+            _number("{:.0%} ({:.0%})", turnover[c], noise[c]),
             " ".join(str(neuron) for neuron in curves.top[-1, c, :5].tolist() if neuron >= 0),
         ]
         for c, concept in enumerate(curves.hierarchy.concepts[:limit])
     ]
-    caption = f"Concepts in {layer}"
-    caption += f" (the first {limit})." if len(curves.hierarchy.concepts) > limit else "."
-    if order.coarse_first or order.fine_first:
-        caption += (
-            f" Of nested pairs, {order.coarse_first} came coarse first, {order.fine_first} fine first and "
-            f"{order.together} together."
-        )
-    columns = [
-        "concept",
-        "learned",
-        "first",
-        "last selectivity",
-        "siblings",
-        "controls",
-        "turnover (noise)",
-        "top neurons",
-    ]
-    return Table(columns, rows, caption)
+    title = f"Concepts in {layer}" + (f" (the first {limit})" if len(labels) > limit else "")
+    title += f": {order.reason}." if order.verdict != "unknown" and curves.measure == "readability" else "."
+    columns = ["concept", "change", "learned", "start" if curves.has_start else "first", f"last {curves.measure}"]
+    columns += ["siblings", "controls", "turnover (noise)", "top neurons"]
+    return Table(columns, rows, "\n".join([*findings(layer, curves, changes, courses), "", title]))
 
 
 def comparison(one: History, other: History, layer: str) -> Table:
     """What became of each concept in two runs, A and B, and how many of its first top neurons each run kept."""
-    sides = [(history.curves(layer), _stories(history, layer)) for history in (one, other)]
+    sides = [(curves := history.curves(layer, baseline=True), find_courses(curves)) for history in (one, other)]
+    measure = "readability" if all(curves.measure == "readability" for curves, _ in sides) else "selectivity"
     rows = []
     for found in one.compare(other, layer):
         row: list[Cell] = [found.concept]
-        for (curves, stories), selectivity in zip(sides, found.selectivity, strict=True):
+        for (curves, courses), value in zip(sides, getattr(found, measure), strict=True):
             first, last = curves.top[[0, -1], curves.hierarchy.concepts.index(found.concept)].tolist()
-            row += [stories[found.concept], _number("{:.2f}", selectivity), len(set(first) & set(last) - {-1})]
+            row += [courses[found.concept].story, _number("{:.2f}", value), len(set(first) & set(last) - {-1})]
         rows.append([*row, f"{found.timing}, {found.strength}"])
     columns = [f"{run}: {column}" for run in "AB" for column in ("learned", "last", "kept")]
-    return Table(["concept", *columns, "B against A"], rows, f"Concepts in {layer}; kept is of the top ten neurons.")
-
-
-def _stories(history: History, layer: str) -> dict[str, str]:
-    events: dict[str, list[str]] = {concept: [] for concept in history.curves(layer).hierarchy.concepts}
-    for event in history.events(layer):
-        events[event.concept].append(_event_text(event, again=bool(events[event.concept])))
-    return {concept: ", ".join(texts) or "not learned" for concept, texts in events.items()}
+    caption = f"Concepts in {layer}; last is their {measure}, and kept is of the top ten neurons."
+    return Table(["concept", *columns, "B against A"], rows, caption)
 
 
 def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:
@@ -132,11 +122,6 @@ def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:
         concept: ", ".join(str(link.neuron) if link.sign >= 0 else f"({link.neuron})" for link in links)
         for concept, links in groupby(result.links(k), key=lambda link: link.concept)
     }
-
-
-def _event_text(event: Event, *, again: bool) -> str:
-    emerged = f"back at {event.epoch}" if again else f"epoch {event.epoch}"
-    return {"start": "from the start", "emerged": emerged, "lost": f"lost at {event.epoch}"}[event.kind]
 
 
 def _number(template: str, *values: float) -> str | None:

@@ -7,6 +7,7 @@ import torch
 from hint_lightning import load_history
 from tests import tiny
 from tests.callbacks import ranks
+from tests.callbacks.test_trainers import explained
 
 
 @pytest.mark.filterwarnings("ignore::hint_lightning.HintWarning")
@@ -24,3 +25,5 @@ def test_two_processes_give_the_result_of_one(tmp_path, request, strategy):
         failed, recovered = load_history(tmp_path / "failure")
         assert "rank 1 failed with OutOfMemoryError" in failed.failure
         assert recovered.result.counts["probed"] == 73
+        baseline = load_history(tmp_path / "failure").baseline  # put off until the run that worked
+        tiny.assert_same_result(baseline.result, explained(tiny.Module()), 1e-3)

@@ -10,7 +10,7 @@ from safetensors import safe_open
 
 import hint_lightning
 from hint_lightning import LayerResult, load_history
-from hint_lightning.reporting import bottleneck, causal, hint, min_entropy
+from hint_lightning.reporting import bottleneck, causal, hint, hint_tables, min_entropy
 from tests import tiny
 from tests.compatibility import seeded
 
@@ -71,3 +71,15 @@ def test_checkpoints_find_their_callbacks_by_the_released_keys():
         "RegionEntropyCallback[8480c5601e05]",
         "HintCallback[1275f9a2ed8d]",
     ]
+
+
+def test_a_run_without_readability_falls_back_on_selectivity_and_says_so():
+    history = load_history(STORED / "seeded")
+    assert history.baseline is None
+    assert math.isnan(history[0].result.score("vehicle").readability)
+    with pytest.warns(hint_lightning.HintWarning, match="rest on selectivity"):
+        events = history.events("default")
+    assert "vehicle" in [event.concept for event in events]
+    assert all(event.kind == "start" and "rest on selectivity" in event.reason for event in events)
+    assert history[0].result.changes_since(history[0].result)["vehicle"].verdict == "unknown"
+    assert hint_tables.emergence(history, "default").caption.startswith("This run was stored without readability")

@@ -94,7 +94,9 @@ def test_every_view(view, page, logs):
     result = history[1]["net.early"]
     expect(view.locator("output")).to_contain_text("epoch 1")
     expect(details.locator(".neurons .name")).to_have_text([str(neuron) for neuron in result.top_neurons("dog")])
-    expect(dog.locator(".pill")).to_have_text(f"{result.score('dog').selectivity:.2f}")
+    expect(dog.locator(".pill")).to_have_text(f"{result.score('dog').readability:.2f}")
+    expect(view.locator(".answer")).to_contain_text("In net.early, from the start to epoch 3")
+    expect(details).to_contain_text(history.changes("net.early")["dog"].reason)
     expect(details.locator(".masks canvas")).to_have_count(10)
 
     best = result.top_neurons("dog")[0]
@@ -136,7 +138,7 @@ def test_every_view(view, page, logs):
 
 
 def test_the_tab_follows_a_live_run_and_the_theme(page, logs, tmp_path):
-    *earlier, last = sorted((logs / "first" / "hint").iterdir())
+    *earlier, last = sorted((logs / "first" / "hint").glob("hint-0*"))
     for path in earlier:
         shutil.copy(path, tmp_path)
     with tensorboard(tmp_path) as address:

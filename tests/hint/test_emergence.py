@@ -1,6 +1,7 @@
-"""The rule on hand-written curves, then on networks that really learn and forget."""
+"""The rule on hand-written curves of a run without readability, then on networks that really learn and forget."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
@@ -9,7 +10,10 @@ from torch.utils.data import TensorDataset
 
 from hint_lightning import ConceptHierarchy, HintCallback, explain, load_history
 from hint_lightning.core.snapshot import Stamp
-from hint_lightning.hint.emergence import Curves, Order, compare_curves, emergence_order, find_events
+from hint_lightning.hint import Curves, Order
+from hint_lightning.hint.comparison import compare_curves
+from hint_lightning.hint.emergence import find_events
+from hint_lightning.hint.order import emergence_order
 from hint_lightning.hint.scores import wilson_interval
 from tests import tiny
 
@@ -62,9 +66,10 @@ def test_runs_are_compared_by_concept():
 
 
 def test_order_counts_every_nested_pair():
-    events = find_events(curves(animal=[0.9] * 3, dog=[0.5, 0.9, 0.9], pug=[0.9] * 3))
+    known = {"animal": [0.9] * 3, "dog": [0.5, 0.9, 0.9], "pug": [0.9] * 3}
+    run = replace(curves(**{c: known.get(c, [0.5] * 3) for c in tiny.HIERARCHY.concepts}), hierarchy=tiny.HIERARCHY)
     # animal before dog, husky, bird, robin and owl, and dog before husky; pug before dog; animal with pug
-    assert emergence_order(tiny.HIERARCHY, events) == Order(coarse_first=6, fine_first=1, together=1)
+    assert emergence_order(run) == Order(coarse_first=6, fine_first=1, together=1)
 
 
 def test_turnover_is_the_share_of_new_neurons():

@@ -6,7 +6,6 @@ from sklearn import metrics
 
 from hint_lightning.hint import scores
 from hint_lightning.hint.controls import control_groups
-from hint_lightning.hint.samples import Rows
 
 
 @pytest.fixture
@@ -59,8 +58,7 @@ def controls_for(class_means, membership, seed):
     fit, values = (class_means[classes] + torch.randn(480, class_means.shape[1], generator=generator) for _ in range(2))
     targets = torch.eye(len(class_means))[classes]
     weights = torch.linalg.lstsq(fit - fit.mean(0), targets - targets.mean(0)).solution
-    held_out = Rows(values - fit.mean(0), classes, torch.ones(480), torch.arange(480))
-    return control_groups(held_out, weights, membership, seed=seed)
+    return control_groups(((values - fit.mean(0)) @ weights).T, classes, torch.ones(480), membership, seed=seed)
 
 
 GROUPS = torch.arange(16)[:, None] // 4 == torch.arange(4)

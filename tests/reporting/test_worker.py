@@ -32,7 +32,7 @@ def test_training_goes_on_meanwhile_and_all_have_arrived_when_it_returns(tmp_pat
     logger, seen, hints = Held(), [], [tiny.hint(strict=True), tiny.hint(strict=True, name="other")]
 
     def look(trainer, module):
-        seen.append((len(logger.steps), "hint/selectivity" in logger.metrics, len(list(tmp_path.rglob("*.safet*")))))
+        seen.append((len(logger.steps), "hint/selectivity" in logger.metrics, len(list(tmp_path.rglob("*-0*.safet*")))))
         logger.released.set()
 
     trainer = tiny.fit(tmp_path, [LambdaCallback(on_train_end=look), *hints], logger=logger)

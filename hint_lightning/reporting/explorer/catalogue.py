@@ -101,7 +101,7 @@ def _entry(found: Series, root: Path, prefix: str) -> Entry:
     if folders[-1:] == [series.method]:  # the folder that a callback makes inside its logger's
         folders.pop()
     name = "/".join(filter(None, [prefix, *folders])) or root.name
-    states = [_state(Path(path)) for path in series.files()]
+    states = [_state(Path(path)) for path in [*series.files(), series.baseline_file()] if path]
     return Entry(
         id=_digest(found),
         name=f"{name} ({series.name})" if series.name else name,

@@ -9,14 +9,19 @@ from torch import Tensor
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.hint import Curves, History, LayerResult, emergence
+from hint_lightning.hint import Curves, History, LayerResult
 from hint_lightning.hint.associations import shared_neurons
+from hint_lightning.hint.comparison import compare_curves
 from hint_lightning.hint.crops import Crops
+from hint_lightning.hint.emergence import PRESENT, find_courses, in_order
 from hint_lightning.hint.gallery import Gallery
+from hint_lightning.hint.order import emergence_order
 from hint_lightning.reporting.explorer.encoding import image_url, number, packed
 from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
+from hint_lightning.reporting.findings import findings
 
 _CURVES = ("selectivity", "low", "high", "among_siblings", "control_mean", "control_high", "f1", "noise_turnover")
+_HEADLINE = ("", "low", "high", "among_siblings", "control_mean", "control_high")
 _MARGIN_STEPS = 8  # to a unit of logit; the page needs only to find where a margin crosses zero
 
 
@@ -42,8 +47,11 @@ class HintRun(StoredRun[History]):
 
     def overview(self) -> Part:
         """Each layer's concepts, curves and events."""
-        layers = [_layer_overview(layer, self.curves(layer)) for layer in self.history.layers]
-        return self.outline() | {"layers": layers, "threshold": emergence.PRESENT}
+        layers = [
+            _layer_overview(layer, self.curves(layer)) | _verdicts(layer, self.history.curves(layer, baseline=True))
+            for layer in self.history.layers
+        ]
+        return self.outline() | {"layers": layers, "threshold": PRESENT}
 
     def frame(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
         """Each concept's scores and top neurons."""
@@ -88,8 +96,14 @@ class HintRun(StoredRun[History]):
 
     def comparison(self, layer: str, other: "HintRun", other_layer: str) -> Part:
         """How another run differs, for each concept that both have."""
-        found = emergence.compare_curves(self.curves(layer), other.curves(other_layer))
-        return {"concepts": [{"name": c.concept, "timing": c.timing, "strength": c.strength} for c in found]}
+        found = compare_curves(
+            self.history.curves(layer, baseline=True), other.history.curves(other_layer, baseline=True)
+        )
+        return {
+            "concepts": [
+                {"name": c.concept, "timing": c.timing, "strength": c.strength, "reason": c.reason} for c in found
+            ]
+        }
 
     def _result(self, snapshot: Snapshot[LayerResult], layer: str) -> LayerResult:
         if layer not in snapshot:
@@ -100,16 +114,32 @@ class HintRun(StoredRun[History]):
 
 
 def _layer_overview(layer: str, curves: Curves) -> Part:
-    events = emergence.find_events(curves)
     values = {name: curves.scores[name] for name in _CURVES} | {"turnover": curves.turnover}
+    values |= {"_".join(filter(None, [curves.measure, part])): curves.headline(part) for part in _HEADLINE}
     return {
         "name": layer,
         "classes": curves.hierarchy.classes,
         "concepts": _concepts(curves.hierarchy),
         "snapshots": curves.indices,
         "curves": {name: packed(tensor.T.float().round(decimals=4)) for name, tensor in values.items()},
-        "events": [{"concept": e.concept, "kind": e.kind, "snapshot": curves.indices[e.row]} for e in events],
-        "order": asdict(emergence.emergence_order(curves.hierarchy, events)),
+        "measure": curves.measure,
+    }
+
+
+def _verdicts(layer: str, curves: Curves) -> Part:
+    """The baseline has no column on the page, so its events stand at the first snapshot."""
+    courses, changes, order = find_courses(curves), curves.changes(0, -1), emergence_order(curves)
+    start = curves.headline()[0].tolist() if curves.has_start else []
+    return {
+        "findings": findings(layer, curves, changes, courses),
+        "start": list(map(number, start)),
+        "stories": [course.story for course in courses.values()],
+        "changes": [{"verdict": change.verdict, "reason": change.reason} for change in changes.values()],
+        "events": [
+            {"concept": e.concept, "kind": e.kind, "snapshot": max(0, curves.indices[e.row]), "reason": e.reason}
+            for e in in_order(list(courses.values()))
+        ],
+        "order": asdict(order),
     }
 
 
@@ -130,7 +160,7 @@ def _score(result: LayerResult, concept: str) -> Part:
     values = {name: number(value) if isinstance(value, float) else value for name, value in vars(score).items()}
     if ablation := result.ablations.get(concept):
         values |= {"accuracy_lost": number(ablation.lost), "random_lost": number(ablation.random_lost)}
-    return values | {"beats_controls": score.beats_controls}
+    return values | {name: getattr(score, name) for name in ("beats_controls", "readability_beats_controls")}
 
 
 def _gallery(gallery: Gallery) -> Part:

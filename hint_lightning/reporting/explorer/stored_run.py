@@ -25,6 +25,9 @@ class ConfinedSeries(Series):
     def files(self) -> list[Place]:
         return [path for path in super().files() if self._inside(path)]
 
+    def baseline_file(self) -> Place | None:
+        return path if (path := super().baseline_file()) and self._inside(path) else None
+
     def outside(self) -> list[Place]:
         """The files that are left out."""
         return [path for path in super().files() if not self._inside(path)]

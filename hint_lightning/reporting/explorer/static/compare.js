@@ -1,15 +1,15 @@
 // Two runs side by side, by concept. Neurons are never compared: their indices mean nothing across runs.
-import { pill, selectivityStyle } from "./colours.js";
+import { pill, scoreStyle } from "./colours.js";
 import { fill, h, link, menu, note, problem, table, watcher } from "./dom.js";
 import { cutNote, firstRows } from "./grid.js";
 import { lineChart } from "./lines.js";
 import { lowest, timeline } from "./timeline.js";
 import { runOptions, story } from "./words.js";
 
-const VERDICTS = { earlier: "good", gained: "good", stronger: "good", later: "bad", lost: "bad", weaker: "bad" };
+export const VERDICTS = { earlier: "good", gained: "good", stronger: "good", later: "bad", lost: "bad", weaker: "bad" };
 const KEY =
-  "Strips show selectivity from the first snapshot to the last. Earlier and later compare the epochs of emergence; " +
-  "gained and lost mean that only one run ends with the concept; stronger and weaker hold at the 5% level.";
+  "Strips show readability from the first snapshot to the last. Earlier and later compare the epochs of emergence; " +
+  "gained and lost mean that only one run ends with the concept; stronger and weaker come from a paired test. Point at a verdict for its reason.";
 
 export function compareView(update) {
   const runMenu = menu("Compare with", (other) => update({ other, otherLayer: null }));
@@ -51,7 +51,8 @@ function verdicts(scene, update) {
   const shared = scene.rows.filter(({ concept }) => rival.layer.byName.has(concept.name));
   const rows = firstRows(shared).map(({ concept, depth }) => {
     const name = link(concept.name, () => update({ concept: concept.name, neuron: null }));
-    const words = [found.get(concept.name)?.timing, found.get(concept.name)?.strength].filter((word) => VERDICTS[word]);
+    const verdict = found.get(concept.name);
+    const words = [verdict?.timing, verdict?.strength].filter((word) => VERDICTS[word]);
     const tags = words.map((word) => h("span", { className: `tag ${VERDICTS[word]}` }, word));
     return h(
       "tr",
@@ -59,17 +60,17 @@ function verdicts(scene, update) {
       h("td", { style: { paddingLeft: `${6 + Math.min(depth, 6) * 8}px` } }, name),
       course(scene, concept, palette),
       course(rival, rival.layer.byName.get(concept.name), palette),
-      h("td", {}, tags.length ? tags : found.has(concept.name) && h("span", { className: "note" }, "alike")),
+      h("td", { title: verdict?.reason ?? "" }, tags.length ? tags : verdict && h("span", { className: "note" }, verdict.strength)),
     );
   });
   const failed = rival.comparison.problem;
   return [failed && problem(failed), table(["concept", "A", "B", "B against A"], rows, "verdicts"), cutNote(shared), note(KEY)];
 }
 
-/** A cell with one run's selectivity over time, its last value and its events. */
-function course({ layer, stamps }, concept, palette) {
-  const values = [...layer.curves.selectivity[concept.column]];
-  const stop = (value, i) => `${selectivityStyle(value, palette).background} 0 ${(100 * (i + 1)) / values.length}%`;
+/** A cell with one run's readability over time, its last value and its events. */
+function course({ layer }, concept, palette) {
+  const values = [...layer.headline()[concept.column]];
+  const stop = (value, i) => `${scoreStyle(value, palette).background} 0 ${(100 * (i + 1)) / values.length}%`;
   const strip = h("span", { className: "strip", style: { background: `linear-gradient(90deg,${values.map(stop)})` } });
-  return h("td", {}, h("div", { className: "course" }, strip, pill(values.at(-1), palette), h("small", {}, story(concept, stamps))));
+  return h("td", {}, h("div", { className: "course" }, strip, pill(values.at(-1), palette), h("small", {}, story(concept))));
 }

@@ -1,22 +1,23 @@
 // Everything about the chosen concept: its scores, masks, neurons and curves.
 import { pill, seriesColour } from "./colours.js";
+import { VERDICTS } from "./compare.js";
 import { fill, h, link, note, watcher } from "./dom.js";
 import { lineChart } from "./lines.js";
 import { partNotice } from "./messages.js";
 import { crops, mask } from "./pictures.js";
 import { associationLines, shareBar, signKey } from "./shares.js";
-import { count, fixed, interval, known, percent, story } from "./words.js";
+import { capital, count, fixed, headline, interval, known, percent, story } from "./words.js";
 
 export function conceptPanel(update) {
   const pick = (snapshot) => update({ snapshot });
   const [layers, turnover, f1] = [130, 110, 110].map((height) => lineChart({ height, pick }));
-  const now = h("div");
+  const [now, measure] = [h("div"), h("h3")];
   const changed = watcher();
   const element = h(
     "div",
     { className: "concept-panel" },
     now,
-    [h("h3", {}, "Selectivity by layer"), layers.element],
+    [measure, layers.element],
     [h("h3", {}, "Turnover of the top neurons"), turnover.element],
     [h("h3", {}, "The paper's F1, by layer"), f1.element],
   );
@@ -26,8 +27,9 @@ export function conceptPanel(update) {
     if (changed(concept, frame, pictures, palette, scene.snapshot)) {
       fill(now, heading(scene, update), !frame.problem && [scores(scene), masks(scene), neurons(scene, update)]);
     }
+    fill(measure, `${capital(scene.layer.measure)} by layer`);
     return Promise.all([
-      layers.draw(scene, [concept], () => byLayer(scene, "selectivity")),
+      layers.draw(scene, [concept], () => byLayer(scene, scene.layer.measure)),
       turnover.draw(scene, [concept], () => turnoverCurves(scene)),
       f1.draw(scene, [concept], () => byLayer(scene, "f1")),
     ]);
@@ -36,31 +38,34 @@ export function conceptPanel(update) {
   return { element, draw };
 }
 
-function heading({ concept, layer, frame, stamps, palette }, update) {
+function heading({ concept, layer, frame, palette }, update) {
   const parents = concept.parents.map((name, i) => [i ? ", " : " · under ", link(name, () => update({ concept: name }))]);
   const classes = h("span", { title: concept.labels.slice(0, 40).map((label) => layer.classes[label]).join(", ") });
   classes.append(count(concept.labels.length, "class", "classes"));
   return [
-    h("h2", {}, h("span", {}, concept.name), pill(frame.scores?.[concept.column].selectivity, palette)),
-    note(classes, parents, ` · ${story(concept, stamps)}`),
+    h("h2", {}, h("span", {}, concept.name), pill(headline(layer, frame.scores?.[concept.column]), palette)),
+    note(classes, parents, ` · ${story(concept)}`),
+    note(h("span", { className: `tag ${VERDICTS[concept.change.verdict] ?? ""}` }, concept.change.verdict), ` Over the run, ${concept.change.reason}.`),
   ];
 }
 
-function scores({ concept, frame }) {
+function scores({ concept, layer, frame }) {
   const score = frame.scores[concept.column];
-  const verdict = h("span", { className: `tag ${score.beats_controls ? "good" : ""}` }, score.beats_controls ? "beaten" : "not beaten");
+  const own = (part) => headline(layer, score, part);
+  const verdict = h("span", { className: `tag ${own("beats_controls") ? "good" : ""}` }, own("beats_controls") ? "beaten" : "not beaten");
   const rows = [
-    ["95% interval", score.low, interval(score.low, score.high)],
-    ["Among siblings", score.among_siblings, fixed(score.among_siblings)],
-    ["Random groups", score.control_mean, [`${fixed(score.control_mean)}, p = ${fixed(score.p_value)} `, verdict]],
-    ["Held-out images", score.images, `${score.images}, and ${score.other_images} of other classes`],
+    [capital(layer.measure), own(), `${fixed(own())} (${interval(own("low"), own("high"))})`],
+    ["Among siblings", own("among_siblings"), fixed(own("among_siblings"))],
+    ["Random groups", own("control_mean"), [`${fixed(own("control_mean"))}, p = ${fixed(own("p_value"))} `, verdict]],
+    ["Images", own("images"), `${own("images")}, and ${own("other_images")} of other classes`],
+    ["Selectivity", layer.measure === "readability" ? score.selectivity : NaN, `${fixed(score.selectivity)} (${interval(score.low, score.high)})`],
     ["F1", score.f1, `${fixed(score.f1)}; average precision ${fixed(score.average_precision)}`],
     ["Box accuracy", score.box_accuracy, `${percent(score.box_accuracy)}; pointing game ${percent(score.pointing_game)}`],
     ["Mask IoU", score.mask_iou, fixed(score.mask_iou)],
     ["Accuracy lost", score.accuracy_lost, `${percent(score.accuracy_lost)}; random neurons ${percent(score.random_lost)}`],
   ];
   const entries = rows.filter(([, value]) => known(value)).map(([name, , text]) => [h("dt", {}, name), h("dd", {}, text)]);
-  return [score.reason && note(`Selectivity is undefined: ${score.reason}.`), h("dl", {}, entries)];
+  return [score.reason && note(`Some scores are undefined: ${score.reason}.`), h("dl", {}, entries)];
 }
 
 function masks(scene) {

@@ -11,7 +11,7 @@ const NARROWEST_LABEL = 11;
 const OPTIONS = {
   neuronCount: ["Neurons", [["40", "top 40"], ["160", "top 160"], ["Infinity", "all"]]],
   neuronOrder: ["Sort neurons", [["grouped", "by best concept"], ["concept", "by chosen concept"], ["total", "by total"], ["index", "by index"]]],
-  conceptOrder: ["Sort concepts", [["hierarchy", "by hierarchy"], ["selectivity", "by selectivity"], ["neuron", "by chosen neuron"], ["name", "by name"]]],
+  conceptOrder: ["Sort concepts", [["hierarchy", "by hierarchy"], ["readability", "by readability"], ["selectivity", "by selectivity"], ["neuron", "by chosen neuron"], ["name", "by name"]]],
 };
 
 export function matrixView(update) {
@@ -57,6 +57,7 @@ const size = (share) => Math.abs(share) || 0;
 function sortedRows({ state, rows, frame, matrix }) {
   const descending = (value) => (a, b) => value(b.concept) - value(a.concept);
   const order = {
+    readability: descending(({ column }) => frame.scores?.[column].readability ?? 0),
     selectivity: descending(({ column }) => frame.scores?.[column].selectivity ?? 0),
     neuron: descending(({ column }) => size(matrix.shares[column][matrix.places.get(state.neuron)])),
     name: (a, b) => a.concept.name.localeCompare(b.concept.name, "en", { numeric: true }),

@@ -5,7 +5,8 @@ const REMEMBERED = 48;
 
 /** Link a layer's concepts into a tree. One with several parents hangs under the deepest, which is listed first. */
 async function readLayer(layer) {
-  const concepts = layer.concepts.map((concept, column) => ({ ...concept, column, children: [], events: [] }));
+  const verdicts = (column) => ({ story: layer.stories[column], change: layer.changes[column], start: layer.start[column] });
+  const concepts = layer.concepts.map((concept, column) => ({ ...concept, ...verdicts(column), column, children: [], events: [] }));
   const byName = new Map(concepts.map((concept) => [concept.name, concept]));
   for (const concept of concepts) {
     concept.parent = byName.get(concept.parents[0]);
@@ -14,7 +15,9 @@ async function readLayer(layer) {
   for (const event of layer.events) byName.get(event.concept).events.push(event);
   const curves = await Promise.all(Object.entries(layer.curves).map(async ([k, v]) => [k, await unpackRows(v)]));
   const roots = concepts.filter((concept) => !concept.parent);
-  return { ...layer, concepts, byName, roots, curves: Object.fromEntries(curves) };
+  const named = Object.fromEntries(curves);
+  const headline = (part) => named[part ? `${layer.measure}_${part}` : layer.measure];
+  return { ...layer, concepts, byName, roots, curves: named, headline };
 }
 
 const READERS = {

@@ -14,7 +14,7 @@ export function association({ frame, matrix }, { column }, neuron) {
 export function associationLines(concept, { neuron, share, sign, value, error, rank, rough }) {
   const title = `neuron ${neuron} · ${concept.name}`;
   if (!known(share)) return [title, "This concept has no Shapley values here."];
-  const exact = `${significant(value)}${known(error) ? ` ± ${significant(error, 2)}` : ""}`;
+  const exact = `${significant(value)}${known(error) ? ` ± ${significant(error, 2)} from sampling subsets` : ""}`;
   return [
     title,
     `Shapley value ${rough ? `≈ ${significant(value, 2)}` : exact}`,

@@ -1,4 +1,4 @@
-// One concept's selectivity over a run, with its interval, its controls and its events.
+// One concept's readability over a run, with its interval, its controls and its events.
 import { fixed, interval, known } from "./words.js";
 
 const EVENTS = { start: "there from the start", emerged: "emerged", lost: "lost" };
@@ -6,8 +6,8 @@ const EVENTS = { start: "there from the start", emerged: "emerged", lost: "lost"
 /** Describe the chart for `lineChart`. `floor` is the lowest value on its axis. */
 export function timeline({ overview, layer, concept, palette, colour, floor = lowest(layer, concept) }) {
   const x = layer.snapshots;
-  const curve = (name) => layer.curves[name][concept.column];
-  const [value, low, high, mean, top] = ["selectivity", "low", "high", "control_mean", "control_high"].map(curve);
+  const curve = (name) => layer.headline(name)[concept.column];
+  const [value, low, high, mean, top] = ["", "low", "high", "control_mean", "control_high"].map(curve);
   const siblings = curve("among_siblings");
   const controls = [
     { name: "random groups: mean", x, y: mean, colour: palette.muted, dash: "dash" },
@@ -16,8 +16,9 @@ export function timeline({ overview, layer, concept, palette, colour, floor = lo
   const levels = [[0.5, "chance"], [overview.threshold, "threshold"]];
   return {
     series: [
-      { name: "selectivity", x, y: value, colour },
+      { name: layer.measure, x, y: value, colour },
       { name: "95% interval", x, y: high, low, colour },
+      ...(known(concept.start) ? [{ name: "before training", x, y: x.map(() => concept.start), colour: palette.ink, dash: "dashdot" }] : []),
       ...(siblings.some(known) ? [{ name: "among siblings", x, y: siblings, colour, dash: "dot" }] : []),
       ...(mean.some(known) ? controls : []),
     ],
@@ -30,7 +31,7 @@ export function timeline({ overview, layer, concept, palette, colour, floor = lo
       ],
     },
     lines: (row) => [
-      `selectivity ${fixed(value[row], 3)} (${interval(low[row], high[row])})`,
+      `${layer.measure} ${fixed(value[row], 3)} (${interval(low[row], high[row])})`,
       known(siblings[row]) && `among siblings ${fixed(siblings[row])}`,
       known(mean[row]) && `random groups ${fixed(mean[row])}, up to ${fixed(top[row])}`,
     ],
@@ -38,8 +39,8 @@ export function timeline({ overview, layer, concept, palette, colour, floor = lo
 }
 
 export function lowest(layer, concept) {
-  const values = ["low", "among_siblings"].flatMap((name) => [...layer.curves[name][concept.column]]);
-  return Math.min(0.45, ...values.filter(known)) - 0.02;
+  const values = ["low", "among_siblings"].flatMap((name) => [...layer.headline(name)[concept.column]]);
+  return Math.min(0.45, ...[...values, concept.start].filter(known)) - 0.02;
 }
 
 function level(y, palette) {

@@ -1,7 +1,7 @@
-// The hierarchy, coloured by selectivity in the snapshot that is shown.
-import { colourBar, selectivityStyle } from "./colours.js";
+// The hierarchy, coloured by readability in the snapshot that is shown.
+import { colourBar, scoreStyle } from "./colours.js";
 import { fill, h, link, note, watcher } from "./dom.js";
-import { fixed } from "./words.js";
+import { fixed, headline } from "./words.js";
 
 export function treePanel(update) {
   const search = h("input", { type: "search", placeholder: "Search concepts or neurons", ariaLabel: "Search" });
@@ -45,7 +45,7 @@ export function treePanel(update) {
   }
 
   function draw(scene) {
-    const { frame, palette } = scene;
+    const { frame, layer, palette } = scene;
     if (changed(scene.rows)) build(scene);
     // Enter waits for the drawing of all that was typed: until then, the best match is that of an earlier search.
     if (entered && scene.state.search === search.value) {
@@ -54,13 +54,13 @@ export function treePanel(update) {
     }
     for (const { concept, value, star, button } of nodes) {
       const score = frame.scores?.[concept.column];
-      value.textContent = fixed(score?.selectivity);
-      Object.assign(value.style, selectivityStyle(score?.selectivity, palette));
-      star.textContent = score?.beats_controls ? "★" : "";
+      value.textContent = fixed(headline(layer, score));
+      Object.assign(value.style, scoreStyle(headline(layer, score), palette));
+      star.textContent = headline(layer, score, "beats_controls") ? "★" : "";
       button.ariaCurrent = String(concept === scene.concept);
     }
     const starKey = h("span", {}, h("span", { className: "star" }, "★"), " beats random groups of its size");
-    fill(key, colourBar(palette.selectivity, "selectivity 0.5", "1"), starKey);
+    fill(key, colourBar(palette.scores, `${layer.measure} 0.5`, "1"), starKey);
   }
 
   return { element: h("nav", { className: "hierarchy", ariaLabel: "Hierarchy" }, search, list, key), draw };

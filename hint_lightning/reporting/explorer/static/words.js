@@ -10,11 +10,14 @@ export const interval = (low, high) => `${fixed(low)}–${fixed(high)}`;
 export const moment = (stamp) => (stamp.step === 0 ? "start" : `epoch ${stamp.epoch}`);
 export const fullMoment = (stamp) => `${moment(stamp)}, step ${stamp.step}${stamp.stage === "test" ? ", test" : ""}`;
 
-/** What became of a concept over the run. */
-export function story({ events }, stamps) {
-  const tell = ({ kind, snapshot }) => (kind === "start" ? "from the start" : `${kind} at ${moment(stamps[snapshot])}`);
-  return events.map(tell).join(", ") || "not learned";
-}
+export const capital = (word) => word[0].toUpperCase() + word.slice(1);
+
+/** What became of a concept over the run. A bare epoch is that of its emergence. */
+export const story = (concept) => concept.story.replace(/^epoch/, "emerged at epoch");
+
+/** One of a frame's scores of the layer's measure: readability, or selectivity for a run that was stored without it. */
+export const headline = ({ measure }, score, part) =>
+  score?.[!part ? measure : measure === "readability" ? `${measure}_${part}` : part];
 
 const METHODS = { causal: "causal concepts", bottleneck: "concept bottleneck", min_entropy: "min-entropy regions" };
 
