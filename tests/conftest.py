@@ -1,10 +1,10 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 import torch
+
+from tests import scripts
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
@@ -32,7 +32,6 @@ def run_example(request, tmp_path):
     """Run a script from examples/ as its user would, and give what it prints."""
 
     def run(script, *arguments):
-        command = [sys.executable, request.config.rootpath / "examples" / script, *map(str, arguments)]
-        return subprocess.check_output(command, text=True, cwd=tmp_path)
+        return scripts.run(request.config.rootpath / "examples" / script, list(map(str, arguments)), tmp_path)
 
     return run

@@ -102,8 +102,13 @@ class _Follower:
             words.append(f"{'lost at' if event.kind == 'lost' else 'back at' if words else 'epoch'} {event.epoch}")
         arrival = first if self.present[first] else events[0].row if events else None
         is_there = events[-1].kind != "lost" if events else self.present[first]
-        unclear = self.levels[rows[-1]] >= self.threshold  # but too few images, or too small a rise, to be sure
-        return Course(events, arrival, is_there, ", ".join(words) or ("unclear" if unclear else "not learned"))
+        return Course(events, arrival, is_there, ", ".join(words) or self._why_not(rows[-1]))
+
+    def _why_not(self, row: int) -> str:
+        if self.levels[row] >= self.threshold:  # but on too few images, or after too small a rise, to be sure
+            return "unclear"
+        value = self.curves.headline()[row, self.curves.hierarchy.concepts.index(self.concept)]
+        return "only its group" if value >= self.threshold else "not learned"
 
     def _crossings(self, rows: list[int]) -> Iterator[Event]:
         """A gain is measured from the first row or the loss before it, and a loss from the best row since the gain."""

@@ -48,7 +48,8 @@ def emergence_order(curves: Curves, threshold: float = PRESENT) -> Order:
     own = [changes[is_inner][column] for column, is_inner in enumerate(inner.tolist())]
     gained = [c.verdict == "stronger" and last >= threshold for c, last in zip(own, curves.headline()[-1], strict=True)]
     if not (pairs := [(coarse, fine) for coarse, fine in pairs if gained[coarse] and gained[fine]]):
-        return Order(0, 0, 0, "no concept and one below it were both seen to grow stronger")
+        untested = all(math.isnan(change.p_value) for change in own)
+        return Order(0, 0, 0, own[0].reason if untested else "no concept and one below it both grew stronger")
     halfway = torch.tensor([(change.before + change.after) / 2 for change in own])
     low, high = (
         curves.headline(end).where(~inner, curves.headline(f"among_siblings_{end}")) for end in ("low", "high")

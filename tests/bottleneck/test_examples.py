@@ -8,9 +8,8 @@ from hint_lightning.bottleneck import ConceptImages
 from hint_lightning.cli import main
 from hint_lightning.synthetic.lesions import CONCEPTS, Lesions
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.release
 def test_the_demo_reaches_its_figures_and_beats_the_baselines(tmp_path, run_example):
     assert main(["demo", "--method", "bottleneck", "--logdir", str(tmp_path)]) == 0
     result = load_history(tmp_path, "bottleneck")[-1].result
@@ -23,6 +22,18 @@ def test_the_demo_reaches_its_figures_and_beats_the_baselines(tmp_path, run_exam
     assert ours >= ordinary - 0.02
 
 
+@pytest.mark.slow
+def test_the_demo_and_its_benchmark_run_briefly(tmp_path, run_example, monkeypatch, capsys):
+    monkeypatch.setattr("hint_lightning.demos.bottleneck.TRAINING_IMAGES", 64)
+    monkeypatch.setattr("hint_lightning.demos.bottleneck.VALIDATION_IMAGES", 32)
+    assert main(["demo", "--method", "bottleneck", "--epochs", "1", "--logdir", str(tmp_path)]) == 0
+    result = load_history(tmp_path, "bottleneck")[-1].result
+    assert f"Concept AUC     {result.concept_auc:.3f}" in capsys.readouterr().out
+    output = run_example("benchmarks/bottleneck_grounding.py", tmp_path / "bottleneck" / "version_0", "--images", 16)
+    assert all(re.search(rf"^{row}  +\d\.\d+", output, re.M) for row in ("generative bottleneck", "random direction"))
+
+
+@pytest.mark.slow
 def test_the_photographs_get_their_concepts_and_boxes(shared_data, tmp_path, run_example):
     root = shared_data / "tiny-imagenet-20"
     run_example("benchmarks/bottleneck_labels.py", root, tmp_path)
@@ -33,6 +44,7 @@ def test_the_photographs_get_their_concepts_and_boxes(shared_data, tmp_path, run
     assert goose["masks"].sum((1, 2)).tolist() == [50 * 52 * (concept == "bird") for concept in data.concepts]
 
 
+@pytest.mark.slow
 def test_the_example_trains_on_a_folder_and_a_table(tmp_path, run_example):
     lines = [",".join(["image", "label", *CONCEPTS])]
     for index, item in enumerate(Lesions(40)):

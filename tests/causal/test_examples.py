@@ -9,9 +9,8 @@ from hint_lightning import load_history
 from hint_lightning.cli import main
 from hint_lightning.synthetic.patches import Patches
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_the_demo_tells_the_cause_from_its_correlate(capsys, tmp_path):
     assert main(["demo", "--method", "causal", "--logdir", str(tmp_path)]) == 0
     output = capsys.readouterr().out
@@ -23,6 +22,7 @@ def test_the_demo_tells_the_cause_from_its_correlate(capsys, tmp_path):
     assert load_history(tmp_path, "causal")[-1].result.agreement >= 0.95
 
 
+@pytest.mark.slow
 def test_the_example_runs_on_any_image_folder(run_example, tmp_path):
     for seed, part in enumerate(["train", "val"]):
         for index, (image, label) in enumerate(Patches.generate(32, seed=seed)):
@@ -34,6 +34,7 @@ def test_the_example_runs_on_any_image_folder(run_example, tmp_path):
     assert len(load_history(tmp_path / "logs", "causal")[-1].result.ranking) == 2
 
 
+@pytest.mark.release
 def test_the_example_reaches_its_agreement_on_real_images(run_example, shared_data, tmp_path):
     output = run_example("causal_concepts.py", shared_data / "tiny-imagenet-20", "--logdir", tmp_path)
     # 5,000 unseen images; the 250 held-out ones alone have a standard error of 1.5 points.

@@ -50,7 +50,7 @@ def test_learned_concepts_separate_the_cause_from_its_correlate(learned, patches
     assert check_learned(learned, WiredPatchNet(), patches, "parts"), "B should have a concept too"
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("seed", range(1, 6))
 def test_that_holds_for_other_seeds(seed):
     data = Patches.generate(1024, seed=seed)
@@ -58,7 +58,7 @@ def test_that_holds_for_other_seeds(seed):
     assert check_learned(result, WiredPatchNet(), data, "parts")
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("seed", [1, 2])
 def test_and_at_both_layers_of_a_trained_network(seed, tmp_path):
     data = Patches.generate(1024, seed=2 * seed + 1)

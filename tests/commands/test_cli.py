@@ -82,13 +82,22 @@ def test_the_demo_takes_image_folders(tmp_path, capsys):
     assert run("demo", "--data", tmp_path / "train", "--logdir", tmp_path / "logs") == 2
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_demo_learns_its_hierarchy(tmp_path):
     output = subprocess.check_output([sys.executable, "-m", "hint_lightning", "demo", "--logdir", tmp_path], text=True)
     history = load_history(tmp_path)
-    events = {event.concept: event.kind for event in history.events(history.layers[-1])}
-    assert [events[concept] for concept in ("round", "angular", "boxy", "pointed")] == ["emerged"] * 4
+    changes, emergence = (ask(history.layers[-1]) for ask in (history.changes, history.emergence))
+    assert [changes[concept].verdict for concept in ("round", "angular", "boxy", "pointed")] == ["stronger"] * 4
+    assert None not in [emergence[concept] for concept in ("round", "angular", "boxy", "pointed")]
     untrained, trained = (history[index].result.scores["pointing_game"].nanmean() for index in (0, -1))
     assert trained > untrained + 0.2
     assert history[-1].result.score("round").pointing_game > 4 * Shapes(960, seed=1).masks.float().mean()  # 4 x chance
     assert " ".join(map(str, history[-1].result.top_neurons("round", 5))) in output
+
+
+@pytest.mark.slow
+def test_the_demo_runs_briefly(tmp_path, capsys):
+    assert run("demo", "--epochs", 2, "--logdir", tmp_path) == 0
+    history = load_history(tmp_path)
+    assert history.changes(history.layers[-1])["round"].verdict == "stronger"
+    assert "concepts got stronger" in capsys.readouterr().out

@@ -136,7 +136,9 @@ def test_a_withdrawn_group_is_reported_lost(learned, tmp_path):
     assert {c.concept for c in before.compare(after, "net.2") if c.timing == "lost"} == lost
 
 
-@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.slow)], ids=["few", "many"])
+@pytest.mark.parametrize(
+    "seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.release)], ids=["few", "many"]
+)
 def test_shuffled_labels_teach_nothing(tmp_path, seeds):
     emerged, beaten = [], []
     for seed in seeds:

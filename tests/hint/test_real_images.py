@@ -12,25 +12,32 @@ from hint_lightning.core.boxes import boxes_to_masks
 from hint_lightning.core.folders import image_folder
 from hint_lightning.metrics import BoxAccuracy, PointingGame
 
-pytestmark = pytest.mark.slow
 
-
-def test_animal_emerges_and_beats_its_controls(shared_data, tmp_path):
+@pytest.mark.release
+def test_dog_emerges_and_animal_beats_its_controls(shared_data, tmp_path):
     assert main(["demo", "--data", str(shared_data / "tiny-imagenet-20"), "--logdir", str(tmp_path)]) == 0
     history = load_history(tmp_path)
     first, last = (history[index].result.score("animal") for index in (0, -1))
     assert last.selectivity >= max(0.75, first.high)
     assert last.beats_controls
-    assert [event.kind for event in history.events(history.layers[-1]) if event.concept == "animal"] == ["emerged"]
+    assert last.readability_beats_controls
+    assert history.changes(history.layers[-1])["animal"].verdict == "stronger"
+    events = {event.concept: event.kind for event in history.events(history.layers[-1])}
+    assert (events["animal"], events["dog"]) == ("start", "emerged")  # colour gives animals away to random filters
 
 
-def test_masks_lie_on_the_mammal_the_bird_and_the_vehicle(shared_data):
+@pytest.mark.parametrize(
+    ("network", "layer", "images"),
+    [
+        pytest.param("resnet18", "layer4.0", 300, marks=pytest.mark.slow),
+        pytest.param("resnet50", "layer3.5", 600, marks=pytest.mark.release),
+    ],
+)
+def test_masks_lie_on_the_mammal_the_bird_and_the_vehicle(shared_data, network, layer, images):
     root, hierarchy = shared_data / "imagenet-sample", ConceptHierarchy.imagenet()
-    model, fit = timm.create_model("resnet50.a1_in1k", pretrained=True), image_folder(root / "fit", 224)
+    model, fit = timm.create_model(f"{network}.a1_in1k", pretrained=True), image_folder(root / "fit", 224)
     concepts = ["mammal", "bird", "vehicle"]
-    result = explain(
-        model, DataLoader(fit, 8), layers="layer3.5", hierarchy=hierarchy, concepts=concepts, max_images=600
-    )
+    result = explain(model, DataLoader(fit, 8), layers=layer, hierarchy=hierarchy, concepts=concepts, max_images=images)
     val, table = image_folder(root / "val", 224, classes=fit.classes), pandas.read_csv(root / "boxes.csv", index_col=0)
     shown = {}
     for concept in concepts:

@@ -9,9 +9,8 @@ from hint_lightning.demos import min_entropy as demo
 from hint_lightning.min_entropy import MinEntropyClassifier, RegionHistory, collate_regions
 from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.release
 def test_the_demo_classifies_and_localizes(tmp_path, capsys):
     demo.run(tmp_path)
     metrics = RegionHistory.load(tmp_path)[-1].result.metrics
@@ -21,6 +20,15 @@ def test_the_demo_classifies_and_localizes(tmp_path, capsys):
     assert f"{metrics['corloc']:.1%}" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_demo_runs_briefly(tmp_path, capsys):
+    demo.run(tmp_path, epochs=1)
+    metrics = RegionHistory.load(tmp_path)[-1].result.metrics
+    assert metrics["corloc"] > metrics["corloc_random_proposal"]
+    assert f"{metrics['corloc']:.1%}" in capsys.readouterr().out
+
+
+@pytest.mark.slow
 def test_several_objects_or_none(trainer):
     torch.manual_seed(0)
     model = MinEntropyClassifier(scene_backbone(), 4, extent=0.5, learning_rate=1e-2, backbone_learning_rate=1e-2)
@@ -36,6 +44,7 @@ def test_several_objects_or_none(trainer):
     assert metrics["map_50"] >= 0.5
 
 
+@pytest.mark.slow
 def test_the_voc_example(voc_folder, run_example):
     tiny = ["--size", 64, "--epochs", 1, "--workers", 0]
     assert "aeroplane" in run_example("min_entropy_voc.py", voc_folder, "--logdir", voc_folder / "logs", *tiny)
@@ -43,6 +52,7 @@ def test_the_voc_example(voc_folder, run_example):
     assert RegionHistory.load(voc_folder / "logs")[-1].result.per_class["images"].sum() == 12
 
 
+@pytest.mark.slow
 def test_the_benchmark(shared_data, run_example):
     tiny = ["--size", 96, "--every", 25, "--epochs", 1, "--seeds", 1]
     lines = run_example("benchmarks/min_entropy.py", shared_data / "tiny-imagenet-20", *tiny).splitlines()

@@ -11,9 +11,8 @@ from torchvision.utils import save_image
 from hint_lightning import load_history
 from tests import tiny
 
-pytestmark = pytest.mark.slow
 
-
+@pytest.mark.slow
 def test_fine_tuning_takes_any_folder(tmp_path, run_example):
     for part, seed in (("train", 0), ("val", 1)):
         for index, (image, label) in enumerate(tiny.patches(66, seed=seed)):
@@ -21,11 +20,12 @@ def test_fine_tuning_takes_any_folder(tmp_path, run_example):
             save_image(image / 3, folder / f"{index}.png")
     (tmp_path / "groups.yaml").write_text(str(tiny.GROUPS))
     output = run_example("fine_tuning.py", tmp_path, "--hierarchy", "groups.yaml", "--epochs", 1)
-    assert re.search(r"^animal .*(stronger|weaker|alike)$", output, re.M)
+    assert re.search(r"^animal .*(stronger|weaker|alike|unknown)$", output, re.M)
     assert len(load_history(tmp_path / "logs" / "rate 0.03")) == 2
     assert (tmp_path / "logs" / "report.html").exists()
 
 
+@pytest.mark.slow
 def test_randomisation_moves_the_masks(shared_data, tmp_path, run_example):
     small = ["--size", 96, "--images", 128, "--cascade", "fc", "layer4", "--saliency", "gradient"]
     output = run_example("randomisation.py", shared_data / "tiny-imagenet-20" / "val", *small)
@@ -33,6 +33,7 @@ def test_randomisation_moves_the_masks(shared_data, tmp_path, run_example):
     assert Image.open(tmp_path / "randomisation.png").width > 1000
 
 
+@pytest.mark.slow
 def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
     output = run_example("attack.py", shared_data / "imagenet-sample" / "fit", "--images", 256)
     clean, attacked = (
@@ -42,6 +43,7 @@ def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
     assert attacked[2] > clean[2]
 
 
+@pytest.mark.slow
 def test_the_papers_tables(shared_data, run_example):
     output = run_example("benchmarks/paper.py", shared_data / "imagenet-sample", "--images", 96, "--rows", 300)
     ours, cam, lead, error = (
@@ -68,6 +70,7 @@ def whole_image_row(photographs):
     return rf"whole image +{sum(hits[1::2]) / len(hits[1::2]):.1f} +{sum(hits[::2]) / len(hits[::2]):.1f}"
 
 
+@pytest.mark.slow
 def test_the_papers_boxes_on_imagenets_layout(photographs, tmp_path, run_example):
     for path, left, top, right, bottom in photographs:
         for part in ("train", "val"):
@@ -79,6 +82,7 @@ def test_the_papers_boxes_on_imagenets_layout(photographs, tmp_path, run_example
     assert re.search(whole_image_row(photographs), output)
 
 
+@pytest.mark.slow
 def test_the_papers_boxes_on_another_data_set(shared_data, run_example):
     other = shared_data / "tiny-imagenet-20"
     small = ["--test-on", other, "--images", 100, "--tables", "boxes"]
@@ -88,6 +92,7 @@ def test_the_papers_boxes_on_another_data_set(shared_data, run_example):
     assert re.search(whole_image_row(boxes), output)
 
 
+@pytest.mark.slow
 def test_the_papers_boxes_on_cubs_layout(photographs, tmp_path, run_example):
     (tmp_path / "images" / "001.Bird").mkdir(parents=True)
     files = {"images": "", "bounding_boxes": "", "train_test_split": ""}
@@ -102,12 +107,38 @@ def test_the_papers_boxes_on_cubs_layout(photographs, tmp_path, run_example):
     assert re.search(whole_image_row(photographs[1::2]), run_example("benchmarks/paper.py", tmp_path))
 
 
+@pytest.mark.release
 def test_the_speed_benchmark(shared_data, run_example):
     small = ["--images", 24, "--rounds", 1, "--rows", 200, "--train-images", 256]
     output = run_example("benchmarks/performance.py", shared_data / "imagenet-sample", *small)
-    assert all(words in output for words in ("captum", "the authors' recipe", "the callback adds"))
+    assert all(words in output for words in ("captum", "the authors' recipe", "handing them over", "the callback adds"))
     assert output.count("MiB") == 4
 
 
+@pytest.mark.slow
 def test_the_explorers_benchmark(run_example):
     assert run_example("benchmarks/explorer.py", "--snapshots", 2).count("first view") == 3
+
+
+@pytest.mark.slow
+def test_the_speed_benchmark_runs_briefly(shared_data, run_example):
+    small = ["--images", 4, "--rounds", 1, "--parts", "collecting", "pictures"]
+    output = run_example("benchmarks/performance.py", shared_data / "imagenet-sample", *small)
+    assert all(words in output for words in ("captum", "HINT, three layers", "handing them over"))
+
+
+@pytest.mark.slow
+def test_the_readability_benchmark_runs_briefly(shared_data, run_example):
+    small = ["--every", 5, "--runs", 2, "--parts", "frozen", "shuffled", "intervals", "peers"]
+    output = run_example("benchmarks/readability.py", shared_data / "tiny-imagenet-20", *small)
+    assert re.search(r"mean (\S+) to \1; .* events {'start': \d+};", output)
+    assert float(re.search(r"midranks: within (\S+)", output)[1]) < 1e-9
+
+
+@pytest.mark.release
+def test_the_readability_benchmark(shared_data, run_example):
+    output = run_example("benchmarks/readability.py", shared_data / "tiny-imagenet-20")
+    assert int(re.search(r"hard: .*'weaker': (\d+).*emerged: \[\]", output)[1]) >= 16
+    assert len(re.findall(r"gentle(?!.*weaker)", output)) == 3
+    assert len(re.findall(r"planted (.*): found \1;", output)) == 3
+    assert all(93 <= float(share) <= 97 for share in re.findall(r"([\d.]+)% of \d+ cover", output))
