@@ -10,6 +10,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from unittest import mock
 
@@ -62,7 +63,8 @@ class Study:
         rows = np.random.permutation(np.flatnonzero(np.isin(self.train.targets, classes)))[: len(self.labels)]
         hint = HintCallback(LAYER, self.hierarchy, strict=True, dirpath=tempfile.mkdtemp(dir=self.folder))
         trainer = Trainer(max_epochs=epochs, callbacks=[hint], devices=1, num_sanity_val_steps=0, **QUIET)
-        trainer.fit(module, DataLoader([self.train[row] for row in rows], 50, shuffle=True), self.loader)
+        with redirect_stdout(None):
+            trainer.fit(module, DataLoader([self.train[row] for row in rows], 50, shuffle=True), self.loader)
         return hint.history
 
     def analysed(self, features: Tensor, labels: Tensor, hierarchy: ConceptHierarchy | None = None) -> LayerResult:

@@ -136,11 +136,13 @@ class CausalGraph:
             message = self._advance(message, depth).unflatten(1, self._shape(depth))
             for node in (node for node in do if self.depth(node) == depth):
                 # A node's factor sums to one, so summing the node out drops its factor.
-                message = message.sum(_axis(node), keepdim=True) * _indicators(message, node)[do[node]]
+                message = message.sum(_axis(node), keepdim=True) * _indicator(message, node, do[node])
             for node in (node for node in given if self.depth(node) == depth):
-                message = message * _indicators(message, node)[given[node]]
-            if self.depth(target) == depth:
-                message = message * _indicators(message, target)
+                message = message * _indicator(message, node, given[node])
+            if self.depth(target) == depth < last:
+                message = torch.cat([message * _indicator(message, target, v) for v in range(self._values(target))])
+            elif self.depth(target) == depth:  # nothing follows, so thousands of classes need no row each
+                message = message.transpose(0, _axis(target))
             message = message.flatten(1)
         return message.sum(dim=1)
 
@@ -168,11 +170,10 @@ def _axis(node: Node) -> int:
     return 1 if isinstance(node, str) else node[1] + 1
 
 
-def _indicators(message: Tensor, node: Node) -> Tensor:
-    """For each value of a node, a mask over its depth's states that keeps only that value."""
-    values = message.shape[_axis(node)]
-    shape = [values if axis in (0, _axis(node)) else 1 for axis in range(message.ndim)]
-    return torch.eye(values, dtype=message.dtype, device=message.device).reshape(shape)
+def _indicator(message: Tensor, node: Node, value: int) -> Tensor:
+    """A mask over a depth's states that keeps only this value of a node."""
+    values = torch.arange(message.shape[_axis(node)], device=message.device)
+    return (values == value).reshape([-1 if axis == _axis(node) else 1 for axis in range(message.ndim)])
 
 
 def _check_below(what: str, value: object, limit: int) -> None:

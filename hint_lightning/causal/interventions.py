@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from tqdm.auto import tqdm
 
 from hint_lightning.causal.network import Rerun, SplicedNetwork, batches
@@ -19,17 +18,14 @@ class Outcome:
     """What a set of runs gave, on the CPU.
 
     Attributes:
-        logits: ``(runs, classes)``.
+        predictions: The predicted classes, ``(runs,)``.
         strengths: By layer, each concept's mean over the positions, ``(runs, concepts)``.
+        logits: ``(runs, classes)``, of untouched images only. Thousands of trials of thousands of classes are too many.
     """
 
-    logits: Tensor
+    predictions: Tensor
     strengths: Mapping[str, Tensor]
-
-    @property
-    def predictions(self) -> Tensor:
-        """The predicted classes, ``(runs,)``."""
-        return self.logits.argmax(dim=1)
+    logits: Tensor
 
 
 class Laboratory:
@@ -41,13 +37,15 @@ class Laboratory:
 
     def run(self, index: Tensor, zeroed: Mapping[str, Tensor] | None = None) -> Outcome:
         """Run the images at ``index``, zeroing the maps marked in ``zeroed``, ``(len(index), concepts)`` by layer."""
-        logits, strengths = [], []
+        predictions, logits, strengths = [], [], []
         parts = batches(torch.arange(len(index), device="cpu"))
         for part in tqdm(parts, desc="Interventions", delay=1, leave=False, disable=not self._progress):
             run = self._rerun(self.network, index[part], {layer: mask[part] for layer, mask in (zeroed or {}).items()})
-            logits.append(run.logits.cpu())
+            predictions.append(run.logits.argmax(dim=1).cpu())
+            logits.append(run.logits[: 0 if zeroed else None].to("cpu", copy=True))
             strengths.append({layer: run.strengths(layer) for layer in run.codes})
-        return Outcome(torch.cat(logits), {layer: torch.cat([s[layer] for s in strengths]) for layer in strengths[0]})
+        by_layer = {layer: torch.cat([own[layer] for own in strengths]) for layer in strengths[0]}
+        return Outcome(torch.cat(predictions), by_layer, torch.cat(logits))
 
     def maps(self, index: Tensor) -> dict[str, Tensor]:
         """The concept maps of the images at ``index``, ``(images, concepts, h, w)`` by layer, on the CPU."""
@@ -83,6 +81,8 @@ class Laboratory:
         for only in torch.eye(concepts, dtype=torch.bool, device="cpu"):
             outcome = self.run(index, {layer: only.expand(len(index), -1)})
             after, classes = outcome.predictions, outcome.logits.shape[1]
-            changes.append((functional.one_hot(after, classes) - functional.one_hot(before, classes)).float().mean(0))
+            changes.append(
+                (after.bincount(minlength=classes) - before.bincount(minlength=classes)).float() / len(after)
+            )
             flips.append((after != before).float().mean())
         return torch.stack(changes), torch.stack(flips)

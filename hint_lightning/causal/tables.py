@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
@@ -56,7 +58,7 @@ def fit_thresholds(strengths: Tensor) -> Tensor:
 def fit_graph(trials: Trials, classes: int) -> CausalGraph:
     """Estimate every table. A zeroed concept ignored its parents, so that row stays out of its own table."""
     prior = torch.bincount(trials.labels, minlength=classes).float() + 1
-    parents, features = trials.labels, torch.eye(classes, device="cpu")
+    parents, features = trials.labels, sparse.identity(classes, format="csr")
     tables = {}
     for layer, levels in trials.levels.items():
         columns = [
@@ -64,11 +66,11 @@ def fit_graph(trials: Trials, classes: int) -> CausalGraph:
             for level, free in zip(levels.T, ~trials.zeroed[layer].T, strict=True)
         ]
         tables[layer] = torch.stack(columns, dim=1).clamp(_FLOOR, 1 - _FLOOR)
-        parents, features = states_of(levels), all_levels(levels.shape[1])
+        parents, features = states_of(levels), all_levels(levels.shape[1]).double().numpy()
     return CausalGraph(prior / prior.sum(), tables, _table(parents, trials.predictions, features, classes))
 
 
-def _table(parents: Tensor, values: Tensor, features: Tensor, size: int) -> Tensor:
+def _table(parents: Tensor, values: Tensor, features: Any, size: int) -> Tensor:
     """P(value | parents' state) from counts, ``(states, size)``.
 
     Most states of a dozen parents are never seen. Smoothing towards a logistic model, not towards equal odds, fills
@@ -77,23 +79,22 @@ def _table(parents: Tensor, values: Tensor, features: Tensor, size: int) -> Tens
     Args:
         parents: Each row's state, ``(rows,)``.
         values: Each row's value, below ``size``.
-        features: What the logistic model reads in each state, ``(states, features)``.
+        features: What the logistic model reads in each state, ``(states, features)``, dense or sparse.
         size: The number of values.
     """
-    counts = torch.bincount(parents * size + values, minlength=len(features) * size).reshape(-1, size)
+    counts = torch.bincount(parents * size + values, minlength=features.shape[0] * size).reshape(-1, size)
     smoothed = counts + _PRIOR_ROWS * _logistic_table(counts, features)
     return (smoothed / smoothed.sum(dim=1, keepdim=True)).float()
 
 
-def _logistic_table(counts: Tensor, features: Tensor) -> Tensor:
+def _logistic_table(counts: Tensor, features: Any) -> Tensor:
     table = torch.full(counts.shape, _FLOOR, dtype=torch.float64, device="cpu")
     states, values = counts.nonzero(as_tuple=True)
     seen = values.unique()
     if len(seen) < 2:
         table[:, seen] = 1.0
         return table
-    inputs = features.double().numpy()
     model = LogisticRegression(max_iter=1000)
-    model.fit(inputs[states.numpy()], values.numpy(), sample_weight=counts[states, values].numpy())
-    table[:, seen] += torch.from_numpy(model.predict_proba(inputs))
+    model.fit(features[states.numpy()], values.numpy(), sample_weight=counts[states, values].numpy())
+    table[:, seen] += torch.from_numpy(model.predict_proba(features))
     return table

@@ -16,6 +16,7 @@ from hint_lightning.hint.classifiers import (
     Linear,
     fit_to_rows,
     least_squares,
+    solve,
     target_correlations,
     with_ridge,
 )
@@ -91,10 +92,12 @@ class _LayerAnalysis:
         cutoffs = self._cutoffs(logits)
         priors = prior_logits(options.classifier, self._prevalence, cutoffs)
         classifier = ConceptClassifier(layer.neurons, statistics.mean, statistics.inverse_std, logits, cutoffs, priors)
+        controls = self._controls()
+        del self._factor  # Shapley values need the room
         shapley, noise_turnover = self._shapley()
         membership = self._membership.cpu()
         located = localization.score_localization(evidence.annotated, classifier, membership, ranks)
-        found = self._scores(logits, cutoffs) | self._controls() | dict(zip(localization.METRICS, located, strict=True))
+        found = self._scores(logits, cutoffs) | controls | dict(zip(localization.METRICS, located, strict=True))
         found["among_siblings"] = self._among_siblings(logits)
         found["noise_turnover"] = self._or_nan(noise_turnover)
         found["fit_images"] = evidence.fit_images.double() @ self._membership.double()
@@ -132,7 +135,9 @@ class _LayerAnalysis:
         )
 
     def _for_concepts(self, class_covariance: Tensor) -> Tensor:
-        return target_correlations(class_covariance.T @ self._membership.double(), self._prevalence)
+        return target_correlations(
+            (class_covariance.T @ self._membership.to(class_covariance)).double(), self._prevalence
+        )
 
     def _or_nan(self, values: Tensor) -> Tensor:
         return torch.where(self._defined, values, torch.nan)
@@ -202,7 +207,7 @@ class _LayerAnalysis:
     def _controls(self) -> dict[str, Tensor]:
         rows = self._responsible
         seen = (self._statistics.class_share > 0).index_fill(0, rows.classes, True)
-        weights = torch.cholesky_solve(self._statistics.class_covariance[seen].T, self._factor)
+        weights = solve(self._factor, self._statistics.class_covariance[seen].T)
         logits, classes = weights.T.to(rows.values) @ rows.values.T, (seen.cumsum(0) - 1)[rows.classes]
         controls = control_groups(logits, classes, rows.weights, self._membership[seen], seed=self._options.seed)
         found = {"control_mean": controls.mean, "control_high": controls.high, "p_value": controls.p_value}

@@ -53,6 +53,12 @@ def discriminant_logit(fitted: Tensor, explained: Tensor, prevalence: Tensor) ->
     return (fitted * variance.sqrt() - (1 - 2 * q) * explained / 2) / (variance * (1 - explained)) + q.logit()
 
 
+def solve(factor: Tensor, targets: Tensor) -> Tensor:
+    """Solve by a Cholesky factor, without the copy of it that ``torch.cholesky_solve`` makes."""
+    half = torch.linalg.solve_triangular(factor, targets.to(factor), upper=False)
+    return torch.linalg.solve_triangular(factor.T, half, upper=True).to(targets)
+
+
 def least_squares(factor: Tensor, targets: Tensor, prevalence: Tensor) -> Linear:
     """Fit every concept with one solve.
 
@@ -61,7 +67,7 @@ def least_squares(factor: Tensor, targets: Tensor, prevalence: Tensor) -> Linear
         targets: ``(neurons, concepts)`` correlations with each concept's 0/1 target.
         prevalence: ``(concepts,)``.
     """
-    weights = torch.cholesky_solve(targets, factor)
+    weights = solve(factor, targets)
     explained = (weights * targets).sum(0)
     bias = discriminant_logit(torch.zeros_like(explained), explained, prevalence)
     return Linear(weights * (discriminant_logit(torch.ones_like(explained), explained, prevalence) - bias), bias)

@@ -1,5 +1,6 @@
 """Running sums of a layer's rows, from which every concept's classifier follows. A row is one position's neurons."""
 
+import math
 from dataclasses import dataclass
 
 import torch
@@ -8,11 +9,12 @@ from torch import Tensor
 from hint_lightning.core.ranks import Ranks
 
 _BLOCK = 256
+LARGE = 2**24  # values in a matrix; beyond this, memory matters more than the last digits
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Standardised moments of the fit rows, in float64.
+    """Standardised moments of the fit rows, in float64. A matrix of more than `LARGE` values is in float32.
 
     Attributes:
         mean: ``(neurons,)``.
@@ -39,10 +41,14 @@ class Moments:
 
     def __init__(self, neurons: int, classes: int, device: torch.device) -> None:
         def zeros(*shape: int) -> Tensor:
-            return torch.zeros(shape, dtype=torch.float64, device=device)
+            return torch.zeros(shape, dtype=_type_for(math.prod(shape)), device=device)
 
         self._shift = zeros(neurons)
-        self._count, self._sum, self._gram = zeros(), zeros(neurons), zeros(neurons, neurons)
+        self._count, self._sum = zeros(), zeros(neurons)
+        # Strips that cover the upper triangle, which is half the work and half the memory.
+        self._gram = {
+            start: zeros(min(_BLOCK, neurons - start), neurons - start) for start in range(0, neurons, _BLOCK)
+        }
         # The second entry along the first axis counts each image with a random sign.
         self._class_count, self._class_sum = zeros(2, classes), zeros(2, classes, neurons)
 
@@ -64,28 +70,38 @@ class Moments:
         self._count += usable.sum() * rows.shape[1]
         self._sum += shifted.sum(1).sum(0, dtype=torch.float64)
         flat = shifted.flatten(0, 1)
-        for start in range(0, flat.shape[1], _BLOCK):  # the upper triangle is half the work
-            self._gram[start : start + _BLOCK, start:] += flat[:, start : start + _BLOCK].T @ flat[:, start:]
+        for start, strip in self._gram.items():
+            strip += flat[:, start : start + _BLOCK].T @ flat[:, start:]
         weights = torch.stack([torch.ones_like(signs), signs]).double()[:, :, None]
         classes = labels.clamp_min(0).flatten()
         self._class_count.index_add_(1, classes, (weights * owners.sum(2)).flatten(1, 2))
-        self._class_sum.index_add_(1, classes, (weights[..., None] * (owners.to(rows.dtype) @ shifted)).flatten(1, 2))
+        sums = weights[..., None] * (owners.to(rows.dtype) @ shifted)
+        self._class_sum.index_add_(1, classes, sums.flatten(1, 2).to(self._class_sum))
 
     def statistics(self, ranks: Ranks) -> Statistics:
-        """Merge all ranks' sums and standardise them. This is a collective call."""
+        """Merge all ranks' sums and standardise them in place, which uses them up. This is a collective call."""
         count = ranks.sum(self._count).clamp_min(1)
         mean = ranks.sum(self._sum + self._count * self._shift) / count
         offset = self._shift - mean
         centred_sum = self._sum + self._count * offset
-        gram = self._gram.addr(self._sum, offset).addr_(offset, centred_sum).triu_()
-        gram = ranks.sum(gram)
+        gram = mean.new_zeros(len(mean), len(mean), dtype=_type_for(len(mean) ** 2))
+        for start in list(self._gram):
+            own = slice(start, start + _BLOCK)
+            strip = self._gram.pop(start).addr_(self._sum[own], offset[start:]).addr_(offset[own], centred_sum[start:])
+            strip = ranks.sum(strip).triu_()
+            gram[own, start:] = strip
+            gram[start:, own] += strip.triu_(1).T
         class_count = ranks.sum(self._class_count)
-        class_sum = ranks.sum(self._class_sum + self._class_count[:, :, None] * offset)
+        moved = (part.to(self._class_sum) for part in (self._class_count[:, :, None], offset))
+        total, noise = ranks.sum(self._class_sum.addcmul_(*moved))
 
         variance = gram.diagonal() / count
-        inverse_std = torch.where(variance > 1e-12 * mean.square(), variance.rsqrt(), 0)
-        correlation = (gram + gram.T).mul_(inverse_std[:, None] / count).mul_(inverse_std).fill_diagonal_(1)
-        class_mean = class_sum[0] / class_count[0, :, None].clamp_min(1)
-        noise = class_sum[1] - class_count[1, :, None] * class_mean
-        scale = inverse_std / count
-        return Statistics(mean, inverse_std, correlation, class_count[0] / count, class_sum[0] * scale, noise * scale)
+        inverse_std = torch.where(variance > 1e-12 * mean.square(), variance.double().rsqrt(), 0)
+        correlation = gram.mul_((inverse_std[:, None] / count).to(gram)).mul_(inverse_std.to(gram)).fill_diagonal_(1)
+        noise.addcmul_((class_count[1] / class_count[0].clamp_min(1))[:, None].to(noise), total, value=-1)
+        scale = (inverse_std / count).to(total)
+        return Statistics(mean, inverse_std, correlation, class_count[0] / count, total.mul_(scale), noise.mul_(scale))
+
+
+def _type_for(values: int) -> torch.dtype:
+    return torch.float64 if values <= LARGE else torch.float32

@@ -18,10 +18,12 @@ from torch import Tensor
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.classifiers import RIDGE
+from hint_lightning.hint.moments import LARGE
 
 EXACT_UP_TO = 10
 SUBSETS_PER_PERMUTATION = 4
 DECAY, OFFSET = 1.5, 8.0
+_NEURONS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,9 @@ def _gains(gram: Tensor, targets: Tensor, orders: Tensor, sizes: Tensor) -> Tens
         sizes: ``(subsets,)``.
     """
     subsets, largest = orders.shape
+    if largest * len(gram) > LARGE:
+        subsets_in_turn = zip(orders, sizes.tolist(), strict=True)
+        return torch.stack([_gains_of_large(gram, targets, order[:size]) for order, size in subsets_in_turn])
     inside = torch.arange(largest, device=gram.device) < sizes[:, None]
     rows = gram[orders]
     columns = orders[:, None].expand(-1, largest, -1)
@@ -93,6 +98,22 @@ def _gains(gram: Tensor, targets: Tensor, orders: Tensor, sizes: Tensor) -> Tens
     scale = torch.where(outside > 0, (gram.diagonal() - lengths).clamp_min(RIDGE / 2), lengths).rsqrt()
     gains = targets * (outside * scale)[:, :, None]
     return gains.baddbmm_(whitened.mul_(scale[:, None]).mT, inverse @ targets[orders], alpha=-1).square_()
+
+
+def _gains_of_large(gram: Tensor, targets: Tensor, members: Tensor) -> Tensor:
+    """`_gains` of one subset as ``(neurons, concepts)``, a few neurons at a time, so that it holds one large matrix."""
+    factor = gram[members[:, None], members].T  # in LAPACK's order, so that it can be overwritten
+    torch.linalg.cholesky_ex(factor, out=(factor, members.new_zeros((), dtype=torch.int32)))
+    fitted, gains = torch.linalg.solve_triangular(factor, targets[members], upper=False), []
+    for neurons in torch.arange(len(gram), device=gram.device).split(_NEURONS_AT_ONCE):
+        itself = members[:, None] == neurons
+        inside = itself.any(0)
+        columns = torch.where(inside, itself.to(gram), gram[members[:, None], neurons])
+        whitened = torch.linalg.solve_triangular(factor, columns, upper=False)
+        lengths = whitened.square().sum(0)
+        lengths = torch.where(inside, lengths, (gram.diagonal()[neurons] - lengths).clamp_min(RIDGE / 2))
+        gains.append((targets[neurons] * ~inside[:, None] - whitened.T @ fitted).square() / lengths[:, None])
+    return torch.cat(gains)
 
 
 def _batches(

@@ -29,7 +29,9 @@ def findings(layer: str, curves: Curves, changes: Mapping[str, Change], courses:
     if not curves.has_start:
         return [first, "Without a baseline, what was there from the start is unknown."]
     there = [name for name, course in courses.items() if any(event.kind == "start" for event in course.events)]
-    return [first, f"{len(there) or 'None'} {'were' if len(there) > 1 else 'was'} there from the start{_some(there)}."]
+    if not there:
+        return [first, "None was seen to be there from the start."]
+    return [first, f"{len(there)} {'were' if len(there) > 1 else 'was'} there from the start{_some(there)}."]
 
 
 def _some(names: list[str]) -> str:
