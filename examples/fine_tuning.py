@@ -29,7 +29,7 @@ def fine_tune(options: argparse.Namespace, rate: float) -> History:
     module, hint = ImageClassifier(len(train.classes), rate, net), HintCallback(hierarchy=options.hierarchy)
     logger = TensorBoardLogger(options.logdir, name=f"rate {rate:g}", default_hp_metric=False)
     trainer = Trainer(max_epochs=options.epochs, callbacks=[hint], logger=logger, devices=1, enable_checkpointing=False)
-    trainer.validate(module, validation, verbose=False)  # records what the pretrained network knows
+    trainer.validate(module, validation, verbose=False)  # so that the explorer has its masks and neurons too
     trainer.fit(module, DataLoader(train, 64, shuffle=True), validation)
     print(f"Accuracy at rate {rate:g}: {trainer.callback_metrics['val/accuracy']:.1%}")
     return hint.history

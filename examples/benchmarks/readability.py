@@ -129,7 +129,7 @@ def intervals(study: Study) -> Iterator[str]:
     """Draw new images from a normal model of the classes. The truth is the mean over all draws."""
     means = torch.stack([study.features[study.labels == label].mean(0) for label in range(20)])
     spread, images = (study.features - means[study.labels]) / len(study.labels) ** 0.5, len(study.labels)
-    for strength in (0, 0.4, 0.7):
+    for strength in (0, 0.4, 0.55, 0.7):
         draws = (
             strength * means[study.labels] + torch.randn(images, images) @ spread for _ in range(study.options.runs)
         )

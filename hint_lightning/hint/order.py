@@ -50,7 +50,9 @@ def emergence_order(curves: Curves, threshold: float = PRESENT) -> Order:
     if not (pairs := [(coarse, fine) for coarse, fine in pairs if gained[coarse] and gained[fine]]):
         untested = all(math.isnan(change.p_value) for change in own)
         return Order(0, 0, 0, own[0].reason if untested else "no concept and one below it both grew stronger")
-    halfway = torch.tensor([(change.before + change.after) / 2 for change in own])
+    # An area flattens as it nears 1, so the stronger concept would seem the quicker. Distance in deviations does not.
+    ends = torch.tensor([[change.before, change.after] for change in own]).clamp(0.001, 0.999)
+    halfway = torch.special.ndtr(torch.special.ndtri(ends).mean(1))
     low, high = (
         curves.headline(end).where(~inner, curves.headline(f"among_siblings_{end}")) for end in ("low", "high")
     )

@@ -63,7 +63,7 @@ def _areas(found: ImageScores, hierarchy: ConceptHierarchy, *, among_siblings: b
     area, variance = delong(placements(found.scores, own, others), own, others)
     # A few images can agree by luck, and then DeLong sees no variance. So lean towards that of scores without ties.
     size = 1 / (1 / own.sum(0).double() + 1 / others.sum(0))
-    doubt = 0.25 / size
+    doubt = 0.1 / size
     trials = (area * (1 - area) + doubt) / (variance + doubt / (3 * size)) / widening(found, own, others)
     if among_siblings:
         area = area.where(own.sum(0).minimum(others.sum(0)) >= FEWEST_IMAGES, torch.nan)

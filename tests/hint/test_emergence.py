@@ -140,7 +140,7 @@ def test_a_withdrawn_group_is_reported_lost(learned, tmp_path):
     "seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.release)], ids=["few", "many"]
 )
 def test_shuffled_labels_teach_nothing(tmp_path, seeds):
-    emerged, beaten = [], []
+    emerged, beaten, means = [], [], []
     for seed in seeds:
         order = torch.randperm(480, generator=torch.Generator().manual_seed(seed))
         data = [
@@ -150,8 +150,10 @@ def test_shuffled_labels_teach_nothing(tmp_path, seeds):
         hint, module = tiny.hint(layers=["net.early", "net.late"], seed=seed), tiny.Module(tiny.network(seed=seed))
         tiny.trainer(tmp_path / str(seed), [hint], max_epochs=3).fit(module, *(tiny.loader(d, 48) for d in data))
         for layer, result in hint.history[-1].items():
-            emerged += [epoch is not None for epoch in hint.history.emergence(layer).values()]
+            emerged.append(any(epoch is not None for epoch in hint.history.emergence(layer).values()))
+            means.append(float(result.scores["readability"].mean()))
             beaten += [result.score(concept).beats_controls for concept in tiny.GROUPS]
+    assert sum(means) / len(means) == pytest.approx(0.5, abs=0.03)
     assert sum(emerged) <= 0.05 * len(emerged)
     assert sum(beaten) <= 0.05 * len(beaten)
 

@@ -18,7 +18,7 @@ export function timeline({ overview, layer, concept, palette, colour, floor = lo
     series: [
       { name: layer.measure, x, y: value, colour },
       { name: "95% interval", x, y: high, low, colour },
-      ...(known(concept.start) ? [{ name: "before training", x, y: x.map(() => concept.start), colour: palette.ink, dash: "dashdot" }] : []),
+      ...(known(concept.start) && overview.stamps[x[0]].step > 0 ? [{ name: "before training", x, y: x.map(() => concept.start), colour: palette.ink, dash: "dashdot" }] : []),
       ...(siblings.some(known) ? [{ name: "among siblings", x, y: siblings, colour, dash: "dot" }] : []),
       ...(mean.some(known) ? controls : []),
     ],
@@ -50,5 +50,5 @@ function level(y, palette) {
 
 function flag({ kind, snapshot }, y, palette) {
   const arrow = { arrowhead: 0, arrowwidth: 1, arrowcolor: palette.ink, standoff: 3, ax: 14, ay: kind === "lost" ? -30 : 30 };
-  return { text: EVENTS[kind], x: snapshot, y, xanchor: "left", font: { color: palette.ink }, ...arrow };
+  return { text: EVENTS[kind], x: snapshot, y, xanchor: "left", font: { color: palette.ink }, bgcolor: palette.paper, ...arrow };
 }
