@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision
+from hint_lightning.callbacks.trainer import forward_precision, validation_classes
 from hint_lightning.causal import CausalHistory, CausalOptions, CausalResult, LossWeights
 from hint_lightning.causal.analysis import analyse
 from hint_lightning.causal.sample import SampleKeeper
 from hint_lightning.causal.sites import find_sites
 from hint_lightning.core.batches import BatchFn, split_batch
+from hint_lightning.core.feed import class_names
 from hint_lightning.core.hooks import find_modules, plain_name
 from hint_lightning.core.logits import LogitsFn
 from hint_lightning.core.observer import Observer
@@ -69,10 +70,10 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
         find_modules(module, [*self.options.named_layers, *(self.options.layouts or {})])
 
     def rehearse(self, run: Run, batch: Any) -> None:
-        find_sites(run.module, split_batch(batch, self.options.batch_fn).images, self._options(run.trainer))
+        self.rehearse_untested(run.trainer, run.module, split_batch(batch, self.options.batch_fn).images)
 
     def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        find_sites(module, images, self._options(trainer))
+        find_sites(module, images, self._options(trainer), len(validation_classes(trainer, self.dataloader_idx) or ()))
 
     def observer(self, run: Run) -> Observer:
         self._postponed = None
@@ -123,12 +124,12 @@ class _CausalObserver(Observer):
 
     def __init__(self, run: Run, options: CausalOptions, logits_fn: LogitsFn | None) -> None:
         self._trainer, self._module, self._options, self._logits_fn = run.trainer, run.module, options, logits_fn
-        self._images = SampleKeeper(run.feed, options)
+        self._images, self._classes = SampleKeeper(run.feed, options), len(class_names(run.feed.loader) or ())
         self.weights: dict[str, Tensor] | None = None
 
     def add(self, batch: Any) -> None:
         if self.weights is None:
-            find_sites(self._module, split_batch(batch, self._options.batch_fn).images, self._options)
+            find_sites(self._module, split_batch(batch, self._options.batch_fn).images, self._options, self._classes)
             self.weights = copy_weights(self._module)
         self._images.add(batch)
 

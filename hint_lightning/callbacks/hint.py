@@ -1,7 +1,7 @@
 """HINT in a Trainer."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from hint_lightning.callbacks.baseline import WithBaseline
 from hint_lightning.callbacks.run import Run
 from hint_lightning.callbacks.trainer import forward_precision, validation_classes
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.core.logits import to_model
 from hint_lightning.core.options import from_arguments
 from hint_lightning.core.snapshot import Snapshot
@@ -46,7 +46,8 @@ class HintCallback(WithBaseline[History]):
         neurons: The channels to analyse, for all layers or by layer. Regions still come from the whole layer.
         max_images: How many images to probe, spread over the loader; None for all. A quarter is held out.
         seed: Fixes every random choice.
-        batch_fn: Takes a batch to ``(images, labels)``, optionally followed by boxes or masks.
+        batch_fn: Takes a batch to ``(images, labels)``, optionally followed by boxes or masks. For a model with
+            several inputs, ``images`` is a tuple of them, the images first.
         logits_fn: Takes ``(module, images)`` to class logits, where ``module(images)`` does not.
         layouts: Layouts by layer, such as ``{"blocks.3": "tokens:1"}``, in place of the inferred ones.
         ablation: Also silence this many top neurons of each concept, and measure the accuracy lost.
@@ -97,6 +98,7 @@ class HintCallback(WithBaseline[History]):
         self.batch_fn, self.baseline = batch_fn, baseline
         self._plan: Plan | None = None
         self._announced = ""
+        self._classes: tuple[str, ...] = ()  # those of the last snapshot
 
     def identity(self) -> object:
         return self.options.identity()
@@ -125,6 +127,16 @@ class HintCallback(WithBaseline[History]):
             precision=precision,
             weights=weights,
         )
+
+    def finish(self, run: Run) -> Mapping[str, Any]:
+        results = super().finish(run)
+        before, self._classes = self._classes, tuple(next(iter(results.values())).hierarchy.classes)
+        if before and before != self._classes:
+            run.notes.append(
+                f"The classes changed from {listing(before, 4)} to {listing(self._classes, 4)}, so the concepts were "
+                f"chosen anew. Scores from before epoch {run.trainer.current_epoch} are not comparable with later ones."
+            )
+        return results
 
     def report(self, snapshot: Snapshot[LayerResult]) -> Report:
         return reporting.report(snapshot, self.history)

@@ -19,13 +19,15 @@ from hint_lightning.causal.network import SplicedNetwork, batches
 from hint_lightning.causal.options import CausalOptions
 from hint_lightning.causal.result import CausalResult
 from hint_lightning.causal.sample import Sample, SampleKeeper
-from hint_lightning.causal.sites import Site, find_sites
+from hint_lightning.causal.sites import Site, find_sites, survey
 from hint_lightning.causal.tables import fit_graph, fit_thresholds
-from hint_lightning.core.batches import check_label_range, label_slots
 from hint_lightning.core.errors import ConfigurationError, listing, warn
 from hint_lightning.core.features import layer_features
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.hooks import find_modules, plain_name
+from hint_lightning.core.input_axes import as_pictures, is_picture
+from hint_lightning.core.labels import checked_slots, unlabelled_notes
+from hint_lightning.core.layouts import folded
 from hint_lightning.core.options import from_keywords
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import observing
@@ -65,7 +67,7 @@ def explain_causes(
             keeper.add(batch)
         sample = keeper.gather(Ranks())
         if names_from is not None:
-            _check_shared_layer(names_from, find_sites(model, sample.images, settings))
+            _check_shared_layer(names_from, find_sites(model, sample.images, settings, len(sample.classes or ())))
         result = analyse(model, sample, settings, names_from or {}, progress=progress)
     for note in result.notes:
         warn(note)
@@ -77,13 +79,12 @@ def analyse(
     model: nn.Module, sample: Sample, options: CausalOptions, names_from: Mapping[str, KnownConcepts], *, progress: bool
 ) -> CausalResult:
     """Run the whole method on a sample. Call it inside `observing`."""
-    sites = find_sites(model, sample.images, options)
-    original = SplicedNetwork(model, options.logits_fn)
+    sites, head = survey(model, sample.images, options, len(sample.classes or ()))
+    original = SplicedNetwork(model, head.logits_fn)
     logits = torch.cat([original.run(sample.images[part]).logits for part in batches(_everything(sample))])
     if broken := int((~logits.isfinite()).any(dim=1).sum()):
         raise FloatingPointError(f"The logits are NaN or infinite for {broken} of {len(logits)} images.")
-    slots = label_slots(sample.labels, logits.shape[1])
-    check_label_range(int(slots.max()), logits.shape[1])
+    slots = checked_slots(sample.labels, logits.shape[1])
     generator = torch.Generator().manual_seed(options.seed)
     fitted = ~sample.held_out
     network = discover(original, sites, sample.images[fitted], logits[fitted], options, generator, progress=progress)
@@ -91,7 +92,10 @@ def analyse(
     labels = torch.where(slots[:, 0] >= 0, slots[:, 0], logits.argmax(dim=1))
     study = _Study(Laboratory(network, sample.images, progress=progress), sample, names_from)
     result = study.result(logits, labels, options.trials, generator)
-    return replace(result, notes=tuple(_cautions(result, logits, slots, options.min_agreement)))
+    notes = [*head.notes, *unlabelled_notes(int((slots[:, 0] < 0).sum()), len(slots), "count as their predicted class")]
+    if not is_picture(sites[0].layout.inputs):
+        notes.append("The inputs are signals or volumes, so no concept is drawn. concept_maps gives their maps.")
+    return replace(result, notes=(*notes, *_cautions(result, logits, slots, options.min_agreement)))
 
 
 class _Study:
@@ -123,8 +127,13 @@ class _Study:
             images=len(labels),
             held_out=len(self.held_out),
             image_shape=tuple(self.sample.images.shape[1:]),
-            thumbnails=self.pictured.thumbnails(self.sample.images),
+            thumbnails=self._thumbnails(),
         )
+
+    def _thumbnails(self) -> Tensor:
+        images, layouts = self.sample.images, [site.layout for site in self.lab.sites]
+        is_drawn = all(layout.is_drawn for layout in layouts)
+        return self.pictured.thumbnails(as_pictures(images, layouts[0].inputs) if is_drawn else images.flatten(1))
 
     def _layer(self, site: Site, graph: CausalGraph) -> LayerConcepts:
         layer, coder = site.layer, self.lab.network.coders[site]
@@ -158,11 +167,11 @@ class _Study:
         )
 
     def _names(self, site: Site, maps: Tensor) -> tuple[list[str | None], Tensor]:
-        if site.layer not in self.names_from or self.sample.images.ndim < 3:
+        if site.layer not in self.names_from or (self.sample.images.ndim < 3 and not site.layout.inputs):
             return unnamed(maps)
         network, images = self.lab.network, self.sample.images[self.mapped[len(self.pictured.kept) :]]
         features = layer_features(network.model, images, site.layer, site.layout, logits_fn=network.logits_fn)
-        return name_concepts(maps, self.names_from[site.layer], features)
+        return name_concepts(maps, self.names_from[site.layer], map(folded, features))
 
 
 def _check_shared_layer(names_from: Mapping[str, KnownConcepts], sites: list[Site]) -> None:

@@ -11,10 +11,12 @@ from hint_lightning.causal.effects import distance, effect, zeroing_effect
 from hint_lightning.causal.graph import CausalGraph, Concept, Node
 from hint_lightning.causal.layer import LayerConcepts, scale_maps
 from hint_lightning.causal.network import SplicedNetwork, batches
-from hint_lightning.core.colours import resize
+from hint_lightning.core.colours import stretch
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.features import map_size
 from hint_lightning.core.history import BaseHistory
-from hint_lightning.core.logits import LogitsFn, image_size
+from hint_lightning.core.logits import LogitsFn, to_model
+from hint_lightning.core.outputs import find_head
 from hint_lightning.core.scope import observing
 from hint_lightning.core.snapshot import Record
 
@@ -130,10 +132,15 @@ class CausalResult:
     ) -> Tensor:
         """Draw a concept on a batch, as ``(images, H, W)`` in [0, 1]. ``model`` must have the analysed weights."""
         layer, index = self._find(concept)
-        network, site = self._splice(model, logits_fn), layer.site
+        parts, site = self._batches(images), layer.site
+        network, size = (
+            self._splice(model, images, logits_fn),
+            map_size(site.layer, site.layout, site.grid, images.shape),
+        )
         with observing(model), torch.no_grad():
-            maps = torch.cat([site.to_maps(network.run(batch).codes[site.layer]) for batch in self._batches(images)])
-        return resize(scale_maps(maps, layer.peaks)[:, index, None], image_size(images))[:, 0].to(images.device)
+            maps = torch.cat([site.to_maps(network.run(batch).codes[site.layer]) for batch in parts])
+        grid = () if site.grid == (1, 1) else site.grid
+        return stretch(scale_maps(maps, layer.peaks)[:, index].reshape(len(maps), *grid), size).to(images.device)
 
     def intervene(
         self, model: nn.Module, images: Tensor, zero: Iterable[Concept] = (), *, logits_fn: LogitsFn | None = None
@@ -142,9 +149,9 @@ class CausalResult:
         zeroed = {name: torch.zeros_like(layer.flips, dtype=torch.bool)[None] for name, layer in self.layers.items()}
         for layer, index in map(self._find, zero):
             zeroed[layer.site.layer][0, index] = True
-        network = self._splice(model, logits_fn)
+        parts, network = self._batches(images), self._splice(model, images, logits_fn)
         with observing(model), torch.no_grad():
-            return torch.cat([network.run(batch, zeroed).logits for batch in self._batches(images)]).to(images.device)
+            return torch.cat([network.run(batch, zeroed).logits for batch in parts]).to(images.device)
 
     def image_effects(self, model: nn.Module, image: Tensor, *, logits_fn: LogitsFn | None = None) -> list[ImageEffect]:
         """Explain the prediction for one image, given without a batch axis. What it most relies on comes first."""
@@ -156,7 +163,7 @@ class CausalResult:
         counts = [layer.site.concepts for layer in self.layers.values()]
         zeroed = dict(zip(self.layers, masks.split(counts, dim=1), strict=True))
         with observing(model), torch.no_grad():
-            run = self._splice(model, logits_fn).run(image.expand(len(masks), *image.shape), zeroed)
+            run = self._splice(model, image[None], logits_fn).run(image.expand(len(masks), *image.shape), zeroed)
         levels = torch.cat([run.strengths(name)[0] > layer.thresholds for name, layer in self.layers.items()])
         given: dict[Node, int] = dict(zip(concepts, levels.int().tolist(), strict=True))
         chosen = int(run.logits[0].argmax())
@@ -209,9 +216,10 @@ class CausalResult:
         self.graph.depth(concept)  # refuses one that does not exist
         return self.layers[concept[0]], concept[1]
 
-    def _splice(self, model: nn.Module, logits_fn: LogitsFn | None) -> SplicedNetwork:
+    def _splice(self, model: nn.Module, images: Tensor, logits_fn: LogitsFn | None) -> SplicedNetwork:
         coders = {layer.site: layer.coder() for layer in self.layers.values()}
-        return SplicedNetwork(model, logits_fn or self.logits_fn, coders)
+        head = find_head(model, to_model(images[:2], model), logits_fn or self.logits_fn, len(self.classes))
+        return SplicedNetwork(model, head.logits_fn, coders)
 
     def _batches(self, images: Tensor) -> Sequence[Tensor]:
         if (found := _shape(images))[1:] != self.image_shape or not len(images):

@@ -1,6 +1,6 @@
 """Choose and check the layers where concepts are found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
@@ -8,8 +8,10 @@ from hint_lightning.causal.graph import check_size
 from hint_lightning.causal.options import CausalOptions
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.core.hooks import plain_name
-from hint_lightning.core.layouts import Layout
+from hint_lightning.core.input_axes import Size
+from hint_lightning.core.layouts import Layout, folded
 from hint_lightning.core.logits import to_model
+from hint_lightning.core.outputs import Head, find_head
 from hint_lightning.core.stages import last_stages
 from hint_lightning.core.trace import LayerInfo, Trace, trace
 
@@ -23,14 +25,14 @@ class Site:
     Attributes:
         layer: The layer's name.
         layout: The layout of its output.
-        grid: The height and width of its maps.
+        grid: The size of its maps.
         concepts: How many concepts it has.
         learned: Whether they come from an autoencoder, or are the neurons themselves.
     """
 
     layer: str
     layout: Layout
-    grid: tuple[int, int]
+    grid: Size
     concepts: int
     learned: bool
 
@@ -46,28 +48,39 @@ class Site:
         return output.contiguous() if like.is_contiguous() else output
 
     def to_maps(self, codes: Tensor) -> Tensor:
-        """Arrange codes ``(images, positions, concepts)`` as maps ``(images, concepts, h, w)``."""
-        return codes[:, self.layout.extra_tokens :].transpose(1, 2).unflatten(2, self.grid)
+        """Arrange codes ``(images, positions, concepts)`` as maps ``(images, concepts, h, w)``; see `folded`."""
+        return folded(codes[:, self.layout.extra_tokens :].transpose(1, 2).unflatten(2, self.grid))
 
     @property
     def _axes(self) -> tuple[tuple[int, int], tuple[int, int]]:
         return (int(self.layout.kind == "tokens_first"), self.layout.neuron_axis), (0, -1)
 
 
-def find_sites(model: nn.Module, images: Tensor, options: CausalOptions) -> list[Site]:
+def find_sites(model: nn.Module, images: Tensor, options: CausalOptions, classes: int | None = None) -> list[Site]:
     """List the chosen layers in forward order, refusing any on which the method cannot work."""
-    traced = trace(model, to_model(images[[0, -1]], model), logits_fn=options.logits_fn, layouts=options.layouts)
+    return survey(model, images, options, classes)[0]
+
+
+def survey(model: nn.Module, images: Tensor, options: CausalOptions, classes: int | None) -> tuple[list[Site], Head]:
+    """`find_sites`, and the model's head, with the warnings about both. ``classes`` is the data set's count, if any."""
+    pair = to_model(images[[0, -1]], model)
+    head = find_head(model, pair, options.logits_fn, classes)
+    traced = trace(model, pair, logits_fn=head.logits_fn, layouts=options.layouts)
     names = options.named_layers or last_stages(traced)[-1:]
     places = {name: traced.layers.index(traced[name]) for name in names}
     if len(set(places.values())) < len(names):
         raise ConfigurationError(f"layers names the same layer twice: {listing(names)}.")
     sites = [_site(name, traced, options.concepts_at(name)) for name in sorted(names, key=places.__getitem__)]
     check_size({site.layer: site.concepts for site in sites}, max(2, traced.logits))
-    return sites
+    return sites, replace(
+        head, notes=(*head.notes, *traced.notes, *(note for name in names for note in traced[name].notes))
+    )
 
 
 def _site(name: str, traced: Trace, concepts: int | None) -> Site:
     info = traced[name]
+    if traced.obstacle and not any(other.has_gradient and other.is_cut for other in traced.layers):
+        raise ConfigurationError(f"The logits cannot be traced back to layer {name!r}. {traced.obstacle}")
     if not info.is_cut:
         raise ConfigurationError(
             f"Layer {name!r} is not a full cut of the network: the logits also see the image by a path around it, "
@@ -79,8 +92,8 @@ def _site(name: str, traced: Trace, concepts: int | None) -> Site:
             f"The logits do not depend on the positions of layer {name!r}, as after a transformer's last block."
             f"{_advice(info, traced)}"
         )
-    neurons, height, width = info.maps or (0, 0, 0)  # a layer with a layout has maps
-    return Site(plain_name(name), layout, (height, width), concepts or neurons, learned=concepts is not None)
+    neurons, *grid = info.maps or (0, 0, 0)  # a layer with a layout has maps
+    return Site(plain_name(name), layout, tuple(grid), concepts or neurons, learned=concepts is not None)
 
 
 def _advice(info: LayerInfo, traced: Trace) -> str:

@@ -6,7 +6,7 @@ import torch
 
 from hint_lightning.commands.loading import build_model, read_checkpoint
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.logits import to_model
+from hint_lightning.core.logits import UnpreparedInputError, to_model
 from hint_lightning.core.stages import last_stages
 from hint_lightning.core.trace import LayerInfo, trace
 from hint_lightning.reporting.report import Table
@@ -19,8 +19,9 @@ def run(*, model: str, image_size: int, checkpoint: Path | None, channels: int, 
     try:
         traced = trace(network, to_model(torch.rand(shape, generator=torch.Generator().manual_seed(0)), network))
     except RuntimeError as error:
+        cause = error.__cause__ if isinstance(error, UnpreparedInputError) else error  # its advice is for batches
         raise ConfigurationError(
-            f"The model failed on images of shape {shape}: {error} See --image-size and --channels."
+            f"The model failed on images of shape {shape}: {cause} See --image-size and --channels."
         ) from error
     defaults = last_stages(traced)
     rows = [

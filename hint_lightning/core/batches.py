@@ -11,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError, describe, listing
+from hint_lightning.core.logits import Inputs
 
 BatchFn = Callable[[Any], Any]
 
@@ -29,12 +30,19 @@ class Batch:
         labels: ``(images,)`` class indices, or ``(images, classes)`` multi-hot.
         boxes: ``(images, objects, 4)`` xyxy in pixels, padded with empty boxes.
         masks: ``(images, H, W)`` boolean.
+        extras: The model's other inputs, each with one row an image.
     """
 
     images: Tensor
     labels: Tensor
     boxes: Tensor | None = None
     masks: Tensor | None = None
+    extras: tuple[Tensor, ...] = ()
+
+    @property
+    def inputs(self) -> Inputs:
+        """What the model is called with."""
+        return (self.images, *self.extras) if self.extras else self.images
 
     def __len__(self) -> int:
         return len(self.images)
@@ -52,7 +60,7 @@ class Batch:
 
     def _each(self, change: Callable[[Tensor], Tensor]) -> "Batch":
         boxes, masks = (None if tensor is None else change(tensor) for tensor in (self.boxes, self.masks))
-        return Batch(change(self.images), change(self.labels), boxes, masks)
+        return Batch(change(self.images), change(self.labels), boxes, masks, tuple(map(change, self.extras)))
 
 
 def converted(batch: Any, batch_fn: BatchFn | None) -> Any:
@@ -64,9 +72,21 @@ def converted(batch: Any, batch_fn: BatchFn | None) -> Any:
 
 
 def split_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
+    """`read_batch`, for a method that gives the model nothing but images."""
+    found = read_batch(batch, batch_fn)
+    if found.extras:
+        raise ConfigurationError(
+            f"The batch holds {len(found.extras) + 1} inputs for the model, and only HINT takes more than one. "
+            f"Let batch_fn return (images, labels), and logits_fn give the other inputs a fixed value."
+        )
+    return found
+
+
+def read_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
     """Read ``batch_fn(batch)``, or the batch itself.
 
-    It may be ``(images, labels)`` followed by boxes or masks, or a dict or object with the usual names.
+    It may be ``(images, labels)`` followed by boxes or masks, or a dict or object with the usual names. In place of
+    the images there may be a tuple of the model's inputs, the images first.
     """
     batch = converted(batch, batch_fn)
     if isinstance(batch, tuple | list) and len(batch) >= 2:
@@ -77,14 +97,17 @@ def split_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
         named = [batch, labels]
     if isinstance(labels, Mapping):
         labels = _named([labels], _LABELS)
-    if not (isinstance(images, Tensor) and isinstance(labels, Tensor) and images.shape[:1] == labels.shape[:1] != ()):
+    images, *extras = images if isinstance(images, tuple | list) and images else [images]
+    rows = {part.shape[:1] if isinstance(part, Tensor) else () for part in (images, labels, *extras)}
+    if len(rows) > 1 or () in rows:
         raise ConfigurationError(
             f"Could not find images and labels in the batch, {_outline(batch)}. "
-            f"Pass batch_fn=lambda batch: (images, labels), returning two tensors."
+            f"Pass batch_fn=lambda batch: (images, labels), returning two tensors, or ((images, other), labels) "
+            f"for a model with a second input."
         )
     boxes = (_as_boxes(value, images) for value in [_named(named, _BOXES), *rest])
     masks = (_as_masks(value, images) for value in [_named(named, _MASKS), *rest])
-    return Batch(images, labels, _first(boxes), _first(masks))
+    return Batch(images, labels, _first(boxes), _first(masks), tuple(extras))
 
 
 def label_slots(labels: Tensor, classes: int) -> Tensor:
@@ -93,7 +116,7 @@ def label_slots(labels: Tensor, classes: int) -> Tensor:
     A negative index, as in ``ignore_index``, means no label. Soft labels count from 0.5, and their largest always.
     """
     if labels.ndim == 2 and labels.shape[1] == classes:
-        labels = labels.float()
+        labels = labels.float().masked_fill(labels == 255, -1)  # ignore_index, for one class of the image
         present = (labels >= labels.amax(1, keepdim=True).clamp(max=0.5)) & (labels > 0)
         marks, indices = present.byte().sort(dim=1, descending=True, stable=True)
         return torch.where(marks.bool(), indices, -1)[:, : max(1, int(present.sum(1).max()))]
@@ -109,7 +132,11 @@ def label_slots(labels: Tensor, classes: int) -> Tensor:
 def check_label_range(largest: int, classes: int) -> None:
     """Refuse a label that names no class."""
     if largest >= classes:
-        raise ConfigurationError(f"Label {largest} is out of range: there are {classes} classes, 0 to {classes - 1}.")
+        cause = " Do the labels count from 1?" if largest == classes else ""
+        raise ConfigurationError(
+            f"Label {largest} is out of range: there are {classes} classes, 0 to {classes - 1}.{cause} "
+            f"batch_fn can renumber labels, or put -1 for one that is to be ignored."
+        )
 
 
 def _named(containers: Sequence[Any], names: Sequence[str]) -> Any:
@@ -134,8 +161,13 @@ def _as_boxes(value: Any, images: Tensor) -> Tensor | None:
 
 
 def _as_masks(value: Any, images: Tensor) -> Tensor | None:
-    size = images.shape[-2:]
-    if not isinstance(value, Tensor) or value.shape not in ((len(images), *size), (len(images), 1, *size)):
+    if not isinstance(value, Tensor):
+        return None
+    size = value.shape[-2:]
+    is_channels_last = images.ndim == 4 and size == images.shape[1:3] and images.shape[3] <= 4 < images.shape[1]
+    if value.shape[:-2] not in ((len(images),), (len(images), 1)) or not (
+        size == images.shape[-2:] or is_channels_last
+    ):
         return None
     is_mask = ((value >= 0) & (value <= 1) | value.isnan()).all() | (not value.is_floating_point())
     if value.device.type == "cpu" and not is_mask:  # asking an accelerator would wait for it; there the masks are empty

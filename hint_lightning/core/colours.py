@@ -43,6 +43,14 @@ def shrink(images: Tensor, side: int) -> Tensor:
     return resize(images, size) if scale < 1 else images.float()
 
 
+def stretch(maps: Tensor, size: tuple[int, ...]) -> Tensor:
+    """Resample ``(images, *grid)`` to an input's size. A grid with fewer axes is the same all along the first ones."""
+    maps = maps.reshape(len(maps), *[1] * (len(size) + 2 - maps.ndim), *maps.shape[1:])
+    if len(size) == 2:
+        return resize(maps, size)[:, 0]
+    return functional.interpolate(maps.float(), size, mode="linear" if len(size) == 1 else "trilinear")[:, 0]
+
+
 def resize(maps: Tensor, size: tuple[int, ...]) -> Tensor:
     """Resample ``(images, channels, h, w)`` smoothly, as float32."""
     if maps.shape[-2:] == size:

@@ -24,7 +24,8 @@ def last_stages(trace: Trace, count: int = 3) -> list[str]:
         if index == 0 or any(_has_weights(info.module) for info in stage if not _holds(info, ends)):
             ends.append(_stage_end([info for info in stage if not _holds(info, ends)] or stage))
     if not ends:
-        raise ConfigurationError("Found no hidden layer that the logits depend on. Name one with layers=[...].")
+        advice = trace.obstacle or "Name one with layers=[...], and give its layout with layouts= if asked to."
+        raise ConfigurationError(f"Found no hidden layer that the logits depend on. {advice}")
     if len(ends) < count and len(blocks := _repeated_blocks(stages[-1])) > 1:
         parts = min(count - len(ends) + 1, len(blocks))
         ends[-1:] = [blocks[len(blocks) * (part + 1) // parts - 1] for part in range(parts)]

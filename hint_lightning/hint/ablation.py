@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from hint_lightning.core.devices import from_host, statistics_device
 from hint_lightning.core.hooks import intercept
-from hint_lightning.core.logits import LogitsFn, class_logits, two_sided
+from hint_lightning.core.logits import Inputs, LogitsFn, class_logits, each_input, split_inputs, two_sided
 from hint_lightning.core.ranks import Ranks
 
 RANDOM_SETS = 5
@@ -70,16 +70,16 @@ class AblationTally:
         # The last row counts images. Then: right answers or probabilities, concepts, and inside or outside each.
         self._right = torch.zeros(len(self._sets) + 1, 2, len(silenced), 2, dtype=torch.float64, device="cpu")
 
-    def update(self, model: nn.Module, images: Tensor, labels: Tensor, logits_fn: LogitsFn | None) -> None:
+    def update(self, model: nn.Module, inputs: Inputs, labels: Tensor, logits_fn: LogitsFn | None) -> None:
         """Add a batch with ``(images, slots)`` labels; any of an image's labels is right. Call inside `observing`."""
-        device = statistics_device(images.device)
+        device = statistics_device(split_inputs(inputs)[0].device)
         labels, self._membership, self._right = (part.to(device) for part in (labels, self._membership, self._right))
         inside = (self._membership[labels] & (labels >= 0)[:, :, None]).any(1)
         sides = (torch.stack([inside, ~inside], dim=2) & (labels >= 0).any(1)[:, None, None]).double()
         self._right[-1] += sides.sum(0)
         for right, neurons in zip(self._right, self._sets, strict=False):
             with torch.no_grad(), intercept(model, {self._layer: partial(self._silence, neurons)}):
-                logits = class_logits(model, images.clone(), logits_fn).to(device).double()
+                logits = class_logits(model, each_input(inputs, torch.clone), logits_fn).to(device).double()
             chances = (two_sided(logits) / 2 if logits.shape[1] == 1 else logits).softmax(1)
             hits = (chances.argmax(1, keepdim=True) == labels).any(1)
             chance = (chances.gather(1, labels.clamp_min(0)) * (labels >= 0)).sum(1).nan_to_num(0)

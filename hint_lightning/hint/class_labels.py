@@ -7,8 +7,9 @@ from typing import Any
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
-from hint_lightning.core.batches import Batch, check_label_range, label_slots
+from hint_lightning.core.batches import Batch
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.labels import checked_slots, class_slots
 from hint_lightning.core.selection import Indices
 from hint_lightning.hint.regions import Regions, responsible_regions
 from hint_lightning.hint.saliency import Probe
@@ -40,10 +41,10 @@ class ClassLabels(Targets):
         )
 
     def check(self, labels: Tensor, classes: int) -> None:
-        check_label_range(int(label_slots(labels, classes).max()), classes)
+        checked_slots(labels, classes)
 
     def place(self, probe: Probe, batch: Batch, ordinals: Indices, classes: int) -> dict[str, tuple[Tensor, Regions]]:
-        labels = label_slots(batch.labels, classes)
+        labels = class_slots(batch.labels, classes)
         return {
             layer: (found.features, responsible_regions(found, labels, **vars(self)))
             for layer, found in probe(batch.images, labels.clamp_max(classes - 1), ordinals).items()

@@ -1,5 +1,6 @@
 """What a run gathers: plain tensors, of a size that is bounded whatever the number of images, and no model."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -129,10 +130,11 @@ class LayerTally:
         self._held_out_sample.update(rows, classes, regions.usable, chosen.ordinals, sampled & held_out)
         self._pooled.update(features, regions.labels, chosen.marks, chosen.ordinals, chosen.among(MAX_IMAGES // 4))
         pictured = regions.usable & from_host(chosen.pictured, self._device)
-        self._peaks.update(features, from_host(chosen.ordinals, self._device), pictured)
+        if self._plan.layout.is_drawn:
+            self._peaks.update(features, from_host(chosen.ordinals, self._device), pictured)
         unlabelled = (regions.labels < 0).all(1)
         self._counts += torch.stack([torch.ones_like(unlabelled), regions.not_finite, regions.flat, unlabelled]).sum(1)
-        if rows.shape[1] > 1:
+        if rows.shape[1] > 1 and self._plan.layout.is_drawn:
             self._keep(features, regions, chosen, truths)
 
     def evidence(self, ranks: Ranks) -> LayerEvidence:
@@ -156,6 +158,6 @@ class LayerTally:
         for index in np.flatnonzero(chosen.for_gallery).tolist():
             self._candidates[int(chosen.ordinals[index])] = kept(index)
         if any(truths):
-            room = _ANNOTATED_VALUES // (len(self._plan.neurons) * self._plan.maps[1] * self._plan.maps[2])
+            room = _ANNOTATED_VALUES // (len(self._plan.neurons) * math.prod(self._plan.maps[1:]))
             wanted = np.flatnonzero(chosen.held_out & chosen.among(min(_ANNOTATED_IMAGES, max(16, room))))
             self._annotated += [(kept(index), truth) for index in wanted.tolist() if (truth := truths[index])]

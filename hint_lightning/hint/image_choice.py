@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.batches import label_slots
+from hint_lightning.core.labels import class_slots
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices, Selection
 
@@ -46,7 +46,7 @@ class ImageChoice:
         if not self._quota:
             return ordinals
         ordinals = np.where(ordinals >= 0, ordinals + self._quota * len(self._slots), -1)
-        for row, own in enumerate(label_slots(labels, self._classes).tolist()):
+        for row, own in enumerate(class_slots(labels, self._classes).tolist()):
             slot = min((self._slots[c] for c in own if c in self._slots), key=self._taken.__getitem__, default=None)
             if slot is not None and places[row] >= 0:
                 turn = self._taken[slot] * self._ranks.size + self._ranks.rank

@@ -12,7 +12,7 @@ from hint_lightning.core.batches import Batch
 from hint_lightning.core.boxes import boxes_to_masks, largest_component_boxes
 from hint_lightning.core.colours import resize, shrink
 from hint_lightning.core.devices import from_host, to_host
-from hint_lightning.core.logits import image_size
+from hint_lightning.core.input_axes import Size, input_size, is_picture
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.fit import ConceptClassifier
 from hint_lightning.hint.gallery import KeptImage
@@ -32,11 +32,11 @@ class Annotation:
     mask: Tensor | None
 
     @classmethod
-    def of(cls, batch: Batch, row: int) -> "Annotation | None":
+    def of(cls, batch: Batch, row: int, axes: str = "") -> "Annotation | None":
         """Scale one image's boxes and mask down to the size at which they are scored."""
-        if batch.boxes is None and batch.masks is None:
+        if (batch.boxes is None and batch.masks is None) or not is_picture(axes):
             return None
-        height, width = image_size(batch.images)
+        height, width = input_size(batch.images.shape, axes)
         scale = min(1, SIDE / max(height, width))
         boxes = None if batch.boxes is None else batch.boxes[row] * scale
         mask = None if batch.masks is None else shrink(batch.masks[None, None, row], SIDE)[0, 0] > 0.5
@@ -67,14 +67,14 @@ def spread(maps: Tensor, features: Tensor) -> Tensor:
     return values.view_as(maps)
 
 
-def boxes_from_maps(maps: Tensor, size: tuple[int, int]) -> Tensor:
+def boxes_from_maps(maps: Tensor, size: Size) -> Tensor:
     """Box each ``(images, h, w)`` map in an image of that ``size``: the mean box of its largest part at `CUTS`."""
     maps = resize(maps[:, None], size)[:, 0]
     low, high = maps.amin((1, 2), keepdim=True), maps.amax((1, 2), keepdim=True)
     return torch.stack([largest_component_boxes(maps - low > cut * (high - low)) for cut in CUTS]).mean(0)
 
 
-def concept_boxes(classifier: ConceptClassifier, features: Tensor, size: tuple[int, int]) -> Tensor:
+def concept_boxes(classifier: ConceptClassifier, features: Tensor, size: Size) -> Tensor:
     """Box the concept of a refitted classifier, given a layer's ``(images, channels, h, w)`` features."""
     selected = features[:, list(classifier.neurons)]
     maps = soft_masks(classifier, classifier.margins(selected))

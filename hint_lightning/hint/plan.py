@@ -1,16 +1,20 @@
 """Check the options against a real model and batch, and settle what to analyse."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
 from hint_lightning.core.hooks import find_modules, plain_name
+from hint_lightning.core.input_axes import Size, is_picture
 from hint_lightning.core.layouts import Layout
+from hint_lightning.core.logits import Inputs, LogitsFn, pair_of, split_inputs
+from hint_lightning.core.outputs import LogitsReader, find_head
 from hint_lightning.core.scope import observing
 from hint_lightning.core.stages import last_stages
 from hint_lightning.core.trace import LayerInfo, Trace, trace
@@ -24,10 +28,10 @@ MAX_NEURONS = 16384
 
 @dataclass(frozen=True)
 class LayerPlan:
-    """A layer's layout, its ``(channels, h, w)`` for the first batch, and the channels to analyse."""
+    """A layer's layout, its ``(channels, *grid)`` for the first batch, and the channels to analyse."""
 
     layout: Layout
-    maps: tuple[int, int, int]
+    maps: Size
     neurons: tuple[int, ...]
 
     def select(self, features: Tensor) -> Tensor:
@@ -45,6 +49,9 @@ class Plan:
         class_names: Readable names, in label order.
         notes: Warnings.
         channels_last: Whether to lay the images out that way in memory, in which a CPU convolves faster.
+        reader: How to get the true logits. It lacks the user's ``logits_fn``, as the ranks pickle the plan.
+        outputs: How many of them there were.
+        given_names: The class names that the data set had.
     """
 
     layers: dict[str, LayerPlan]
@@ -52,10 +59,30 @@ class Plan:
     class_names: tuple[str, ...]
     notes: tuple[str, ...]
     channels_last: bool
+    reader: LogitsReader
+    outputs: int
+    given_names: tuple[str, ...]
+
+    @property
+    def input_axes(self) -> str:
+        """See `input_axes`."""
+        return next(iter(self.layers.values())).layout.inputs
+
+    def logits_fn(self, options: Options) -> LogitsFn:
+        """What gives the model's true logits."""
+        return replace(self.reader, logits_fn=options.logits_fn)
+
+    def still_holds(self, model: nn.Module, inputs: Inputs, options: Options, names: Sequence[str] | None) -> bool:
+        """Say whether the head and the classes are still those that were planned for, by one pass on two images."""
+        if tuple(names or ()) != self.given_names:
+            return False
+        head = find_head(model, inputs, options.logits_fn, max(2, self.outputs))
+        return (head.logits_fn, head.outputs) == (self.logits_fn(options), self.outputs)
 
     def __str__(self) -> str:
         layers = (
-            f"{name} ({len(p.neurons)} neurons, {p.maps[1]}x{p.maps[2]}, {p.layout})" for name, p in self.layers.items()
+            f"{name} ({len(p.neurons)} neurons, {'x'.join(map(str, p.maps[1:]))}, {p.layout})"
+            for name, p in self.layers.items()
         )
         return f"HINT follows {len(self.hierarchy.concepts)} concepts in {', '.join(layers)}"
 
@@ -69,16 +96,18 @@ def check_names(model: nn.Module, options: Options) -> None:
         options.hierarchy.select(options.concepts)
 
 
-def make_plan(model: nn.Module, images: Tensor, options: Options, class_names: Sequence[str] | None) -> Plan:
+def make_plan(model: nn.Module, inputs: Inputs, options: Options, class_names: Sequence[str] | None) -> Plan:
     """Run the model on two images, and refuse what cannot work.
 
     Args:
         model: The classifier.
-        images: A batch of inputs, on the model's device.
+        inputs: A batch, on the model's device.
         options: The user's options.
         class_names: The data set's, if it has any.
     """
-    traced, targets = trace(model, images, logits_fn=options.logits_fn, layouts=options.layouts), options.chosen_targets
+    targets = options.chosen_targets
+    head = find_head(model, inputs, options.logits_fn, _class_count(options, class_names))
+    traced = trace(model, inputs, logits_fn=head.logits_fn, layouts=options.layouts)
     names = [plain_name(name) for name in options.layer_names or last_stages(traced)]
     subsets = dict.fromkeys(names, options.neurons)
     if isinstance(options.neurons, Mapping):
@@ -90,7 +119,23 @@ def make_plan(model: nn.Module, images: Tensor, options: Options, class_names: S
     readable = tuple(hierarchy.resolve(name) if name in hierarchy else name for name in hierarchy.classes)
     hierarchy = hierarchy.restricted_to(hierarchy.select(options.concepts))
     notes += _left_out(hierarchy) if options.concepts is None else []
-    return Plan(layers, hierarchy, readable, tuple(notes), _takes_channels_last(model, images, layers, options))
+    notes += [*(head.notes if targets.uses_head else ()), *traced.notes]
+    notes += [note for name in names for note in traced[name].notes]
+    if not is_picture(layers[names[0]].layout.inputs):
+        notes.append(
+            "The inputs are signals or volumes, so no masks or crops are drawn. concept_maps gives their maps."
+        )
+    probe = Probe(model, {name: layer.layout for name, layer in layers.items()}, logits_fn=head.logits_fn)
+    channels_last = not callable(options.saliency) and _takes_channels_last(probe, inputs)
+    reader, given = replace(head.logits_fn, logits_fn=None), tuple(class_names or ())
+    return Plan(layers, hierarchy, readable, tuple(notes), channels_last, reader, head.outputs, given)
+
+
+def _class_count(options: Options, class_names: Sequence[str] | None) -> int | None:
+    """How many classes the user's hierarchy or data set has, whatever the model returns."""
+    if options.hierarchy is None or not options.chosen_targets.uses_head:
+        return len(class_names) if class_names else None
+    return len(as_hierarchy(options.hierarchy, class_names).classes)
 
 
 def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
@@ -106,14 +151,14 @@ def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
     ]
 
 
-def _takes_channels_last(model: nn.Module, images: Tensor, layers: Mapping[str, LayerPlan], options: Options) -> bool:
-    if images.ndim != 4 or images.device.type != "cpu" or callable(options.saliency):
+def _takes_channels_last(probe: Probe, inputs: Inputs) -> bool:
+    images = split_inputs(inputs)[0]
+    if images.ndim != 4 or images.device.type != "cpu" or any(layout.inputs for layout in probe.layouts.values()):
         return False
-    probe = Probe(model, {name: layer.layout for name, layer in layers.items()}, logits_fn=options.logits_fn)
     try:
-        with observing(model):
-            pair = images[[0, -1]].clone(memory_format=torch.channels_last)
-            probe(pair, pair.new_zeros(2, 1, dtype=torch.long), np.arange(2))
+        with observing(probe.model):
+            pair, probe.extras = split_inputs(pair_of(inputs))
+            probe(pair.clone(memory_format=torch.channels_last), pair.new_zeros(2, 1, dtype=torch.long), np.arange(2))
     except (RuntimeError, AssertionError):  # such as from `view`
         return False
     return True
@@ -124,8 +169,7 @@ def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None, targets:
     layout, maps = info.layout, info.maps or (0, 0, 0)
     if targets.uses_head and not info.has_gradient:
         raise ConfigurationError(
-            f"The positions of layer {name!r} get no gradient from the logits. It is off their path, is detached, or "
-            f"is read only through its class token. {_working_layers(traced, info)}"
+            f"The positions of layer {name!r} get no gradient from the logits. {_why_no_gradient(traced, info)}"
         )
     neurons = tuple(range(maps[0]) if subset is None else sorted({int(neuron) for neuron in subset}))
     if neurons[-1] >= maps[0]:
@@ -137,7 +181,11 @@ def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None, targets:
     return LayerPlan(layout, maps, neurons)
 
 
-def _working_layers(traced: Trace, failed: LayerInfo) -> str:
+def _why_no_gradient(traced: Trace, failed: LayerInfo) -> str:
     alike = [info.name for info in traced.layers if info.has_gradient and type(info.module) is type(failed.module)]
     cuts = {info.name for info in traced.layers if info.is_cut}
-    return f"Layers that work: {listing([name for name in alike if name in cuts][-1:] or last_stages(traced))}."
+    cause = "It is off their path, is detached, or is read only through its class token."
+    with suppress(ConfigurationError):  # no layer works
+        working = [name for name in alike if name in cuts][-1:] or last_stages(traced)
+        return " ".join(filter(None, [cause, f"Layers that work: {listing(working)}.", traced.obstacle]))
+    return traced.obstacle or cause

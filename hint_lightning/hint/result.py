@@ -11,11 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.colours import resize
+from hint_lightning.core.colours import stretch
 from hint_lightning.core.errors import ConfigurationError, check_count
-from hint_lightning.core.features import layer_features
-from hint_lightning.core.layouts import Layout
-from hint_lightning.core.logits import LogitsFn, image_size
+from hint_lightning.core.features import checked_images, layer_features, map_size
+from hint_lightning.core.input_axes import Size, is_picture
+from hint_lightning.core.layouts import Layout, folded
+from hint_lightning.core.logits import Inputs, LogitsFn
 from hint_lightning.core.snapshot import Record
 from hint_lightning.hint import associations
 from hint_lightning.hint.ablation import Ablation
@@ -43,7 +44,7 @@ class LayerResult:
     Attributes:
         layer: The layer's name.
         layout: How its output is read.
-        grid: Its height and width; ``(1, 1)`` has scores but no masks.
+        grid: Its height and width, a signal's length, or a volume's three sides. ``(1, 1)`` has scores but no masks.
         hierarchy: The analysed concepts, and how they nest.
         neurons: The channel index of each row of the matrix.
         shapley: ``(neurons, concepts)``. The column of a concept without fit images is NaN.
@@ -59,7 +60,7 @@ class LayerResult:
 
     layer: str
     layout: Layout
-    grid: tuple[int, int]
+    grid: Size
     hierarchy: ConceptHierarchy
     neurons: tuple[int, ...]
     shapley: Tensor
@@ -168,7 +169,7 @@ class LayerResult:
     def concept_maps(
         self,
         model: nn.Module,
-        images: Tensor,
+        images: Inputs,
         concept: str,
         top: int | float | Sequence[int] | None = None,
         *,
@@ -176,29 +177,33 @@ class LayerResult:
     ) -> Tensor:
         """Map a concept as ``(images, H, W)`` in [0, 1], on the images' device. The mask is where it exceeds 0.5.
 
+        A signal's maps are ``(images, length)``, and a volume's or a video's ``(images, D, H, W)``.
+
         Args:
             model: The model, with the weights of this result's moment.
-            images: Its input.
+            images: Its input, or a tuple of its inputs with the images first.
             concept: The concept.
             top: See `refit`.
             logits_fn: Needed again for a result from disk, if the model has no ``forward``.
         """
-        batches, classifier = self._features(model, images, logits_fn), self.refit(concept, top)
-        margins = torch.cat([classifier(features).to(images.device) for features in batches])
-        return resize(margins, image_size(images))[:, 0].sigmoid()
+        (size, device, batches), classifier = self._features(model, images, logits_fn), self.refit(concept, top)
+        margins = [classifier(folded(part)).reshape(len(part), *part.shape[2:]).to(device) for part in batches]
+        return stretch(torch.cat(margins), size).sigmoid()
 
     def locate(
         self,
         model: nn.Module,
-        images: Tensor,
+        images: Inputs,
         concept: str,
         top: int | float | Sequence[int] | None = None,
         *,
         logits_fn: LogitsFn | None = None,
     ) -> Tensor:
         """Box a concept in each image, as ``(images, 4)`` xyxy in pixels. Arguments as in `concept_maps`."""
-        batches, classifier = self._features(model, images, logits_fn), self.refit(concept, top)
-        return torch.cat([concept_boxes(classifier, part, image_size(images)).to(images.device) for part in batches])
+        if not is_picture(self.layout.inputs):
+            raise ConfigurationError("Boxes need pictures. For signals and volumes, use concept_maps.")
+        (size, device, batches), classifier = self._features(model, images, logits_fn), self.refit(concept, top)
+        return torch.cat([concept_boxes(classifier, part, size).to(device) for part in batches])
 
     def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
         """One row per concept and neuron, all or the top ``k``, with the concept's scores."""
@@ -282,9 +287,14 @@ class LayerResult:
             )
         return self._ranked_rows(column)[:count].sort().values
 
-    def _features(self, model: nn.Module, images: Tensor, logits_fn: LogitsFn | None) -> Iterator[Tensor]:
+    def _features(
+        self, model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None
+    ) -> tuple[Size, torch.device, Iterator[Tensor]]:
+        """The size and the device that the maps should have, and the layer's features."""
         if self.grid == (1, 1):
             raise ConfigurationError(
                 f"Layer {self.layer!r} has no spatial axes, so it has scores but no maps or boxes."
             )
-        return layer_features(model, images, self.layer, self.layout, logits_fn=logits_fn or self.logits_fn)
+        images = checked_images(inputs, self.layout)
+        features = layer_features(model, inputs, self.layer, self.layout, logits_fn=logits_fn or self.logits_fn)
+        return map_size(self.layer, self.layout, self.grid, images.shape), images.device, features

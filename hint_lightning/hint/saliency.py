@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.hooks import find_modules, guided_relus, tap
 from hint_lightning.core.layouts import Layout
-from hint_lightning.core.logits import LogitsFn, class_logits, image_size, two_sided
+from hint_lightning.core.logits import LogitsFn, class_logits, join_inputs, two_sided
 from hint_lightning.core.selection import Indices, scramble
 
 METHODS = ("gradient", "gradient_x_input", "guided_backprop", "integrated_gradients", "smoothgrad")
@@ -41,6 +41,7 @@ class Probe:
         logits_fn: See `class_logits`.
         seed: Seeds SmoothGrad's noise.
         notes: Warnings met so far.
+        extras: The model's other inputs for the images that it is about to be called on.
     """
 
     model: nn.Module
@@ -49,6 +50,7 @@ class Probe:
     logits_fn: LogitsFn | None = None
     seed: int = 0
     notes: set[str] = field(default_factory=set)
+    extras: tuple[Tensor, ...] = ()
 
     def __call__(self, images: Tensor, labels: Tensor, places: Indices) -> dict[str, LayerSaliency]:
         """Probe a batch.
@@ -60,10 +62,10 @@ class Probe:
         """
         labels = labels.clamp_min(0)
         outputs, saliency = self._saliency(images, labels, places)
-        size = image_size(images)
+        shape = images.shape
         return {
             layer: LayerSaliency(
-                layout.to_maps(outputs[layer], size), [layout.to_maps(slot[layer], size) for slot in saliency]
+                layout.to_maps(outputs[layer], shape), [layout.to_maps(slot[layer], shape) for slot in saliency]
             )
             for layer, layout in self.layouts.items()
         }
@@ -71,7 +73,7 @@ class Probe:
     def features(self, images: Tensor) -> Outputs:
         """Give each layer's ``(images, neurons, h, w)`` features alone, with no backward pass."""
         outputs, _ = self._pass(images, images.new_zeros(len(images), 0))
-        return {layer: layout.to_maps(outputs[layer], image_size(images)) for layer, layout in self.layouts.items()}
+        return {layer: layout.to_maps(outputs[layer], images.shape) for layer, layout in self.layouts.items()}
 
     def _saliency(self, images: Tensor, labels: Tensor, places: Indices) -> tuple[Outputs, list[Outputs]]:
         if self.method in ("gradient", "gradient_x_input", "guided_backprop"):
@@ -89,7 +91,7 @@ class Probe:
     def _pass(self, images: Tensor, labels: Tensor) -> tuple[Outputs, list[Outputs]]:
         """One forward pass, and for each slot one backward pass that stops at the earliest layer."""
         with tap(self.model, self.layouts) as taps, ExitStack() as stack:
-            logits = two_sided(class_logits(self.model, images.clone(), self.logits_fn))
+            logits = two_sided(class_logits(self.model, join_inputs(images.clone(), self.extras), self.logits_fn))
             outputs = {layer: taps[layer] for layer in self.layouts}
             if self.method == "guided_backprop" and not stack.enter_context(guided_relus(logits)):
                 self.notes.add("No ReLU follows the chosen layers, so guided backprop equals the plain gradient.")
@@ -111,7 +113,8 @@ class Probe:
     def _custom(self, method: Callable[..., Any], images: Tensor, labels: Tensor, outputs: Outputs) -> Outputs:
         saliency = {}
         for layer, module in find_modules(self.model, self.layouts).items():
-            found = method(self.model, images.clone().requires_grad_(images.is_floating_point()), labels, module)
+            inputs = join_inputs(images.clone().requires_grad_(images.is_floating_point()), self.extras)
+            found = method(self.model, inputs, labels, module)
             if not isinstance(found, Tensor) or found.shape != outputs[layer].shape:
                 raise ConfigurationError(
                     f"The saliency function must return a tensor of shape {tuple(outputs[layer].shape)} for layer "
@@ -124,7 +127,7 @@ class Probe:
 def _path(images: Tensor) -> Iterator[Tensor]:
     """Walk from the zero image to the real one, by the midpoint rule."""
     for step in range(STEPS):
-        yield images * ((step + 0.5) / STEPS)
+        yield _like(images, images * ((step + 0.5) / STEPS))
 
 
 def _noisy(images: Tensor, places: Indices, seed: int) -> Iterator[Tensor]:
@@ -134,4 +137,9 @@ def _noisy(images: Tensor, places: Indices, seed: int) -> Iterator[Tensor]:
     spread = (NOISE * (high - low)).view(-1, *[1] * (images.ndim - 1))
     for _ in range(STEPS):
         noise = [torch.randn(images.shape[1:], generator=g, device="cpu", dtype=torch.float32) for g in generators]
-        yield (images + spread * torch.stack(noise).to(images.device)).to(images.dtype)
+        yield _like(images, images + spread * torch.stack(noise).to(images.device))
+
+
+def _like(images: Tensor, values: Tensor) -> Tensor:
+    """Give values the images' type. Bytes must not wrap around."""
+    return (values.round().clamp(0, 255) if images.dtype == torch.uint8 else values).to(images.dtype)

@@ -7,11 +7,13 @@ from typing import Any
 from torch import nn
 from tqdm.auto import tqdm
 
-from hint_lightning.core.batches import BatchFn, check_label_range, label_slots, split_batch
+from hint_lightning.core.batches import BatchFn, read_batch
 from hint_lightning.core.errors import check_count, warn
 from hint_lightning.core.feed import Feed
-from hint_lightning.core.logits import LogitsFn, to_model
+from hint_lightning.core.labels import checked_slots, unlabelled_notes
+from hint_lightning.core.logits import LogitsFn, inputs_to_model
 from hint_lightning.core.options import from_keywords
+from hint_lightning.core.outputs import find_head
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import isolated, observing
 from hint_lightning.core.snapshot import Snapshot, Stamp
@@ -36,7 +38,7 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
     """
     settings, start = from_keywords(Options, options), time.perf_counter()
     check_names(model, settings)
-    feed = Feed.alone(loader, settings.batch_fn)
+    feed = Feed.alone(loader, lambda batch: settings.chosen_targets.read(batch, settings.batch_fn))
     accumulator = Accumulator(model, settings, feed, on_plan=lambda plan: progress and tqdm.write(str(plan)))
     with isolated():
         for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):
@@ -81,10 +83,15 @@ def ablate(
     check_count("controls", controls)
     names = result.concepts if concepts is None else [concepts] if isinstance(concepts, str) else concepts
     tally, classes = AblationTally(result, names, top=top, controls=controls, seed=seed), len(result.hierarchy.classes)
+    head, images, unlabelled = None, 0, 0
     with observing(model):
         for raw in tqdm(loader, desc="Ablation", unit="batch", disable=not progress):
-            batch = split_batch(raw, batch_fn)
-            labels = label_slots(batch.labels, classes)
-            check_label_range(int(labels.max()), classes)
-            tally.update(model, to_model(batch.images, model), labels, logits_fn or result.logits_fn)
-        return tally.ablations(Ranks())
+            batch = read_batch(raw, batch_fn)
+            inputs, labels = inputs_to_model(batch.inputs, model), checked_slots(batch.labels, classes)
+            head = head or find_head(model, inputs, logits_fn or result.logits_fn, classes)
+            tally.update(model, inputs, labels, head.logits_fn)
+            images, unlabelled = images + len(batch), unlabelled + int((labels < 0).all(1).sum())
+        ablations = tally.ablations(Ranks())
+    for note in (*(head.notes if head else ()), *unlabelled_notes(unlabelled, images)):
+        warn(note)
+    return ablations

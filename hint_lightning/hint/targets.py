@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.batches import Batch, BatchFn, split_batch
+from hint_lightning.core.batches import Batch, BatchFn, read_batch
 from hint_lightning.core.selection import Indices
 from hint_lightning.hint.regions import Regions
 from hint_lightning.hint.saliency import Probe
@@ -24,7 +24,7 @@ class Targets(ABC):
 
     def read(self, batch: Any, batch_fn: BatchFn | None) -> Batch:
         """Find the images in one of the user's batches, and labels of any shape with one row an image."""
-        return split_batch(batch, batch_fn)
+        return read_batch(batch, batch_fn)
 
     @abstractmethod
     def hierarchy(self, given: Any, names: Sequence[str] | None, outputs: int) -> tuple[ConceptHierarchy, list[str]]:

@@ -185,6 +185,7 @@ def test_a_constant_network_and_several_labels_warn():
     nn.init.zeros_(model.head.weight)
     result = run(model, labels=DATA.present.float(), layers="parts")
     assert [note.split(",")[0].split(".")[0] for note in result.notes] == [
+        "19 of 48 images have no label (a negative one",
         "The network predicts one class for every image",
         "Some images have several labels",
     ]

@@ -7,11 +7,12 @@ from hint_lightning.core.batches import Batch
 def test_taken_images_keep_their_annotations_and_outlive_the_loaders_memory():
     with torch.inference_mode():
         numbers = torch.arange(4.0)
-        batch = Batch(numbers.view(4, 1, 1, 1), numbers, numbers.view(4, 1, 1).expand(4, 1, 4), numbers.view(4, 1, 1))
+        column = numbers.view(4, 1, 1)
+        batch = Batch(column[:, None], numbers, column.expand(4, 1, 4), column, extras=(column,))
     some, every = batch.take(np.array([3, 1])), batch.copy()
     with torch.inference_mode():
         numbers.zero_()
     for taken, expected in ((some, [3, 1]), (every, [0, 1, 2, 3])):
-        for tensor in vars(taken).values():
+        for tensor in (*taken.inputs, taken.labels, taken.boxes, taken.masks):
             assert tensor.reshape(len(taken), -1)[:, 0].tolist() == expected
             assert not tensor.is_inference()

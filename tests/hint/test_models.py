@@ -82,6 +82,7 @@ def test_stock_models_work_unedited(name):
     images, before = data.tensors[0][:2], copy.deepcopy(model)
     found = run(model, tiny.loader(data), concepts=["animal"])
     assert len(found) == 3
+    assert not [note for note in found.stamp.notes if not note.startswith("These concepts")]
     assert all(layer.endswith(ending) for layer, ending in zip(found, defaults, strict=True)), list(found)
     result = list(found.values())[1]
     assert (len(result.neurons), *result.grid) == middle
@@ -138,7 +139,8 @@ def test_any_form_of_a_layers_output_gives_the_same_result(form, expected):
 
 
 def test_an_ambiguous_layout_is_never_guessed():
-    cube = detour(lambda z: z.view(-1, 6, 2, 6, 6).mean(2), lambda z: z.repeat_interleave(2, dim=1))
+    """Each value of this cube depends on the whole image, so no change to the input can tell its axes apart."""
+    cube = detour(lambda z: z.mean((2, 3)).repeat(1, 18).view(-1, 6, 6, 6), lambda z: z.repeat_interleave(2, dim=1))
     with pytest.raises(ConfigurationError, match=r"'channels_first', 'channels_last'.*layouts="):
         run(cube, layers="odd")
     assert str(run(cube, layers="odd", layouts={"odd": "channels_last"}).result.layout) == "channels_last"

@@ -25,7 +25,8 @@ def explained(model, **options):
 
 
 def test_evidence_holds_no_model_and_analysing_it_changes_nothing():
-    accumulator = Accumulator(tiny.network(), Options(**OPTIONS), Feed.alone(LOADER, None))
+    options = Options(**OPTIONS, logits_fn=lambda model, images: model(images))  # the ranks cannot send a lambda
+    accumulator = Accumulator(tiny.network(), options, Feed.alone(LOADER, None))
     for batch in LOADER:
         accumulator.add(batch)
     pickled = pickle.dumps(accumulator.evidence(Ranks()))
@@ -36,12 +37,15 @@ def test_evidence_holds_no_model_and_analysing_it_changes_nothing():
         torch.testing.assert_close(found, expected, atol=0, rtol=0, equal_nan=True)
 
 
+PLANNING_PASSES = 5  # the head, the layers, their rows, their columns, and the memory format
+
+
 def cramped(room, error):
     model, sizes = tiny.network(), []
 
     def allocate(module, inputs):
         sizes.append(len(inputs[0]))
-        if sizes[-1] > room and len(sizes) > 2:  # the first two make the plan
+        if sizes[-1] > room and len(sizes) > PLANNING_PASSES:
             raise error
 
     model.head.register_forward_pre_hook(allocate)
@@ -65,7 +69,7 @@ def test_it_gives_up_at_one_image_and_on_other_errors(error, tried):
     model, sizes = cramped(0, error)
     with pytest.raises(type(error)):
         explained(model)
-    assert sizes[2:] == tried
+    assert sizes == [2] * PLANNING_PASSES + tried
 
 
 def settings():

@@ -1,0 +1,57 @@
+"""Test a reading of a layer's output: change one half of the input, and see which positions answer."""
+
+import enum
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_CLEAR = math.log(3)  # a position belongs to one half if it answers that many times more strongly to it
+_FEWEST_CLEAR, _MOST_MISPLACED, _LEAST_CORRELATION = 0.15, 0.1, 0.3
+
+
+class Verdict(enum.IntEnum):
+    """What the answers say of a grid, from the worst to the best."""
+
+    MISPLACED = 0  # positions belong to parts of the input, but not to those where the grid puts them
+    SILENT = 1  # positions answer to all of the input alike
+    LEANING = 2  # they answer to all of it, but more to their own side
+    IN_PLACE = 3
+
+
+def with_halves_changed(image: Tensor, axis: int) -> Tensor:
+    """Copy a batch of one twice, with noise in the first and in the second half of an axis."""
+    low, high = image.float().aminmax()
+    noise = torch.rand(image.shape, generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
+    noise = low + noise.to(image.device) * torch.where(high > low, high - low, 1)
+    noise = (noise if image.is_floating_point() else noise.round()).to(image.dtype)
+    (first, second), (noisy_first, noisy_second) = image.tensor_split(2, axis), noise.tensor_split(2, axis)
+    return torch.cat([torch.cat([noisy_first, second], axis), torch.cat([first, noisy_second], axis)])
+
+
+def answers(changed: Tensor, original: Tensor) -> Tensor:
+    """How far each position of ``(2, neurons, *grid)`` features has moved from the original's, as ``(2, *grid)``."""
+    return (changed.detach() - original.detach()).abs().sum(1, dtype=torch.float32)
+
+
+def judge(by_axis: Sequence[Tensor]) -> Verdict:
+    """Judge a grid from its `answers` for each of the input's axes. One with fewer axes lies along the last ones."""
+    missing = len(by_axis) - (by_axis[0].ndim - 1) if by_axis else -1
+    if missing < 0:
+        return Verdict.SILENT
+    verdicts = [_along(found, axis) for axis, found in enumerate(by_axis[missing:]) if found.shape[axis + 1] > 1]
+    return min(verdicts, default=Verdict.SILENT)
+
+
+def _along(found: Tensor, axis: int) -> Verdict:
+    first, second = (found + 1e-4 * found.mean()).movedim(axis + 1, 1).reshape(2, found.shape[axis + 1], -1)
+    lean = (second / first).log().nan_to_num(0, 0, 0)
+    early, late = (lean < -_CLEAR).sum(1), (lean > _CLEAR).sum(1)
+    if min(early.sum(), late.sum()) >= _FEWEST_CLEAR * lean.numel():
+        # The halves may meet anywhere: padding shifts a grid, and a causal layer looks back.
+        misplaced = (late.cumsum(0) + early.sum() - early.cumsum(0)).min()
+        return Verdict.MISPLACED if misplaced > _MOST_MISPLACED * (early + late).sum() else Verdict.IN_PLACE
+    places = torch.arange(len(lean), device="cpu")[:, None].expand_as(lean)
+    correlation = torch.stack([places.flatten(), lean.flatten()]).corrcoef()[0, 1]
+    return Verdict.LEANING if correlation > _LEAST_CORRELATION else Verdict.SILENT
