@@ -12,6 +12,7 @@ from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 
 from hint_lightning.core.private import BUFFERS, PARAMETERS, no_reentrant_checkpoints, uncompiled
+from hint_lightning.core.rewrites import rewrites_undone
 
 _after_inference = ContextVar("after_inference", default=False)
 
@@ -37,8 +38,9 @@ def observing(model: nn.Module, *, weights: Mapping[str, Tensor] | None = None) 
     """Make extra passes through ``model`` safe, even inside inference mode.
 
     Inside, the model is in eval mode, runs uncompiled on copies of its buffers, and records gradients for
-    activations only. Afterwards every attribute, flag and random generator is as it was. Objects that a forward
-    pass changes in place, such as a list that it appends to, are not protected.
+    activations only; its ``log`` does nothing. Afterwards every weight, attribute, flag, torchmetrics state and random
+    generator is as it was. Other objects that a forward pass changes in place, such as a list that it appends to, are
+    not protected.
 
     Args:
         model: The user's model.
@@ -52,6 +54,8 @@ def observing(model: nn.Module, *, weights: Mapping[str, Tensor] | None = None) 
         stack.enter_context(uncompiled())
         stack.enter_context(_frozen(model))
         stack.enter_context(_restored_afterwards(model, weights or {}))
+        if not weights:
+            stack.enter_context(rewrites_undone(model.parameters()))
         if _after_inference.get():
             stack.enter_context(_CloneInferenceTensors())
         yield
@@ -88,6 +92,7 @@ def _restored_afterwards(model: nn.Module, weights: Mapping[str, Tensor]) -> Ite
             module.training = False  # not eval(): users override it, for example to merge adapters into weights
             if not isinstance(module, torch.jit.ScriptModule):
                 _swap_tensors(module, f"{path}." if path else "", weights)
+                _mute(module)
         yield
     finally:
         for _, module, training, attributes in saved:
@@ -102,9 +107,24 @@ def _swap_tensors(module: nn.Module, prefix: str, weights: Mapping[str, Tensor])
         name: buffer if buffer is None or is_lazy(buffer) else weights.get(prefix + name, buffer).clone()
         for name, buffer in vars(module)[BUFFERS].items()
     }
-    if weights:
-        own = vars(module)[PARAMETERS]
-        vars(module)[PARAMETERS] = {name: weights.get(prefix + name, value) for name, value in own.items()}
+    own = vars(module)[PARAMETERS]
+    vars(module)[PARAMETERS] = {name: weights.get(prefix + name, value) for name, value in own.items()}
+
+
+def _mute(module: nn.Module) -> None:
+    """Keep the extra passes out of the user's metrics. Classes are known by what they offer, as Lightning has two."""
+    if hasattr(type(module), "log_dict"):
+        vars(module).update(log=_do_nothing, log_dict=_do_nothing)
+    if hasattr(type(module), "metric_state"):
+        states = module.metric_state.items()  # type: ignore[operator, union-attr]
+        vars(module).update({name: own.clone() if isinstance(own, Tensor) else list(own) for name, own in states})
+        vars(module)["distributed_available_fn"] = (
+            _do_nothing  # the other ranks make other passes, and would not answer
+        )
+
+
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
+    pass
 
 
 class _CloneInferenceTensors(TorchFunctionMode):
