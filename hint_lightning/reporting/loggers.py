@@ -3,21 +3,29 @@
 Loggers are told apart by what they offer, because ``pytorch_lightning`` has its own copy of each class.
 """
 
+import hashlib
 import io
+import locale
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
 from tensorboard.compat.proto.summary_pb2 import Summary
 from torch.utils.tensorboard import SummaryWriter
 
+from hint_lightning.core.files import locate
 from hint_lightning.core.private import add_summary
-from hint_lightning.reporting.report import Report, Table
+from hint_lightning.core.room import Reserve, check_file_limit
+from hint_lightning.reporting.event_file import SharedEventFile
+from hint_lightning.reporting.report import Report, Table, encodable
 
 _CHART_COLOURS = 8192
+_SCALAR_BYTES, _PICTURE_BYTES = 2**8, 2**19  # generous guesses at what a logger will write
+_MLFLOW_KEY_LENGTH = 200  # it takes 250, with the logger's own prefix
 
 
 def log_report(loggers: Sequence[Any], report: Report, *, prefix: str, step: int) -> None:
@@ -26,14 +34,49 @@ def log_report(loggers: Sequence[Any], report: Report, *, prefix: str, step: int
     log_pictures_and_tables(loggers, report, prefix=prefix, step=step)
 
 
-def log_pictures_and_tables(loggers: Iterable[Any], report: Report, *, prefix: str, step: int) -> None:
+def log_pictures_and_tables(
+    loggers: Iterable[Any], report: Report, *, prefix: str, step: int, reserve: Reserve | None = None
+) -> None:
     """Draw each picture once, if a logger takes it. One that fails costs only itself; the first error comes last."""
     items: list[Callable[..., None]] = [partial(_log_table, f"{prefix}/{t}", v) for t, v in report.tables.items()]
     items += [partial(_log_picture, f"{prefix}/{tag}", cache(p.draw)) for tag, p in report.pictures.items()]
+    _send(loggers, items, prefix, step, _PICTURE_BYTES, reserve)
+
+
+def log_scalars(
+    loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix: str, step: int, reserve: Reserve | None = None
+) -> None:
+    """Log the values that are defined; the others leave a gap. A logger that fails costs the others nothing."""
+    if any(map(math.isfinite, scalars.values())):
+        tagged = {f"{prefix}/{tag}": float(value) for tag, value in scalars.items()}
+        _send(loggers, [partial(_log_values, tagged)], prefix, step, _SCALAR_BYTES * len(tagged), reserve)
+
+
+def check_event_files(loggers: Iterable[Any], prefix: str) -> None:
+    """Raise the error, if any, that TensorBoard's thread has met with what was logged under ``prefix/``."""
+    for logger in loggers:
+        writer = getattr(logger, "experiment", None)
+        if isinstance(writer, SummaryWriter) and (shared := SharedEventFile.of(writer, prefix)):
+            shared.check()
+
+
+def _send(
+    loggers: Iterable[Any],
+    items: Sequence[Callable[..., None]],
+    prefix: str,
+    step: int,
+    size: int,
+    reserve: Reserve | None,
+) -> None:
     errors = []
     for logger in (logger for logger in loggers if type(logger).__name__ != "DummyLogger"):
+        folder = getattr(logger, "log_dir", None) or getattr(logger, "save_dir", None)
         for log in items:
             try:
+                check_event_files([logger], prefix)
+                if reserve is not None and isinstance(folder, str | Path):
+                    reserve.check(locate(folder), size)
+                    check_file_limit(locate(folder), size)
                 log(logger, step)
             except Exception as error:
                 errors.append(error)
@@ -41,12 +84,25 @@ def log_pictures_and_tables(loggers: Iterable[Any], report: Report, *, prefix: s
         raise errors[0]
 
 
-def log_scalars(loggers: Iterable[Any], scalars: Mapping[str, float], *, prefix: str, step: int) -> None:
-    """Log the values that are defined; the others leave a gap."""
-    defined = {f"{prefix}/{tag}": float(value) for tag, value in scalars.items() if math.isfinite(value)}
-    for logger in loggers if defined else ():
-        rename = _mlflow_key if _is_mlflow(logger) else str
-        logger.log_metrics({rename(tag): value for tag, value in defined.items()}, step=step)
+def _log_values(values: Mapping[str, float], logger: Any, step: int) -> None:
+    keys = _keys_for(logger, values)
+    logger.log_metrics({keys[tag]: value for tag, value in values.items() if math.isfinite(value)}, step=step)
+
+
+def _keys_for(logger: Any, tags: Collection[str]) -> dict[str, str]:
+    """Spell each tag so that the logger can store it."""
+    if _is_mlflow(logger):
+        store = str(getattr(logger.experiment, "tracking_uri", ""))
+        has_files = store.startswith("file:") or "://" not in store
+        return {tag: _mlflow_key(_beside_its_group(tag, tags) if has_files else tag) for tag in tags}
+    # CSVLogger writes later, among the user's own values, and in the locale's encoding.
+    is_csv = hasattr(getattr(logger, "experiment", None), "metrics_file_path")
+    return {tag: encodable(tag, locale.getpreferredencoding(False) if is_csv else "utf-8") for tag in tags}
+
+
+def _beside_its_group(tag: str, tags: Collection[str]) -> str:
+    """MLflow's file store makes a file of each key, so ``f1`` cannot be the folder of ``f1/dog``: ``f1 - dog``."""
+    return re.sub("/", lambda slash: " - " if tag[: slash.start()] in tags else "/", tag)
 
 
 def _log_picture(tag: str, draw: Callable[[], Image.Image], logger: Any, step: int) -> None:
@@ -87,7 +143,10 @@ def _is_mlflow(logger: Any) -> bool:
 
 
 def _mlflow_key(tag: str) -> str:
-    return re.sub(r"[^a-zA-Z0-9_/. -]|(?<=/)\.|\.(?=\.)", lambda match: f"_{ord(match[0]):x}", tag)
+    key = re.sub(r"[^a-zA-Z0-9_/. -]|(?<=/)\.|\.(?=\.)|/$", lambda match: f"_{ord(match[0]):x}", tag)
+    if len(key) <= _MLFLOW_KEY_LENGTH:
+        return key
+    return f"{key[: _MLFLOW_KEY_LENGTH - 9]}_{hashlib.sha256(key.encode()).hexdigest()[:8]}"
 
 
 def _artifact(tag: str, step: int, suffix: str) -> str:

@@ -1,6 +1,7 @@
 """What a method has to show, in a form that loggers, the terminal and the explorer can all take."""
 
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -30,11 +31,12 @@ class Table:
         return [[_cell_text(cell) for cell in row] for row in self.rows]
 
     def to_text(self) -> str:
-        """Align the columns for a terminal."""
-        rows = [list(self.columns), *self.cells()]
+        """Align the columns for a terminal. What the terminal cannot encode is written as escapes."""
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        rows = [[encodable(cell, encoding) for cell in row] for row in [self.columns, *self.cells()]]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n".join([self.caption, *lines] if self.caption else lines)
+        return "\n".join([encodable(self.caption, encoding), *lines] if self.caption else lines)
 
     def to_markdown(self) -> str:
         """Write Markdown in which every cell stays plain text."""
@@ -56,11 +58,16 @@ def tag_part(name: str) -> str:
     return _cell_text(name).replace("/", "\N{DIVISION SLASH}")
 
 
+def encodable(text: str, encoding: str = "utf-8") -> str:
+    """Escape what an encoding lacks. Even UTF-8 lacks the surrogates that stand for odd bytes in a folder's name."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def _cell_text(cell: Cell) -> str:
     if cell is None or cell != cell:
         return "-"
-    return f"{cell:.3f}" if isinstance(cell, float) else re.sub(r"[\x00-\x1f\x7f]", " ", str(cell))
+    return f"{cell:.3f}" if isinstance(cell, float) else re.sub(r"[\x00-\x1f\x7f]", " ", encodable(str(cell)))
 
 
 def _escape(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>&|#!~]", lambda match: f"&#{ord(match[0])};", text)
+    return re.sub(r"[\\`*_\[\]<>&|#!~]", lambda match: f"&#{ord(match[0])};", encodable(text))

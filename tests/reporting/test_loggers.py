@@ -1,11 +1,14 @@
+import csv
 import html
 import io
-from unittest import mock
+import locale
+import os
+import sys
 
 import markdown
 import pytest
 import torch
-from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoardLogger, WandbLogger
 from PIL import Image, ImageChops
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -14,8 +17,10 @@ from hint_lightning.reporting.drawing import heat_map
 from hint_lightning.reporting.loggers import log_report
 from hint_lightning.reporting.report import Picture, Report, Table
 from tests import tiny
+from tests.contract.test_contract import random_states
 
 NAMES = ["<script>", "a/b", "__x__ | `y`", "$x^$", "naïve &amp;", "[a](b)"]
+ODD_NAMES = [os.fsdecode(b"caf\xe9"), "猫", "a/b", "é", "..", "long" * 70]
 
 
 def logged(folder, hint, **options):
@@ -81,16 +86,81 @@ class Scalars(Logger):
         pass
 
 
-def test_each_logger_gets_what_it_takes(tmp_path):
-    """The stand-ins offer what Lightning's W&B and MLflow loggers do."""
-    plain, wandb, mlflow = loggers = [Scalars() for _ in range(3)]
-    wandb.log_image, wandb.log_table = mock.Mock(), mock.Mock()
-    mlflow.run_id, mlflow.experiment = "run", mock.Mock(["log_artifact", "log_image", "log_text"])
-    tiny.fit(tmp_path, [tiny.hint(hierarchy=ConceptHierarchy.flat(NAMES), strict=True)], logger=loggers, max_epochs=1)
-    assert plain.metrics == wandb.metrics
-    assert "hint/net.late/selectivity/<script>" in plain.metrics
-    assert len(mlflow.metrics) == len(plain.metrics)
-    assert not set("<>$|`&[") & set("".join(mlflow.metrics))
-    assert wandb.log_image.call_count == mlflow.experiment.log_image.call_count == 4
-    assert wandb.log_table.call_count == mlflow.experiment.log_text.call_count == 2
+def test_a_logger_without_a_folder_gets_the_scalars(tmp_path):
+    logger = Scalars()
+    tiny.fit(tmp_path, [tiny.hint(hierarchy=ConceptHierarchy.flat(NAMES), strict=True)], logger=logger, max_epochs=1)
+    assert "hint/net.late/selectivity/<script>" in logger.metrics
     assert len(load_history(tmp_path / "remote" / "abc")) == 1
+
+
+@pytest.mark.parametrize(
+    ("encoding", "expected"),
+    [
+        ("utf-8", [r"caf\udce9", "猫", "a\N{DIVISION SLASH}b", "é"]),
+        ("cp1252", [r"caf\udce9", r"\u732b", r"a\u2215b", "é"]),
+        ("ascii", [r"caf\udce9", r"\u732b", r"a\u2215b", r"\xe9"]),
+    ],
+)
+def test_names_that_cannot_be_encoded_are_escaped(tmp_path, monkeypatch, encoding, expected):
+    monkeypatch.setattr(locale, "getpreferredencoding", lambda do_setlocale=True: encoding)
+    monkeypatch.setattr(sys, "stdout", terminal := io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
+    hint, loggers = tiny.hint(hierarchy=ConceptHierarchy.flat(ODD_NAMES), strict=True), [CSVLogger(tmp_path, "csv")]
+    loggers += [TensorBoardLogger(tmp_path)] * (encoding == "cp1252")
+    tiny.fit(tmp_path, [hint], logger=loggers, max_epochs=1)
+    header = next(csv.reader((tmp_path / "csv/version_0/metrics.csv").read_text().splitlines()))
+    assert {f"hint/net.late/f1/{name}" for name in expected} <= set(header)
+    assert all(name in terminal.buffer.getvalue().decode(encoding) for name in expected[:2])
+    assert load_history(tmp_path)[0].result.concepts == ODD_NAMES
+    for logger in loggers[1:]:
+        tags = EventAccumulator(logger.log_dir).Reload().Tags()["scalars"]
+        assert {"hint/net.late/f1/猫", "hint/net.late/f1/a\N{DIVISION SLASH}b"} <= set(tags)
+
+
+def logged_to(logger, folder):
+    """Train with odd names. Then log a report with nothing to put the random generators back, as the worker does."""
+    hint = tiny.hint(hierarchy=ConceptHierarchy.flat(ODD_NAMES), strict=True)
+    tiny.fit(folder, [hint], logger=logger, max_epochs=1)
+    report, before = hint.report(hint.history[-1]), random_states()
+    log_report([logger], report, prefix="hint", step=9)
+    assert random_states() == before
+    return report
+
+
+def test_mlflows_file_store_gets_every_value_picture_and_table(tmp_path, monkeypatch):
+    for name in ("MLFLOW_DISABLE_TELEMETRY", "DO_NOT_TRACK", "MLFLOW_ALLOW_FILE_STORE"):
+        monkeypatch.setenv(name, "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store := f"file:{tmp_path}/mlruns")  # MLflow sets it for good otherwise
+    report = logged_to(logger := MLFlowLogger(tracking_uri=store), tmp_path)
+    stored = logger.experiment.get_run(logger.run_id).data.metrics
+    assert stored["hint/net.late/f1"] == report.scalars["net.late/f1"]
+    assert stored["hint/net.late/f1 - _732b"] == report.scalars["net.late/f1/猫"]
+    found = [value for key, value in stored.items() if key.startswith("hint/") and key != "hint/seconds"]
+    assert sorted(found) == sorted(value for value in report.scalars.values() if value == value)
+    assert [len(list(tmp_path.rglob(f"00000002.{suffix}"))) for suffix in ("png", "md")] == [4, 1]
+
+
+def test_offline_wandb_gets_every_value_picture_and_table(tmp_path, monkeypatch):
+    settings = {
+        "MODE": "offline",
+        "ERROR_REPORTING": "false",
+        "SILENT": "true",
+        "CONSOLE": "off",
+        "DISABLE_GIT": "true",
+    }
+    settings |= dict.fromkeys(("DIR", "CACHE_DIR", "CONFIG_DIR", "DATA_DIR", "ARTIFACT_DIR"), str(tmp_path))
+    for name, value in settings.items():
+        monkeypatch.setenv(f"WANDB_{name}", value)
+    import wandb
+
+    logger = WandbLogger(
+        save_dir=tmp_path, offline=True, settings=wandb.Settings(x_disable_stats=True, x_disable_meta=True)
+    )
+    try:
+        report = logged_to(logger, tmp_path)
+    finally:
+        wandb.teardown()
+    records = next(tmp_path.rglob("*.wandb")).read_bytes()
+    missing = [tag for tag, value in report.scalars.items() if value == value and f"hint/{tag}".encode() not in records]
+    assert len(missing) <= len(records) // 2**15  # a record may be cut in two at the end of a block
+    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/images/**/*.png")}) == 4
+    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/table/**/*.json")}) == 2
