@@ -1,48 +1,44 @@
 """The one way in which every callback schedules, fails, stores and logs."""
 
-import hashlib
-import importlib.util
 import math
 import re
-import traceback
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from hint_lightning.callbacks import trainer as facts
-from hint_lightning.callbacks.archive import Archive, H
+from hint_lightning.callbacks.archive import H
+from hint_lightning.callbacks.keeping import KeepingCallback
 from hint_lightning.callbacks.run import Run
 from hint_lightning.core.batches import BatchFn, split_batch
+from hint_lightning.core.copies import fingerprint
 from hint_lightning.core.errors import ConfigurationError, check_count, describe, warn
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.observer import Observer
 from hint_lightning.core.private import logging_step
-from hint_lightning.core.scope import isolated
+from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.stopwatch import Stopwatch
-from hint_lightning.core.store import Series
-from hint_lightning.reporting.loggers import log_pictures_and_tables, log_scalars
+from hint_lightning.reporting.loggers import check_event_files, log_pictures_and_tables, log_scalars
 from hint_lightning.reporting.methods import METHODS, method_module
 from hint_lightning.reporting.report import Report
 from hint_lightning.reporting.worker import Backlog
 
 _SECONDS_AFTER_CTRL_C, _SECONDS_AFTER_ERROR = 2, 60  # how long to wait for pictures
-
-if not TYPE_CHECKING and importlib.util.find_spec("pytorch_lightning"):
-    import pytorch_lightning
-
-    class Callback(Callback, pytorch_lightning.Callback):
-        """A callback that both packages' Trainers accept."""
+_SHARED_OTHERWISE = (
+    "Which ranks see the same images showed only after this run had begun; the next one allows for it. To lose no "
+    "run, give each rank its own part of the stream, or leave num_sanity_val_steps above 0."
+)
 
 
-class ObservingCallback(Callback, Generic[H]):
+class ObservingCallback(KeepingCallback[H]):
     """Watches validation and test runs, and never changes or kills the training.
 
     A subclass sets ``history_type``, registers its method, and supplies `observer`. All of its code runs outside
@@ -51,7 +47,6 @@ class ObservingCallback(Callback, Generic[H]):
     `HintCallback` describes the options.
     """
 
-    history_type: type[H]
     batch_fn: BatchFn | None = None
 
     def __init__(
@@ -67,17 +62,15 @@ class ObservingCallback(Callback, Generic[H]):
         check_count("dataloader_idx", dataloader_idx, minimum=0)
         if name is not None and not re.fullmatch(r"[\w-]{1,64}", str(name)):
             raise ConfigurationError(f"name must be up to 64 letters, digits, '_' or '-'; got {name!r}.")
-        self.every_n_epochs, self.dirpath, self.name = every_n_epochs, dirpath, name
-        self.dataloader_idx, self.strict = dataloader_idx, strict
-        self._archive = Archive(self.history_type)
-        self._series_name = name
+        super().__init__(dirpath, name, strict)
+        self.every_n_epochs, self.dataloader_idx = every_n_epochs, dataloader_idx
         self._run: Run | None = None
         self._observer: Observer | None = None
         self._backlog = Backlog()
-        self._has_trained = self._rehearsed = False
+        self._rehearsed = False
         self._resumed_at: int | None = None
         self._places: dict[bool, int] = {}  # how long the validation and the test stream turned out to be
-        self._warned: set[str] = set()
+        self._first_alike: dict[bool, list[int]] = {}  # and which ranks saw the same images in them
 
     # What a subclass supplies
 
@@ -111,49 +104,21 @@ class ObservingCallback(Callback, Generic[H]):
         """Say whether to watch the validation run that is starting during ``fit``."""
         return self.every_n_epochs > 0 and (trainer.current_epoch + 1) % self.every_n_epochs == 0
 
-    # What users read
-
-    @property
-    def history(self) -> H:
-        """The snapshots so far."""
-        return self._archive.history
-
-    @property
-    def prefix(self) -> str:
-        """What every tag starts with."""
-        return "/".join(filter(None, [self.history_type.method, self._series_name]))
-
     # Lightning's hooks
 
-    @cached_property  # Lightning asks for it in every hook of every step
-    def state_key(self) -> str:
-        options = repr((self.dataloader_idx, self.every_n_epochs, self.identity()))
-        return f"{type(self).__qualname__}[{self.name or hashlib.sha256(options.encode()).hexdigest()[:12]}]"
-
-    def state_dict(self) -> dict[str, Any]:
-        return self._archive.state_dict()
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._archive.load_state_dict(state_dict)
-
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == "predict":
-            return
-        facts.refuse_sharding(trainer, type(self).__name__)
-        callbacks = trainer.callbacks  # type: ignore[attr-defined]
-        twins = [c for c in callbacks if getattr(c, "history_type", None) is self.history_type and c.name is None]
-        self._series_name = str(twins.index(self) + 1) if self in twins[1:] else self.name
-        self._series(trainer)  # refuses a URL that fsspec cannot reach
+        if stage != "predict":
+            facts.refuse_sharding(trainer, type(self).__name__)
+            super().setup(trainer, pl_module, stage)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._has_trained = self._rehearsed = False
         self.check(pl_module)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        with self._guarded("open its history"):
-            self._archive.attach(self._series(trainer), resume_from=trainer.global_step)
-        stamps = trainer.strategy.broadcast(self.history.stamps[-1:])
-        self._resumed_at = stamps[0].step if stamps and stamps[0].stage == "fit" else None
+        self._open_history(trainer)
+        steps = [stamp.step for stamp in self.history.stamps if stamp.stage == "fit"]
+        self._resumed_at = trainer.strategy.broadcast(max(steps, default=None))
         if not trainer.enable_validation:
             self._warn_once(f"{type(self).__name__} watches validation, and this run has none.")
 
@@ -175,18 +140,26 @@ class ObservingCallback(Callback, Generic[H]):
         if trainer.state.fn != "fit":
             with self._guarded("start"):
                 self.check(pl_module)
-            with self._guarded("open its history"):
-                self._archive.attach(self._series(trainer), resume_from=None)
+            self._open_history(trainer)
         elif not trainer.sanity_checking and not self._is_wanted(trainer):
             return
         ranks = facts.ranks_of(trainer)
         with self._guarded("start"), ranks.together():
-            loader, batches = facts.evaluation_loader(trainer, self.dataloader_idx)
-            feed = Feed(loader, ranks, batches=batches, total=self._places.get(trainer.testing))
-            self._run = Run(trainer, pl_module, ranks, feed, batches, Stopwatch(ranks.device), notes=feed.notes)
-        if self._run is not None and not trainer.sanity_checking:
+            self._run = self._new_run(trainer, pl_module, ranks)
+        if self._run is not None and not trainer.sanity_checking and not self._run.is_waiting:
             with self._deferred(self._run), ranks.together():
                 self.start(self._run)
+
+    def on_validation_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        run = self._run
+        if run is None or run.feed.is_dealt or run.first_batch or dataloader_idx != self.dataloader_idx:
+            return
+        run.first_batch = [None]
+        with self._guarded("compare the ranks' batches"):
+            run.first_batch = [fingerprint(batch)]
+        self._stop_waiting(run)
 
     def on_validation_batch_end(
         self,
@@ -211,20 +184,26 @@ class ObservingCallback(Callback, Generic[H]):
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         run, self._run = self._run, None
+        if run is not None and not run.feed.is_dealt:
+            self._check_sharing(run)
         if not trainer.sanity_checking:
             self._offer(trainer, pl_module, {} if run is None else self.conclude(run))
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self._run = None
+        self._run = self._continuity.restored = None
         self.release()
         self._backlog.finish(_SECONDS_AFTER_ERROR if isinstance(exception, Exception) else _SECONDS_AFTER_CTRL_C)
         self._backlog.failures()  # the error that ended the run matters more
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._continuity.restored, self._continuity.notes = None, []
         self._backlog.finish()
         self._tell_logging_failures()
+        with self._guarded("log everything"):
+            check_event_files(trainer.loggers, self.prefix)
 
     on_test_start = on_validation_start
+    on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
     on_test_epoch_end = on_validation_epoch_end
 
@@ -287,11 +266,49 @@ class ObservingCallback(Callback, Generic[H]):
         """Log a report on the step axis of the user's own scalars: its scalars now, the rest beside the training."""
         loggers, step = list(trainer.loggers), logging_step(trainer)
         self._tell_logging_failures()
-        log_scalars(loggers, report.scalars, prefix=self.prefix, step=step)
+        where: dict[str, Any] = {"prefix": self.prefix, "step": step, "reserve": self._reserve}
+        with self._guarded("log its scalars"):
+            log_scalars(loggers, report.scalars, **where)
         if loggers and (report.pictures or report.tables):
             for logger in loggers:
                 getattr(logger, "experiment", None)  # it is made on first use, which two threads must not share
-            self._backlog.add(partial(log_pictures_and_tables, loggers, report, prefix=self.prefix, step=step))
+            self._backlog.add(partial(log_pictures_and_tables, loggers, report, **where))
+
+    def _settings(self) -> object:
+        return self.dataloader_idx, self.every_n_epochs, self.identity()
+
+    def _begin_history(self) -> None:
+        super()._begin_history()
+        self._places = {}
+
+    def _new_run(self, trainer: Trainer, module: LightningModule, ranks: Ranks) -> Run:
+        loader, batches = facts.evaluation_loader(trainer, self.dataloader_idx)
+        feed = Feed(loader, ranks, batches=batches, total=self._places.get(trainer.testing))
+        run = Run(trainer, module, ranks, feed, batches, Stopwatch(ranks.device))
+        if not trainer.sanity_checking:
+            run.notes, self._continuity.notes = self._continuity.notes, []
+            run.epoch, run.step = self._continuity.position or (None, None)
+        if not feed.is_dealt and not trainer.sanity_checking:
+            # A rank without a batch would never come to the comparison. Then the last run's finding must serve.
+            run.is_waiting = all(ranks.gather(facts.is_sure_of_a_batch(trainer, self.dataloader_idx, feed, batches)))
+            if len(known := self._first_alike.get(trainer.testing, [])) == ranks.size:
+                feed.share(known)
+        return run
+
+    def _stop_waiting(self, run: Run) -> None:
+        if run.is_waiting:
+            run.is_waiting = False
+            with self._deferred(run), run.ranks.together():
+                run.feed.share(run.compare_ranks())
+                self.start(run)
+
+    def _check_sharing(self, run: Run) -> None:
+        """Give up a run that counted images twice, or left out a rank that had its own."""
+        self._stop_waiting(run)
+        with self._deferred(run), run.ranks.together():
+            found = self._first_alike[run.trainer.testing] = run.compare_ranks()
+            if found != run.feed.first_alike and not run.trainer.sanity_checking:
+                raise RuntimeError(_SHARED_OTHERWISE)
 
     def _tell_logging_failures(self) -> None:
         for error in self._backlog.failures():
@@ -317,31 +334,6 @@ class ObservingCallback(Callback, Generic[H]):
             tensor = torch.tensor(value, dtype=torch.float32, device=module.device)
             module.log(key, tensor, logger=False, sync_dist=trainer.world_size > 1, add_dataloader_idx=False)
 
-    def _series(self, trainer: Trainer) -> Series | None:
-        method = self.history_type.method
-        directory = facts.results_directory(trainer, self.dirpath, method) if trainer.is_global_zero else None
-        return None if directory is None else Series(directory, method, self._series_name)
-
-    @contextmanager
-    def _attempt(self, errors: list[Exception]) -> Iterator[None]:
-        try:
-            with isolated():
-                yield
-        except Exception as error:
-            if self.strict or (isinstance(error, ConfigurationError) and not self._has_trained):
-                raise
-            traceback.clear_frames(error.__traceback__)  # they hold tensors, and the error may be a lack of memory
-            errors.append(error)
-
-    @contextmanager
-    def _guarded(self, task: str) -> Iterator[None]:
-        """Apply the failure policy to a block, with a warning if it fails."""
-        errors: list[Exception] = []
-        with self._attempt(errors):
-            yield
-        for error in errors:
-            warn(f"{type(self).__name__} could not {task}, and training goes on. {describe(error)}")
-
     @contextmanager
     def _deferred(self, run: Run) -> Iterator[None]:
         """Apply the failure policy to a part of a run, whose end reports the failure."""
@@ -351,8 +343,3 @@ class ObservingCallback(Callback, Generic[H]):
         if errors:
             run.error = errors[0]
             self.release()
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            warn(message)

@@ -85,6 +85,10 @@ class WithBaseline(ObservingCallback[H]):
         self._first_weights = FirstWeights(**state.pop("first_weights")) if "first_weights" in state else None
         super().load_state_dict(state)
 
+    def _begin_history(self) -> None:
+        super()._begin_history()
+        self._first_weights = None
+
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
         is_new = trainer.strategy.broadcast(not any(stamp.stage == "fit" for stamp in self.history.stamps))
@@ -132,12 +136,16 @@ class WithBaseline(ObservingCallback[H]):
                 raise run.error or ValueError("The first weights are gone.")
             with run.stopwatch.running():
                 results, notes = observer.finish(run.ranks)
-            stamp = replace(run.stamp(None), epoch=first.epoch, step=first.step, notes=(*run.notes, *notes))
+            stamp = replace(
+                run.stamp(None), epoch=first.epoch, step=first.step, notes=(*run.feed.notes, *run.notes, *notes)
+            )
             self.history.baseline = snapshot = Snapshot(results, stamp)
             if self._is_provisional(run):
                 self._first_weights = first
             elif run.trainer.is_global_zero and first.step == 0 and not self.history:
-                log_scalars(run.trainer.loggers, self._baseline_scalars(snapshot), prefix=self.prefix, step=0)
+                with self._guarded("log its baseline"):
+                    scalars, reserve = self._baseline_scalars(snapshot), self._reserve
+                    log_scalars(run.trainer.loggers, scalars, prefix=self.prefix, step=0, reserve=reserve)
 
     def _beside(self, run: Run, step: Callable[[], object]) -> None:
         """Take a step of the baseline's run, whose failure must not cost the other run its snapshot."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from lightning.pytorch import LightningModule, Trainer
 
+from hint_lightning.core.copies import first_alike
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.snapshot import Stamp
@@ -24,6 +25,9 @@ class Run:
         may_end: Whether the current batch can be the last, so that no model pass may be put off.
         notes: Warnings to issue, once per callback, and to store with the snapshot.
         epoch: The snapshot's, if it is not the Trainer's current one.
+        step: Likewise.
+        is_waiting: Whether the run starts only once the ranks have compared their first batches.
+        first_batch: Its fingerprint, once it has come, where the ranks may see the same images.
     """
 
     trainer: Trainer
@@ -36,10 +40,18 @@ class Run:
     notes: list[str] = field(default_factory=list)
     error: Exception | None = None
     epoch: int | None = None
+    step: int | None = None
+    is_waiting: bool = False
+    first_batch: list[str | None] = field(default_factory=list)
+
+    def compare_ranks(self) -> list[int]:
+        """For each rank, the first one that began with the same batch. This is a collective call."""
+        return first_alike(self.ranks.gather(next(iter(self.first_batch), None)))
 
     def stamp(self, failure: str | None) -> Stamp:
         """Describe the snapshot that this run gives."""
-        trainer, notes = self.trainer, tuple(dict.fromkeys(self.notes))
+        trainer, notes = self.trainer, tuple(dict.fromkeys([*self.feed.notes, *self.notes]))
         stage = getattr(trainer.state.fn, "value", "validate")
         epoch = trainer.current_epoch if self.epoch is None else self.epoch
-        return Stamp(epoch, trainer.global_step, stage, self.stopwatch.seconds, failure, notes)
+        step = trainer.global_step if self.step is None else self.step
+        return Stamp(epoch, step, stage, self.stopwatch.seconds, failure, notes)

@@ -8,13 +8,18 @@ from typing import Any
 
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities import CombinedLoader
+from torch.nn.parameter import is_lazy
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.feed import class_names
+from hint_lightning.core.feed import Feed, class_names
 from hint_lightning.core.files import Place, locate
+from hint_lightning.core.private import has_fetched_a_batch
 from hint_lightning.core.ranks import Ranks
+from hint_lightning.core.room import Reserve
+from hint_lightning.core.scope import named_weights
 
 _SHARDED = {"FSDPStrategy", "XLAFSDPStrategy", "XLAStrategy", "DeepSpeedStrategy", "ModelParallelStrategy"}
+_CHECKPOINTS_AHEAD = 10  # to leave room for, where all of them are kept
 
 
 def refuse_sharding(trainer: Trainer, callback: str) -> None:
@@ -40,6 +45,11 @@ def evaluation_loader(trainer: Trainer, index: int) -> tuple[Any, float]:
     return loaders[index], batches[index] if index < len(batches) else math.inf
 
 
+def is_sure_of_a_batch(trainer: Trainer, index: int, feed: Feed, batches: float) -> bool:
+    """Say whether that loader will give this rank a batch. A stream's length is no promise."""
+    return has_fetched_a_batch(trainer, index) or (not feed.is_stream and 1 <= batches < math.inf)
+
+
 def validation_classes(trainer: Trainer, index: int) -> list[str] | None:
     """The class names of a validation loader, or of the training loader until Lightning has set that one up."""
     if trainer.val_dataloaders is None:
@@ -57,6 +67,19 @@ def results_directory(trainer: Trainer, dirpath: Place | None, method: str) -> P
     if dirpath is None and getattr(trainer, "fast_dev_run", False):
         return None
     return locate(dirpath or f"{_log_directory(trainer)}/{method}")
+
+
+def reserve_of(trainer: Trainer) -> Reserve:
+    """The room for the checkpoints that the Trainer keeps, and for one more: it writes before it deletes."""
+    weights = [weight for weight in named_weights(trainer.lightning_module).values() if not is_lazy(weight)]
+    # Beside a trained weight, a checkpoint may hold two moments of the optimizer and an average.
+    size = sum(weight.numel() * weight.element_size() * (4 if weight.requires_grad else 1) for weight in weights)
+    count, folder = 1, None
+    for saver in trainer.checkpoint_callbacks:
+        kept = getattr(saver, "save_top_k", 1)
+        count += (_CHECKPOINTS_AHEAD if kept < 0 else kept) + bool(getattr(saver, "save_last", False))
+        folder = folder or getattr(saver, "dirpath", None)
+    return Reserve(locate(folder or trainer.default_root_dir), size * count)
 
 
 def monitored(trainer: Trainer) -> dict[str, str]:

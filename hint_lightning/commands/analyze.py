@@ -65,12 +65,18 @@ def _in_training_order(source: Path) -> dict[Path, Stamp]:
     files = [source] if source.is_file() else [p for p in source.rglob("[!.]*") if p.suffix in (".ckpt", ".pt", ".pth")]
     files.sort(key=lambda path: [part.zfill(20) for part in re.split(r"(\d+)", str(path))])
     stamps: dict[int, tuple[Path, Stamp]] = {}
+    runs: dict[str, tuple[Path, str]] = {}
     for index, path in enumerate(filter(Path.is_file, files)):
         try:
             checkpoint = read_checkpoint(path)
         except ConfigurationError as error:
             warn(f"{error} It is left out.")
             continue
+        for key, state in checkpoint.get("callbacks", {}).items():
+            if isinstance(state, dict) and "lineage" in state:
+                other, known = runs.setdefault(key, (path, state["lineage"]["run"]))
+                if known != state["lineage"]["run"]:
+                    raise ConfigurationError(f"{other} and {path} are of two runs. Give the checkpoints of one run.")
         step = checkpoint.get("global_step", index + 1)
         first, _ = stamps.setdefault(step, (path, Stamp(checkpoint.get("epoch", index), step, "fit")))
         if first.parent != path.parent:

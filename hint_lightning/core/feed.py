@@ -1,21 +1,24 @@
 """What can be known about a data loader without iterating it."""
 
 import math
-from collections.abc import Sized
+from collections.abc import Sequence, Sized
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch.utils.data import (
-    DistributedSampler,
-    IterableDataset,
-    RandomSampler,
-    SubsetRandomSampler,
-    WeightedRandomSampler,
-)
+from torch.utils.data import IterableDataset
 
 from hint_lightning.core.batches import BatchFn, split_batch
 from hint_lightning.core.ranks import Ranks
+from hint_lightning.core.samplers import Samplers, length
 from hint_lightning.core.selection import Indices
+
+_SHUFFLES = "The loader shuffles, so each run looks at other images. Turn shuffle off."
+_MAY_OVERLAP = (
+    "The ranks have no DistributedSampler, and data sets of one length whose first batches differ, so each is taken "
+    "to have images of its own. If they are the same images, shuffled or augmented, they count twice and the scores "
+    "are too high: leave use_distributed_sampler=True."
+)
 
 
 class Feed:
@@ -32,16 +35,29 @@ class Feed:
     Attributes:
         total: How many places there are over all ranks, if known.
         is_partial: Whether the pass stops before the loader's end.
+        is_stream: Whether the data set can only be iterated.
+        is_dealt: Whether the ranks surely have different images. Otherwise see `share`.
+        ranks: This rank's shard among the different ones.
     """
 
     def __init__(self, loader: Any, ranks: Ranks, *, batches: float = math.inf, total: int | None = None) -> None:
-        self.loader, self.ranks, self._seen = loader, ranks, 0
-        self._sampler = getattr(getattr(loader, "batch_sampler", None), "sampler", getattr(loader, "sampler", None))
-        # DistributedSampler repeats images to make the shards equal; they come last.
-        self._unpadded = _length(self._sampler.dataset) if isinstance(self._sampler, DistributedSampler) else None
-        self.is_partial = batches < (_length(loader) or math.inf)
-        sizes = ranks.gather(self._shard_size(batches))
-        self.total = total if None in sizes else max(size or 0 for size in sizes) * ranks.size
+        self.loader, self._processes, self._seen, self._assumed_total = loader, ranks, 0, total
+        self._samplers, dataset = Samplers(loader), getattr(loader, "dataset", None)
+        self._unpadded, self.is_stream = self._samplers.unpadded, isinstance(dataset, IterableDataset)
+        self.is_partial = batches < (length(loader) or math.inf)
+        is_dealt = ranks.size == 1 or getattr(self._samplers.dealer, "num_replicas", None) == ranks.size
+        whole = length(dataset) if not self.is_stream and self._samplers.images == length(dataset) else None
+        self._sizes, dealt, wholes = zip(*ranks.gather((self._shard_size(batches), is_dealt, whole)), strict=True)
+        self.is_dealt, self._look_alike = all(dealt), None not in wholes and len(set(wholes)) == 1
+        self.share(range(ranks.size))
+
+    def share(self, first_alike: Sequence[int]) -> None:
+        """Say, for each rank, the first that sees the same images. Only that one counts them. Call before `advance`."""
+        self.first_alike, shards, rank = list(first_alike), sorted(set(first_alike)), self._processes.rank
+        self.ranks = replace(self._processes, rank=shards.index(first_alike[rank]), size=len(shards))
+        self._is_copy = rank not in shards
+        is_unknown = None in self._sizes or (self.is_stream and len(shards) > 1)  # its length may be of all shards
+        self.total = self._assumed_total if is_unknown else max(self._sizes) * len(shards)
         if self.total is not None and self._unpadded is not None:
             self.total = min(self.total, self._unpadded)
 
@@ -54,30 +70,27 @@ class Feed:
         )
 
     def advance(self, images: int) -> Indices:
-        """Give the places of the next batch's images; padding gets -1."""
-        places = np.arange(self._seen, self._seen + images) * self.ranks.size + self.ranks.rank
+        """Give the places of the next batch's images; padding, and images that another rank counts, get -1."""
+        at_once = self._samplers.dealt_at_once
+        turns, within = np.divmod(np.arange(self._seen, self._seen + images), at_once)
+        places = (turns * self.ranks.size + self.ranks.rank) * at_once + within
         self._seen += images
-        return places if self._unpadded is None else np.where(places < self._unpadded, places, -1)
+        end = 0 if self._is_copy else self._unpadded
+        return places if end is None else np.where(places < end, places, -1)
 
     def places_seen(self) -> int:
         """Count the places that the pass has covered. This is a collective call."""
-        return min(max(self.ranks.gather(self._seen)) * self.ranks.size, self._unpadded or 2**62)
+        return min(max(self._processes.gather(self._seen)) * self.ranks.size, self._unpadded or 2**62)
 
     @property
     def notes(self) -> list[str]:
         """Warnings about the loader."""
-        return ["The loader shuffles, so each run looks at other images. Turn shuffle off."] if self._shuffles() else []
-
-    def _shuffles(self) -> bool:
-        random = isinstance(self._sampler, RandomSampler | SubsetRandomSampler | WeightedRandomSampler)
-        return random or bool(getattr(self._sampler, "shuffle", False))
+        may_overlap = self._look_alike and not self.is_dealt and self.ranks.size > 1
+        return [_SHUFFLES] * self._samplers.shuffles + [_MAY_OVERLAP] * may_overlap
 
     def _shard_size(self, batches: float) -> int | None:
         dataset, batch_size = getattr(self.loader, "dataset", None), getattr(self.loader, "batch_size", None)
-        if isinstance(dataset, IterableDataset):
-            size = _length(dataset) if self.ranks.size == 1 else None  # a stream's length may be of all shards
-        else:
-            size = _length(self._sampler) if batch_size else _length(dataset)
+        size = length(dataset) if self.is_stream or self._samplers.images is None else self._samplers.images
         if not self.is_partial or size is None:
             return size
         return min(size, int(batches * batch_size if batch_size else math.ceil(size * batches / len(self.loader))))
@@ -92,10 +105,3 @@ def class_names(loader: Any) -> list[str] | None:
             return [str(name) for name in names]  # type: ignore[attr-defined]
         dataset = next(iter(getattr(dataset, "datasets", ())), getattr(dataset, "dataset", None))
     return None
-
-
-def _length(collection: Any) -> int | None:
-    try:
-        return len(collection)
-    except (TypeError, NotImplementedError):
-        return None

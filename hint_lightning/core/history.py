@@ -1,14 +1,25 @@
 """A run's snapshots in order. They stay on disk until asked for."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Self, overload
 
 from hint_lightning.core.errors import StoreError, warn
-from hint_lightning.core.files import Place, inside, locate, move, name_of, open_file, walk, write_atomically
+from hint_lightning.core.files import Place, inside, locate, move, name_of, walk
+from hint_lightning.core.lineage import Lineage
+from hint_lightning.core.room import Reserve
 from hint_lightning.core.snapshot import R, Snapshot, Stamp
-from hint_lightning.core.store import SUPERSEDED, Series, only_series, read_snapshot, read_stamp, write_snapshot
+from hint_lightning.core.store import (
+    SUPERSEDED,
+    Series,
+    StoredFile,
+    copy_snapshot,
+    only_series,
+    read_snapshot,
+    write_snapshot,
+)
 
 
 class BaseHistory(Sequence[Snapshot[R]]):
@@ -18,6 +29,8 @@ class BaseHistory(Sequence[Snapshot[R]]):
         series: Where new snapshots are written; None keeps only the newest one's results, in memory.
         stamps: Every snapshot's stamp, available without reading its results.
         unreadable: A message for each file that was left out.
+        lineage: Marks new snapshots. ``lineage.run`` is the run's identity.
+        reserve: The room on the disk that new snapshots must leave free.
     """
 
     method: ClassVar[str]
@@ -27,6 +40,9 @@ class BaseHistory(Sequence[Snapshot[R]]):
         self.series: Series | None = None
         self.stamps: list[Stamp] = []
         self.unreadable: list[str] = []
+        self.lineage = Lineage()
+        self.reserve: Reserve | None = None
+        self._runs: set[str] = set()
         self._files: list[Place | None] = []
         self._newest: Snapshot[R] | None = None
         self._baseline: Snapshot[R] | None = None
@@ -44,14 +60,35 @@ class BaseHistory(Sequence[Snapshot[R]]):
         """List the files again, to follow a run that is still going on."""
         if self.series is None:
             return
-        self.stamps, self.unreadable, self._files, self._newest = [], [], [], None
-        self._baseline, self._baseline_file = None, self.series.baseline_file()
+        found, self.unreadable = [], []
         for path in self.series.files():
             try:
-                self.stamps.append(read_stamp(path))
-                self._files.append(path)
+                found.append(StoredFile.read(path))
             except StoreError as error:
                 self.unreadable.append(str(error))
+        self._hold(found, self.series.baseline_file())
+        if found:
+            self.lineage = Lineage(found[-1].origin.run, found[-1].origin.leg)
+
+    @classmethod
+    def of_files(cls, files: Sequence[StoredFile], baseline: Place | None) -> Self:
+        """Put a history together from files that may lie in several folders. `move_to` brings them into one."""
+        history = cls()
+        history._hold(files, baseline)
+        return history
+
+    def _hold(self, files: Sequence[StoredFile], baseline: Place | None) -> None:
+        self.stamps, self._files = [file.stamp for file in files], [file.path for file in files]
+        self._runs = {file.origin.run for file in files if file.origin.written}
+        self._newest, self._baseline, self._baseline_file = None, None, baseline
+
+    def is_in_place(self) -> bool:
+        """Say whether the files are still this history's. Another run in the same folder sets them aside."""
+        written = [(path, stamp) for path, stamp in zip(self._files, self.stamps, strict=True) if path]
+        try:
+            return all(StoredFile.read(path).stamp == stamp for path, stamp in written[-1:])
+        except StoreError:
+            return False
 
     @classmethod
     def load(cls, path: Place, *, name: str | None = None) -> Self:
@@ -62,6 +99,8 @@ class BaseHistory(Sequence[Snapshot[R]]):
         _ = history.baseline  # so that a damaged one is told of
         for message in history.unreadable:
             warn(message)
+        if len(history._runs) > 1:
+            warn(f"{len(history._runs)} runs wrote to {path} at the same time. Give each run a dirpath= of its own.")
         return history
 
     @property
@@ -69,6 +108,8 @@ class BaseHistory(Sequence[Snapshot[R]]):
         """The model as ``fit`` received it, if that was measured. It is not part of the sequence."""
         if self._baseline is None and self._baseline_file is not None:
             try:
+                if not self.is_in_place():
+                    raise _taken_over(self._baseline_file)
                 self._baseline = read_snapshot(self._baseline_file, self.result_type)
             except StoreError as error:
                 self.unreadable += {str(error)} - set(self.unreadable)
@@ -86,11 +127,14 @@ class BaseHistory(Sequence[Snapshot[R]]):
         self._newest = snapshot
         if self.series is not None:
             path = self.series.next_file()
-            write_snapshot(path, snapshot)
+            write_snapshot(path, snapshot, self.lineage.origin(), self.reserve)
             self._files[-1] = path
             if self._baseline is not None and self._baseline_file is None:
-                write_snapshot(path := self.series.place_of("baseline"), self._baseline)
-                self._baseline_file = path
+                self._write_baseline(self.series, self._baseline)
+
+    def _write_baseline(self, series: Series, baseline: Snapshot[R]) -> None:
+        write_snapshot(path := series.place_of("baseline"), baseline, self.lineage.origin(), self.reserve)
+        self._baseline_file = path
 
     def rewind(self, step: int) -> None:
         """Forget the snapshots taken after a step. Their files stay."""
@@ -106,6 +150,7 @@ class BaseHistory(Sequence[Snapshot[R]]):
 
         Snapshots stored elsewhere are copied. Files of another history go into a folder beside them, with a warning.
         """
+        baseline = self.baseline
         own = {locate(path) for path in [*self._files, self._baseline_file] if path}
         if others := [path for path in [*series.files(), series.baseline_file()] if path and locate(path) not in own]:
             taken, names = next(walk(series.directory))[1], (f"{SUPERSEDED}-{n}" for n in itertools.count(1))
@@ -114,15 +159,21 @@ class BaseHistory(Sequence[Snapshot[R]]):
                 move(path, inside(folder, name_of(path)))
             warn(f"{series.directory} held {len(others)} snapshots that are not of this run. They are now in {folder}.")
         self.series = series
-        present = set(map(locate, series.files()))
+        places, last = {locate(path): place for place, path in enumerate(series.files())}, -1.0
         for index, source in enumerate(self._files):
-            if source and locate(source) not in present:
-                with open_file(source) as file:
-                    write_atomically(target := series.next_file(), file.read())
-                self._files[index] = target
-        if self.baseline is not None and series.baseline_file() is None:
-            write_snapshot(path := series.place_of("baseline"), self.baseline)
-            self._baseline_file = path
+            if source is None:
+                continue
+            if places.get(locate(source), -1) > last:
+                last = places[locate(source)]
+                continue
+            target, last = series.next_file(), math.inf  # all later ones follow it, as readers go by the numbers
+            if locate(source) in places:
+                move(source, target)
+            else:
+                copy_snapshot(source, target, self.reserve)
+            self._files[index] = target
+        if baseline is not None and series.baseline_file() is None:
+            self._write_baseline(series, baseline)
 
     @overload
     def __getitem__(self, index: int) -> Snapshot[R]: ...
@@ -136,10 +187,17 @@ class BaseHistory(Sequence[Snapshot[R]]):
             return self._newest
         if path is None:
             return Snapshot({}, replace(stamp, failure=stamp.failure or "it was not written to disk"))
-        return read_snapshot(path, self.result_type)
+        snapshot = read_snapshot(path, self.result_type)
+        if snapshot.stamp != stamp:
+            raise _taken_over(path)
+        return snapshot
 
     def __len__(self) -> int:
         return len(self.stamps)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self)} snapshots)"
+
+
+def _taken_over(path: Place) -> StoreError:
+    return StoreError(f"Another run has taken the place of {path}. This one's files are in a {SUPERSEDED}-N beside it.")

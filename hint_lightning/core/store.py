@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,8 @@ from safetensors import SafetensorError
 
 from hint_lightning.core.errors import StoreError, describe, listing
 from hint_lightning.core.files import Place, inside, locate, name_of, open_file, walk, write_atomically
+from hint_lightning.core.lineage import Origin
+from hint_lightning.core.room import Reserve
 from hint_lightning.core.snapshot import R, Record, Snapshot, Stamp
 
 FORMAT_VERSION = 1
@@ -46,12 +48,36 @@ class Series:
         number = max((number for number, _ in self._numbered()), default=-1) + 1
         return self.place_of(f"{number:06d}")
 
+    def superseded(self) -> list["Series"]:
+        """The series that were set aside from this folder."""
+        folders = next((folders for _, folders, _ in walk(self.directory)), [])
+        names = sorted(folder for folder in folders if folder.startswith(SUPERSEDED))
+        return [replace(self, directory=inside(self.directory, name)) for name in names]
+
     def _names(self) -> list[str]:
         return next((files for _, _, files in walk(self.directory)), [])
 
     def _numbered(self) -> list[tuple[int, str]]:
         matches = map(_FILE.fullmatch, self._names())
         return sorted((int(m[3]), m[0]) for m in matches if m and m.group(1, 2) == (self.method, self.name))
+
+
+@dataclass(frozen=True)
+class StoredFile:
+    """A snapshot's file, with what its header says."""
+
+    path: Place
+    stamp: Stamp
+    origin: Origin
+
+    @classmethod
+    def read(cls, path: Place) -> "StoredFile":
+        """Read the header alone."""
+        with _header(path) as header:
+            if "origin" not in header:
+                return cls(path, _stamp(header), Origin.unmarked(header["stamp"]))
+            fields = json.loads(header["origin"])
+            return cls(path, _stamp(header), Origin(fields["run"], fields["leg"], fields["written"]))
 
 
 def find_series(root: Place) -> list[Series]:
@@ -76,8 +102,10 @@ def only_series(root: Place, method: str, name: str | None = None) -> Series:
     raise StoreError(f"Found no {method} results{named} under {root}." + (f" There are: {choices}." if every else ""))
 
 
-def write_snapshot(path: Place, snapshot: Snapshot[Any]) -> None:
-    """Write a snapshot so that the file is either whole or absent."""
+def write_snapshot(
+    path: Place, snapshot: Snapshot[Any], origin: Origin | None = None, reserve: Reserve | None = None
+) -> None:
+    """Write a snapshot so that the file is either whole or absent, and only if that leaves the reserve free."""
     from safetensors.torch import save  # late, as TensorBoard lists the series at its start and must not wait for torch
 
     records = {name: result.to_record() for name, result in snapshot.items()}
@@ -91,13 +119,15 @@ def write_snapshot(path: Place, snapshot: Snapshot[Any]) -> None:
         "stamp": json.dumps(asdict(snapshot.stamp)),
         "results": json.dumps({name: record.meta for name, record in records.items()}),
     }
-    write_atomically(path, save(tensors, header))
+    if origin is not None:  # not in the stamp, where released readers would refuse a field that they do not know
+        header["origin"] = json.dumps(asdict(origin))
+    _write(path, save(tensors, header), reserve)
 
 
-def read_stamp(path: Place) -> Stamp:
-    """Read a snapshot's stamp alone."""
-    with _header(path) as header:
-        return _stamp(header)
+def copy_snapshot(source: Place, target: Place, reserve: Reserve | None = None) -> None:
+    """Copy a snapshot's file, with the care of `write_snapshot`."""
+    with open_file(source) as file:
+        _write(target, file.read(), reserve)
 
 
 def read_snapshot(path: Place, result_type: type[R]) -> Snapshot[R]:
@@ -109,6 +139,12 @@ def read_snapshot(path: Place, result_type: type[R]) -> Snapshot[R]:
         metas = enumerate(json.loads(header["results"]).items())
         results = {name: result_type.from_record(Record(meta, whole.under(index))) for index, (name, meta) in metas}
         return Snapshot(results, _stamp(header))
+
+
+def _write(path: Place, content: bytes, reserve: Reserve | None) -> None:
+    if reserve is not None:
+        reserve.check(path.parent if isinstance(path, Path) else path, len(content))
+    write_atomically(path, content)
 
 
 def _stamp(header: dict[str, str]) -> Stamp:

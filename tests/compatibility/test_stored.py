@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,24 @@ def test_checkpoints_find_their_callbacks_by_the_released_keys():
         "RegionEntropyCallback[8480c5601e05]",
         "HintCallback[1275f9a2ed8d]",
     ]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("changed", [{}, {"permutations": 8}])
+def test_a_released_checkpoint_is_evaluated_and_resumed_with_its_history(tmp_path, changed):
+    """Its logs have moved since: the folder that it names does not exist."""
+    shutil.copytree(STORED / "resumable", tmp_path, dirs_exist_ok=True)
+    released, options = load_history(tmp_path).stamps, {"max_images": 24, "concepts": ["dog", "vehicle"], **changed}
+    hints, path = [tiny.hint(neurons=[0, 1, 2], **options) for _ in range(3)], tmp_path / "last.ckpt"
+    tiny.trainer(tmp_path, hints[:1]).validate(tiny.Module(), tiny.loader(), ckpt_path=path, verbose=False)
+    tiny.fit(tmp_path, hints[1:2], ckpt_path=path, max_epochs=3).save_checkpoint(tmp_path / "new.ckpt")
+    tiny.fit(tmp_path, [tiny.hint()], max_epochs=1)  # another run sets them all aside
+    tiny.fit(tmp_path, hints[2:], ckpt_path=tmp_path / "new.ckpt", max_epochs=4)
+    history = load_history(tmp_path)
+    assert history.stamps[:2] == released
+    assert [(s.stamp.stage, s.step) for s in history[2:]] == [("validate", 6), ("fit", 9), ("fit", 12)]
+    with safe_open(history.series.files()[-1], "pt") as file:  # the released reader takes no other field
+        assert list(json.loads(file.metadata()["stamp"])) == ["epoch", "step", "stage", "seconds", "failure", "notes"]
 
 
 def test_a_run_without_readability_falls_back_on_selectivity_and_says_so():

@@ -1,0 +1,59 @@
+"""What a loader's samplers say about the order of its images, however they are wrapped."""
+
+from typing import Any
+
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+
+from hint_lightning.core.private import wrapped_sampler
+
+
+class Samplers:
+    """A loader's samplers, from the outermost in.
+
+    Attributes:
+        dealer: The one that deals the images out to the ranks, if any.
+        dealt_at_once: How many images it deals at a time: a whole batch if it wraps a `BatchSampler`.
+    """
+
+    def __init__(self, loader: Any) -> None:
+        self._chain: list[Any] = []
+        outer = getattr(loader, "batch_sampler", None)
+        sampler = getattr(loader, "sampler", None) if outer is None else outer
+        while sampler is not None and len(self._chain) < 8:
+            self._chain.append(sampler)
+            sampler = wrapped_sampler(sampler)
+        self.dealer = next((own for own in self._chain if isinstance(own, DistributedSampler)), None)
+        inner = self._chain[self._chain.index(self.dealer) :] if self.dealer is not None else []
+        self._dealt_batches = next((own for own in inner if isinstance(own, BatchSampler)), None)
+        self.dealt_at_once = 1 if self._dealt_batches is None else self._dealt_batches.batch_size
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether the order changes from one pass to the next."""
+        random = RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+        return any(isinstance(own, random) or getattr(own, "shuffle", False) is True for own in self._chain)
+
+    @property
+    def unpadded(self) -> int | None:
+        """How many images the dealer has. It repeats some to make the shards equal, and those come last."""
+        if self.dealer is None:
+            return None
+        if self._dealt_batches is None:
+            return length(self.dealer.dataset)
+        return min(length(self._dealt_batches.sampler) or 0, len(self._dealt_batches) * self.dealt_at_once)
+
+    @property
+    def images(self) -> int | None:
+        """How many images this rank gets, if the samplers tell."""
+        if self._dealt_batches is not None:
+            return (length(self.dealer) or 0) * self.dealt_at_once
+        batcher = next((own for own in self._chain if hasattr(own, "batch_size") and hasattr(own, "sampler")), None)
+        return length(self.dealer if batcher is None else batcher.sampler)
+
+
+def length(collection: Any) -> int | None:
+    """The length, or None if there is none."""
+    try:
+        return len(collection)
+    except (TypeError, NotImplementedError):
+        return None
