@@ -23,7 +23,8 @@ from hint_lightning.hint.options import Options
 from hint_lightning.hint.saliency import Probe
 from hint_lightning.hint.targets import Targets
 
-MAX_NEURONS = 16384
+MAX_NEURONS = 8192
+MAX_CLASSES_TIMES_NEURONS = 2**26
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,7 @@ def make_plan(model: nn.Module, inputs: Inputs, options: Options, class_names: S
             raise unknown_name("layer in neurons", min(stray), names)
     layers = {name: _plan_layer(name, traced, subsets[name], targets) for name in names}  # type: ignore[arg-type]
     hierarchy, notes = targets.hierarchy(options.hierarchy, class_names, max(2, traced.logits))
+    _check_size(layers, len(hierarchy.classes))
     readable = tuple(hierarchy.resolve(name) if name in hierarchy else name for name in hierarchy.classes)
     hierarchy = hierarchy.restricted_to(hierarchy.select(options.concepts))
     notes += _left_out(hierarchy) if options.concepts is None else []
@@ -138,6 +140,16 @@ def _class_count(options: Options, class_names: Sequence[str] | None) -> int | N
     return len(as_hierarchy(options.hierarchy, class_names).classes)
 
 
+def _check_size(layers: Mapping[str, LayerPlan], classes: int) -> None:
+    for name, layer in layers.items():
+        if len(layer.neurons) > (most := min(MAX_NEURONS, MAX_CLASSES_TIMES_NEURONS // classes)):
+            among = f" with {classes} classes" if most < MAX_NEURONS else ""
+            raise ConfigurationError(
+                f"Layer {name!r} has {len(layer.neurons)} neurons, and the limit is {most}{among}. "
+                f"Choose some with neurons=."
+            )
+
+
 def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
     """Say how many classes the default concepts pass over."""
     membership, classes = hierarchy.membership(hierarchy.concepts), len(hierarchy.classes)
@@ -145,9 +157,11 @@ def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
     if not merged:
         return []
     grouped = f", and {merged - absent} more count only within a group" if merged > absent else ""
+    fate = f"leave out {absent} of the {classes} classes{grouped}"
+    fate = fate if absent else f"count {merged} of the {classes} classes only within a group"
     return [
-        f"The {membership.shape[1]} default concepts leave out {absent} of the {classes} classes{grouped}. Name those "
-        f'you want in concepts=[...], or pass concepts="all" and at least {TOO_FEW} images a class in max_images=.'
+        f"The {membership.shape[1]} default concepts {fate}. Name those you want in concepts=[...], or pass "
+        f'concepts="all" and at least {TOO_FEW} images a class in max_images=.'
     ]
 
 
@@ -174,10 +188,6 @@ def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None, targets:
     neurons = tuple(range(maps[0]) if subset is None else sorted({int(neuron) for neuron in subset}))
     if neurons[-1] >= maps[0]:
         raise ConfigurationError(f"Layer {name!r} has neurons 0 to {maps[0] - 1}; got {neurons[-1]} in neurons.")
-    if len(neurons) > MAX_NEURONS:
-        raise ConfigurationError(
-            f"Layer {name!r} has {len(neurons)} neurons, and the limit is {MAX_NEURONS}. Choose some with neurons=."
-        )
     return LayerPlan(layout, maps, neurons)
 
 

@@ -136,6 +136,16 @@ def test_a_withdrawn_group_is_reported_lost(learned, tmp_path):
     assert {c.concept for c in before.compare(after, "net.2") if c.timing == "lost"} == lost
 
 
+@pytest.mark.parametrize(("rate", "decay", "seed"), [(0.2, 0.05, 0), (1e-3, 0, 0), (1e-3, 0, 1), (1e-3, 0, 2)])
+def test_hard_fine_tuning_on_four_classes_weakens_and_gentle_does_not(learned, tmp_path, rate, decay, seed):
+    module = Narrow(seed, rate, decay)
+    module.load_state_dict(learned[0].state_dict())
+    history = train(tmp_path, module, signals(0, 2 + seed, torch.arange(9600) % 4), signals(1800, 1), 2)
+    verdicts = [change.verdict for change in history.changes("net.2").values()]
+    assert verdicts.count("weaker") >= len(verdicts) / 2 if decay else "weaker" not in verdicts
+    assert not [event for event in history.events("net.2") if event.kind == "emerged"]
+
+
 @pytest.mark.parametrize(
     "seeds", [range(4), pytest.param(range(4, 20), marks=pytest.mark.release)], ids=["few", "many"]
 )

@@ -231,7 +231,7 @@ def test_wrong_input_names_its_cause(model, options, message):
 
 def test_too_many_neurons_are_refused():
     wide = nn.Sequential(nn.Conv2d(3, 16385, 1), nn.AdaptiveAvgPool2d(1), nn.Conv2d(16385, 6, 1))
-    with pytest.raises(ConfigurationError, match="the limit is 16384"):
+    with pytest.raises(ConfigurationError, match="the limit is 8192"):
         run(wide, layers="0")
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from hint_lightning import explain
+from hint_lightning import ConfigurationError, explain
 from hint_lightning.hint import moments, shapley
 from tests import tiny
 
@@ -27,6 +27,12 @@ def test_the_ways_for_large_matrices_give_the_same(monkeypatch, options):
     monkeypatch.setattr(shapley, "LARGE", 0)
     monkeypatch.setattr(shapley, "_NEURONS_AT_ONCE", 128)
     tiny.assert_same_result(explain(model, batches, **options).result, expected, 5e-3)
+
+
+def test_too_many_classes_for_so_many_neurons_are_refused_at_once():
+    model = nn.Sequential(nn.Conv2d(1, 4096, 1), nn.Conv2d(4096, 1, 1), nn.Flatten(), nn.Linear(1, 32768))
+    with pytest.raises(ConfigurationError, match="4096 neurons, and the limit is 2048 with 32768 classes"):
+        explain(model, [(torch.rand(4, 1, 1, 1), torch.arange(4))], layers="0", progress=False)
 
 
 AT_THE_LIMIT = """
