@@ -113,6 +113,8 @@ def assert_same_result(one, other, tolerance=1e-3):
     assert one.counts == other.counts
     assert one.shapley.isnan().equal(other.shapley.isnan())
     assert (one.shapley - other.shapley).nan_to_num().norm() <= tolerance * one.shapley.nan_to_num().norm()
+    assert one.reliance.isnan().equal(other.reliance.isnan())
+    assert (one.reliance - other.reliance).nan_to_num().norm() <= tolerance * one.reliance.nan_to_num().norm()
     for name in (
         "readability",
         "readability_low",
@@ -126,8 +128,13 @@ def assert_same_result(one, other, tolerance=1e-3):
         torch.testing.assert_close(one.scores[name], other.scores[name], atol=2 * tolerance, rtol=0, equal_nan=True)
 
 
-def assert_same_ablations(one, other):
-    found, expected = ({concept: vars(ablation) for concept, ablation in r.ablations.items()} for r in (one, other))
+def assert_same_ablations(one, other, margins=True):
+    found, expected = ({concept: dict(vars(a)) for concept, a in r.ablations.items()} for r in (one, other))
+    for concept in found.keys() & expected.keys():
+        own, theirs = found[concept], expected[concept]
+        assert (own.pop("by"), own.pop("fill")) == (theirs.pop("by"), theirs.pop("fill"))
+        for name in [name for name in own if "margin" in name and not margins]:
+            del own[name], theirs[name]
     torch.testing.assert_close(found, expected, atol=1e-6, rtol=0, equal_nan=True)
 
 

@@ -1,6 +1,7 @@
-"""Silence neurons in the real network. A Shapley value explains a classifier; this shows what the network relies on."""
+"""Replace neurons in the real network. Shapley values and reliance rank them; this measures what their loss costs."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,11 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from hint_lightning.core.devices import from_host, statistics_device
+from hint_lightning.core.errors import ConfigurationError, check_choice
 from hint_lightning.core.hooks import intercept
 from hint_lightning.core.logits import Inputs, LogitsFn, class_logits, each_input, split_inputs, two_sided
 from hint_lightning.core.ranks import Ranks
+from hint_lightning.hint.effects import along_neurons, spread_means
+from hint_lightning.hint.reliance import NO_RELIANCE, RANKINGS
 
 RANDOM_SETS = 5
+FILLS = {"zero": "set to zero", "mean": "replaced by their means"}
+_FIRST_FIELDS = 10  # of `Ablation`. The first release's reader refuses any others, so those are stored apart.
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,13 @@ class Ablation:
             moves long before accuracy does.
         probability_lost_on_others: The same on all other images.
         random_probability_lost: ``probability_lost`` for as many random neurons.
+        margin_lost: The mean margin that is lost on the concept's images. The margin is the true class's logit less
+            the log-sum-exp of the others. Unlike the probability, it does not level off where the network is sure.
+        margin_lost_on_others: The same on all other images.
+        random_margin_lost: ``margin_lost`` for as many random neurons.
+        random_margin_lost_on_others: The same for ``margin_lost_on_others``.
+        by: The ranking that chose the neurons: ``"shapley"`` or ``"reliance"``.
+        fill: What they were replaced by: ``"zero"`` or ``"mean"``.
     """
 
     neurons: tuple[int, ...]
@@ -45,10 +58,32 @@ class Ablation:
     probability_lost: float
     probability_lost_on_others: float
     random_probability_lost: float
+    margin_lost: float = math.nan
+    margin_lost_on_others: float = math.nan
+    random_margin_lost: float = math.nan
+    random_margin_lost_on_others: float = math.nan
+    by: str = "shapley"
+    fill: str = "zero"
+
+
+def ablations_to_meta(ablations: Mapping[str, Ablation]) -> dict[str, Any]:
+    """A stored result's entries for its ablations."""
+    items = {concept: list(vars(ablation).items()) for concept, ablation in ablations.items()}
+    parts = {"ablations": slice(_FIRST_FIELDS), "ablation_details": slice(_FIRST_FIELDS, None)}
+    return {key: {concept: dict(own[part]) for concept, own in items.items()} for key, part in parts.items()}
+
+
+def ablations_from_meta(meta: Mapping[str, Any]) -> dict[str, Ablation]:
+    """Undo `ablations_to_meta`."""
+    details = meta.get("ablation_details", {})
+    return {
+        concept: Ablation(**{**own, "neurons": tuple(own["neurons"])}, **details.get(concept, {}))
+        for concept, own in meta["ablations"].items()
+    }
 
 
 class AblationTally:
-    """Counts right answers with each set of neurons set to zero.
+    """Adds up right answers, probabilities and margins with each set of neurons replaced.
 
     Args:
         result: The `LayerResult` that names the layer and ranks its neurons.
@@ -56,19 +91,35 @@ class AblationTally:
         top: How many neurons.
         controls: How many random sets of as many.
         seed: Fixes those.
+        by: The ranking; see `LayerResult.top_neurons`.
+        fill: One of `FILLS`.
     """
 
     def __init__(
-        self, result: Any, concepts: Sequence[str], *, top: int, controls: int = RANDOM_SETS, seed: int
+        self,
+        result: Any,
+        concepts: Sequence[str],
+        *,
+        top: int,
+        controls: int = RANDOM_SETS,
+        seed: int,
+        by: str = "shapley",
+        fill: str = "zero",
     ) -> None:
-        silenced = {result.hierarchy.resolve(c): neurons for c in concepts if (neurons := result.top_neurons(c, top))}
+        check_choice("by", by, RANKINGS)
+        check_choice("fill", fill, FILLS)
+        if by == "reliance" and not result.has_reliance:
+            raise ConfigurationError(f"{result.layer} has no ranking by reliance. {NO_RELIANCE}")
+        silenced = {result.hierarchy.resolve(c): own for c in concepts if (own := result.top_neurons(c, top, by))}
+        self._by, self._fill, self._channels = by, fill, np.array(result.neurons, dtype=np.int64)
+        self._means = _means(result).numpy() if fill == "mean" else None
         self._layer, self._layout, self._silenced = result.layer, result.layout, silenced
         self._membership = result.hierarchy.membership(silenced)
         generator, size = np.random.default_rng(seed), max(map(len, silenced.values()), default=0)
         random = [generator.choice(result.neurons, size, replace=False).tolist() for _ in range(controls)]
         self._sets: list[list[int]] = [[], *silenced.values(), *random]
-        # The last row counts images. Then: right answers or probabilities, concepts, and inside or outside each.
-        self._right = torch.zeros(len(self._sets) + 1, 2, len(silenced), 2, dtype=torch.float64, device="cpu")
+        # The last row counts images. Then: the three measures, the concepts, and inside or outside each.
+        self._right = torch.zeros(len(self._sets) + 1, 3, len(silenced), 2, dtype=torch.float64, device="cpu")
 
     def update(self, model: nn.Module, inputs: Inputs, labels: Tensor, logits_fn: LogitsFn | None) -> None:
         """Add a batch with ``(images, slots)`` labels; any of an image's labels is right. Call inside `observing`."""
@@ -80,10 +131,11 @@ class AblationTally:
         for right, neurons in zip(self._right, self._sets, strict=False):
             with torch.no_grad(), intercept(model, {self._layer: partial(self._silence, neurons)}):
                 logits = class_logits(model, each_input(inputs, torch.clone), logits_fn).to(device).double()
-            chances = (two_sided(logits) / 2 if logits.shape[1] == 1 else logits).softmax(1)
+            logits = two_sided(logits) / 2 if logits.shape[1] == 1 else logits
+            chances = logits.softmax(1)
             hits = (chances.argmax(1, keepdim=True) == labels).any(1)
             chance = (chances.gather(1, labels.clamp_min(0)) * (labels >= 0)).sum(1).nan_to_num(0)
-            right += torch.tensordot(torch.stack([hits.double(), chance]), sides, dims=1)
+            right += torch.tensordot(torch.stack([hits.double(), chance, _margins(logits, labels)]), sides, dims=1)
 
     def ablations(self, ranks: Ranks) -> dict[str, Ablation]:
         """The outcome by concept. This is a collective call."""
@@ -103,10 +155,40 @@ class AblationTally:
                 probability_lost=float(lost[c, 1, c, 0]),
                 probability_lost_on_others=float(lost[c, 1, c, 1]),
                 random_probability_lost=float(random[1, c, 0]),
+                margin_lost=float(lost[c, 2, c, 0]),
+                margin_lost_on_others=float(lost[c, 2, c, 1]),
+                random_margin_lost=float(random[2, c, 0]),
+                random_margin_lost_on_others=float(random[2, c, 1]),
+                by=self._by,
+                fill=self._fill,
             )
             for c, (concept, neurons) in enumerate(self._silenced.items())
         }
 
     def _silence(self, neurons: Sequence[int], output: Tensor) -> Tensor:
-        index = from_host(np.array(neurons, dtype=np.int64), output.device)
-        return output.index_fill(self._layout.neuron_axis, index, 0)
+        axis = self._layout.neuron_axis
+        if self._means is None:
+            return output.index_fill(axis, from_host(np.array(neurons, dtype=np.int64), output.device), 0)
+        means = np.zeros((len(self._means), output.shape[axis]), dtype=np.float32)
+        means[:, self._channels] = self._means
+        chosen = from_host(np.isin(np.arange(output.shape[axis]), neurons), output.device)
+        filling = spread_means(self._layout, from_host(means, output.device), output)
+        return torch.where(along_neurons(self._layout, chosen, output), filling, output)
+
+
+def _means(result: Any) -> Tensor:
+    """``(parts, neurons)``. A result that has no `Use` knows the means of its fit positions, but of no class token."""
+    if result.use is not None:
+        return result.use.means
+    if result.layout.extra_tokens or not result.fit.inverse_std.any():
+        raise ConfigurationError(
+            f"This result lacks the means of {result.layer}. Run explain again, or use fill='zero'."
+        )
+    return result.fit.mean[None]
+
+
+def _margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """The log-odds that an image is given one of its ``(images, slots)`` labels; 0 where that is not finite."""
+    own = (labels[:, :, None] == torch.arange(logits.shape[1], device=logits.device)).any(1)
+    inside, outside = (logits.masked_fill(hidden, -torch.inf).logsumexp(1) for hidden in (~own, own))
+    return (inside - outside).nan_to_num(0, 0, 0)

@@ -30,8 +30,10 @@ from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import Plan, make_plan
 from hint_lightning.hint.pooled import image_marks
 from hint_lightning.hint.regions import Regions
+from hint_lightning.hint.reliance import ClassGroups
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.saliency import Probe
+from hint_lightning.hint.targets import Placed
 from hint_lightning.hint.thumbnails import Thumbnails
 
 ABLATED_IMAGES = 256
@@ -169,27 +171,29 @@ class Accumulator(Observer):
             self._selection, plan.hierarchy if self._targets.uses_head else None, self._feed.ranks
         )
         self._largest_label = torch.zeros((), dtype=torch.long, device=self._device)
+        groups = ClassGroups.of(plan.hierarchy, self._device)
         for name, layer in plan.layers.items():
-            self._tallies[name] = LayerTally(layer, self._classes, self._selection, options, self._device)
+            self._tallies[name] = LayerTally(layer, groups, self._selection, options, self._device)
 
-    def _place(self, batch: Batch, ordinals: Indices) -> dict[str, tuple[Tensor, Regions]]:
+    def _place(self, batch: Batch, ordinals: Indices) -> dict[str, Placed]:
         images = to_model(batch.images, self._model)
         images = images.contiguous(memory_format=torch.channels_last) if self._channels_last else images
         extras = tuple(to_model(extra, self._model) for extra in batch.extras)
         moved = Batch(images, batch.labels.to(images.device), extras=extras)
         with observing(self._model, weights=self._other_weights), self._precision():
-            return self._targets.place(replace(self._probe, extras=extras), moved, ordinals, self._classes)
+            placed = self._targets.place(replace(self._probe, extras=extras), moved, ordinals, self._classes)
+        return {layer: Placed(*parts) for layer, parts in placed.items()}
 
-    def _add_up(
-        self, batch: Batch, placed: dict[str, tuple[Tensor, Regions]], chosen: Chosen, truths: list[Annotation | None]
-    ) -> None:
+    def _add_up(self, batch: Batch, placed: dict[str, Placed], chosen: Chosen, truths: list[Annotation | None]) -> None:
         with full_precision(self._device):
             for name, tally in self._tallies.items():
-                features, regions = placed.pop(name)
+                features, regions, effects = placed.pop(name)
                 regions = Regions(*(part.to(self._device) for part in vars(regions).values()))
                 self._largest_label = self._largest_label.maximum(regions.labels.max())  # read at the end: no wait
                 regions = replace(regions, labels=regions.labels.clamp_max(self._classes - 1))
                 tally.update(features.to(self._device), regions, chosen, truths)
+                if effects is not None:
+                    tally.add_effects(effects, regions.labels)
             if is_picture(self._axes):
                 wanted = np.flatnonzero(chosen.pictured | chosen.for_gallery)
                 self._thumbnails.update(as_pictures(batch.images, self._axes), chosen.ordinals, wanted)

@@ -10,7 +10,7 @@ from torch import Tensor
 from hint_lightning.core.devices import full_precision, to_host
 from hint_lightning.core.errors import listing
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint import crops, localization, scores
+from hint_lightning.hint import localization, scores
 from hint_lightning.hint.classifiers import (
     Classifier,
     Linear,
@@ -106,10 +106,7 @@ class _LayerAnalysis:
         gallery, patches = None, None
         if self._thumbnails is not None:
             gallery = make_gallery(evidence.candidates, classifier.margins, membership, self._thumbnails, ranks)
-            rows = list(dict.fromkeys(_top_rows(shapley.values[:, self._defined]).flatten().tolist()))[
-                : crops.MAX_NEURONS
-            ]
-            patches = evidence.peaks.crops(rows, [layer.neurons[row] for row in rows], self._thumbnails, ranks)
+            patches = evidence.peaks.crops(layer.neurons, self._thumbnails, ranks)
         fit = statistics.mean, statistics.inverse_std, pack_triangle(self._gram), self._targets, self._prevalence
         values, errors = _stored(self._or_nan(shapley.values), self._or_nan(shapley.errors))
         return LayerResult(
@@ -131,6 +128,7 @@ class _LayerAnalysis:
             gallery_labels=tuple(plan.class_names[label] for label in gallery.labels.tolist()) if gallery else (),
             crops=patches,
             image_scores=image_scores,
+            use=evidence.effects.use() if evidence.effects else None,
             logits_fn=options.logits_fn,
         )
 

@@ -92,15 +92,24 @@ def _unrelated(class_sets: list[frozenset[int]]) -> bool:
 
 
 def to_dataframe(
-    layer: str, links: Sequence[Link], concepts: Sequence[str], scores: Mapping[str, Tensor]
+    layer: str,
+    links: Sequence[Link],
+    concepts: Sequence[str],
+    scores: Mapping[str, Tensor],
+    neurons: Sequence[int],
+    reliance: Tensor,
 ) -> "pandas.DataFrame":
-    """Put links in rows, each with its concept's main scores."""
+    """Put links in rows, each with its concept's main scores, and its entry of ``(neurons, concepts)`` reliance."""
     import pandas
 
     table = pandas.DataFrame(map(vars, links), columns=[part.name for part in fields(Link)])
     table.insert(0, "layer", layer)
     for name in ("selectivity", "f1", "average_precision", "readability"):
         table[name] = table["concept"].map(dict(zip(concepts, scores[name].tolist(), strict=True)))
+    values = pandas.DataFrame(reliance.numpy(), index=neurons, columns=concepts)
+    cells = values.index.get_indexer(table["neuron"]), values.columns.get_indexer(table["concept"])
+    table["reliance"] = values.to_numpy()[cells]
+    table["reliance_rank"] = values.rank(ascending=False, method="first").to_numpy()[cells]
     return table
 
 

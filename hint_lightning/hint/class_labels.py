@@ -11,9 +11,9 @@ from hint_lightning.core.batches import Batch
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.labels import checked_slots, class_slots
 from hint_lightning.core.selection import Indices
-from hint_lightning.hint.regions import Regions, responsible_regions
+from hint_lightning.hint.regions import responsible_regions
 from hint_lightning.hint.saliency import Probe
-from hint_lightning.hint.targets import Targets
+from hint_lightning.hint.targets import Placed, Placements, Targets
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,9 @@ class ClassLabels(Targets):
     def check(self, labels: Tensor, classes: int) -> None:
         checked_slots(labels, classes)
 
-    def place(self, probe: Probe, batch: Batch, ordinals: Indices, classes: int) -> dict[str, tuple[Tensor, Regions]]:
+    def place(self, probe: Probe, batch: Batch, ordinals: Indices, classes: int) -> Placements:
         labels = class_slots(batch.labels, classes)
         return {
-            layer: (found.features, responsible_regions(found, labels, **vars(self)))
+            layer: Placed(found.features, responsible_regions(found, labels, **vars(self)), found.effects)
             for layer, found in probe(batch.images, labels.clamp_max(classes - 1), ordinals).items()
         }

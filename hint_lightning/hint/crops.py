@@ -1,17 +1,21 @@
 """The image patches that excite each neuron most."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.thumbnails import Thumbnails
 
 PER_NEURON = 4
-MAX_NEURONS = 256
 SIDE = 32
+MOST_UNPACKED = 256  # neurons; their crops take 3 MB
+_PER_SHEET = 16
 
 
 @dataclass(frozen=True)
@@ -23,9 +27,47 @@ class Crops:
     pixels: Tensor
 
     def of(self, neuron: int) -> Tensor:
-        """A neuron's ``(crops, 3, 32, 32)`` patches, strongest first; none unless it is some concept's top neuron."""
+        """A neuron's ``(crops, 3, 32, 32)`` patches, strongest first; none if it was not analysed."""
         mine = self.neurons == neuron
         return self.pixels[mine][self.activations[mine].isfinite()]
+
+    def only(self, neurons: Iterable[int]) -> "Crops":
+        """Keep these channels, where it has them."""
+        rows = _rows(self.neurons, neurons)
+        return Crops(self.neurons[rows], self.activations[rows], self.pixels[rows])
+
+
+@dataclass(frozen=True)
+class PackedCrops:
+    """A wide layer's `Crops` as JPEG, in a sixth of the room. They are unpacked when asked for.
+
+    Attributes:
+        neurons: As in `Crops`.
+        activations: As in `Crops`.
+        sheets: The bytes of JPEG files, one after another. Each has a row of crops for each of 16 neurons.
+        lengths: ``(files,)``: their sizes.
+    """
+
+    neurons: Tensor
+    activations: Tensor
+    sheets: Tensor
+    lengths: Tensor
+
+    @property
+    def pixels(self) -> Tensor:
+        """As in `Crops`."""
+        return torch.cat([_unpacked(sheet) for sheet in self.sheets.split(self.lengths.tolist())])
+
+    def of(self, neuron: int) -> Tensor:
+        """See `Crops.of`."""
+        return self.only([neuron]).of(neuron)
+
+    def only(self, neurons: Iterable[int]) -> Crops:
+        """Unpack these channels, where it has them."""
+        rows, sheets = _rows(self.neurons, neurons), self.sheets.split(self.lengths.tolist())
+        opened = {number: _unpacked(sheets[number]) for number in {row // _PER_SHEET for row in rows}}
+        pixels = [opened[row // _PER_SHEET][row % _PER_SHEET, None] for row in rows]
+        return Crops(self.neurons[rows], self.activations[rows], torch.cat([_blank(0), *pixels]))
 
 
 class Peaks:
@@ -46,16 +88,48 @@ class Peaks:
         both = torch.cat([self._best, found])
         self._best = both.gather(0, both[:, :, :1].topk(PER_NEURON, dim=0).indices.expand(-1, -1, 5))
 
-    def crops(self, rows: Sequence[int], channels: Sequence[int], thumbnails: Thumbnails, ranks: Ranks) -> Crops:
-        """Cut the patches of some neurons, given by row and by channel. This is a collective call."""
-        best = self._best[:, list(rows)].transpose(0, 1).cpu()
-        pixels = torch.zeros(len(rows), PER_NEURON, 3, SIDE, SIDE, dtype=torch.uint8, device="cpu")
-        found = best[:, :, 0] > -torch.inf
-        places = [(int(image), y, x, side) for _, image, y, x, side in best[found].tolist()]
-        pixels[found] = thumbnails.patches(places, SIDE)
-        activations, pixels = (
-            torch.cat(part, dim=1) for part in zip(*ranks.gather((best[:, :, 0], pixels)), strict=True)
-        )
-        activations, order = activations.topk(PER_NEURON, dim=1)
-        pixels = pixels[torch.arange(len(order), device="cpu")[:, None], order]
-        return Crops(torch.tensor(list(channels), dtype=torch.long, device="cpu"), activations.float(), pixels)
+    def crops(self, channels: Sequence[int], thumbnails: Thumbnails, ranks: Ranks) -> Crops | PackedCrops:
+        """Cut every neuron's patches, given the channel of each. This is a collective call."""
+        best, neurons = self._best.transpose(0, 1).cpu(), torch.tensor(list(channels), dtype=torch.long, device="cpu")
+        if len(best) <= MOST_UNPACKED:
+            return Crops(neurons, *_cut(best, thumbnails, ranks))
+        activations: list[Tensor] = []
+        sheets: list[Tensor] = []
+        for part in best.split(MOST_UNPACKED):
+            peaks, pixels = _cut(part, thumbnails, ranks)
+            activations.append(peaks)
+            sheets += map(_packed, pixels.split(_PER_SHEET))
+        lengths = torch.tensor([len(sheet) for sheet in sheets], device="cpu")
+        return PackedCrops(neurons, torch.cat(activations), torch.cat(sheets), lengths)
+
+
+def _cut(best: Tensor, thumbnails: Thumbnails, ranks: Ranks) -> tuple[Tensor, Tensor]:
+    """The activations and pixels of the strongest among all ranks' ``(neurons, crops, 5)`` peaks. Each cuts its own."""
+    activations, order = torch.cat(ranks.gather(best[:, :, 0].clone()), dim=1).topk(PER_NEURON, dim=1)
+    mine = (order // PER_NEURON == ranks.rank) & (activations > -torch.inf)
+    winners = best.gather(1, (order % PER_NEURON)[:, :, None].expand_as(best))[mine]
+    own = thumbnails.patches([(int(image), y, x, side) for _, image, y, x, side in winners.tolist()], SIDE)
+    pixels = _blank(len(best))
+    for places, patches in ranks.gather((mine, own)):
+        pixels[places] = patches
+    return activations.float(), pixels
+
+
+def _blank(neurons: int) -> Tensor:
+    return torch.zeros(neurons, PER_NEURON, 3, SIDE, SIDE, dtype=torch.uint8, device="cpu")
+
+
+def _rows(channels: Tensor, wanted: Iterable[int]) -> list[int]:
+    return np.flatnonzero(np.isin(channels.numpy(), list(wanted))).tolist()
+
+
+def _packed(pixels: Tensor) -> Tensor:
+    """Crops are whole blocks of the JPEG, so they do not bleed into each other."""
+    file, tiled = io.BytesIO(), pixels.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2)
+    Image.fromarray(tiled.numpy()).save(file, "jpeg", quality=85, subsampling=0)
+    return torch.from_numpy(np.frombuffer(file.getvalue(), np.uint8).copy())
+
+
+def _unpacked(sheet: Tensor) -> Tensor:
+    tiled = torch.from_numpy(np.array(Image.open(io.BytesIO(sheet.numpy().tobytes()), formats=["JPEG"])))
+    return tiled.view(-1, SIDE, PER_NEURON, SIDE, 3).permute(0, 2, 4, 1, 3)

@@ -13,6 +13,7 @@ from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices, Selection, scramble
 from hint_lightning.hint import gallery
 from hint_lightning.hint.crops import Peaks
+from hint_lightning.hint.effects import Effects
 from hint_lightning.hint.gallery import KeptImage
 from hint_lightning.hint.localization import Annotation
 from hint_lightning.hint.moments import Moments, Statistics
@@ -20,6 +21,7 @@ from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import LayerPlan, Plan
 from hint_lightning.hint.pooled import MAX_IMAGES, Pooled, PooledTally
 from hint_lightning.hint.regions import Regions
+from hint_lightning.hint.reliance import ClassGroups, EffectSums, EffectTally
 from hint_lightning.hint.samples import Rows, RowSample
 from hint_lightning.hint.thumbnails import Thumbnails
 
@@ -32,7 +34,7 @@ _ANNOTATED_VALUES = 2**25
 
 @dataclass(frozen=True)
 class LayerEvidence:
-    """One layer's evidence. The first six parts are of all ranks. The others are bulky, and stay with their rank.
+    """One layer's evidence. The first seven parts are of all ranks. The others are bulky, and stay with their rank.
 
     Attributes:
         statistics: The moments of the fit images.
@@ -41,6 +43,7 @@ class LayerEvidence:
         pooled: Each image's average output.
         counts: How many images there were of each of `COUNTS`.
         fit_images: ``(classes,)``: how many fit images have a region of each class.
+        effects: The sums behind reliance, if the targets give any.
         peaks: Where each neuron is most active.
         candidates: Whole feature maps of the images that the gallery may show, by number.
         annotated: Those of held-out images with true boxes or masks.
@@ -52,6 +55,7 @@ class LayerEvidence:
     pooled: Pooled
     counts: dict[str, int]
     fit_images: Tensor
+    effects: EffectSums | None
     peaks: Peaks
     candidates: dict[int, KeptImage]
     annotated: list[tuple[KeptImage, Annotation]]
@@ -100,15 +104,16 @@ class LayerTally:
     """One rank's `LayerEvidence` while it grows."""
 
     def __init__(
-        self, plan: LayerPlan, classes: int, selection: Selection, options: Options, device: torch.device
+        self, plan: LayerPlan, groups: ClassGroups, selection: Selection, options: Options, device: torch.device
     ) -> None:
-        self._plan, self._device, neurons = plan, device, len(plan.neurons)
+        self._plan, self._device, neurons, classes = plan, device, len(plan.neurons), len(groups.of_class)
         held_out = min(_SAMPLED_IMAGES, -(-(selection.count or 2**30) // 4))
         fit_rows = _CUTOFF_ROWS if options.classifier == "least_squares" else _FIT_ROWS
         self._moments = Moments(neurons, classes, device)
         self._fit_sample = RowSample(neurons, fit_rows // (3 * held_out), options.seed, device)
         self._held_out_sample = RowSample(neurons, _HELD_OUT_ROWS // held_out, options.seed, device)
         self._pooled = PooledTally(neurons, device)
+        self._effects = EffectTally(neurons, 1 + plan.layout.extra_tokens, groups)
         self._peaks = Peaks(neurons, device)
         self._counts = torch.zeros(len(COUNTS), dtype=torch.long, device=device)
         self._fit_images = torch.zeros(classes, dtype=torch.long, device=device)
@@ -137,6 +142,11 @@ class LayerTally:
         if rows.shape[1] > 1 and self._plan.layout.is_drawn:
             self._keep(features, regions, chosen, truths)
 
+    def add_effects(self, effects: Effects, labels: Tensor) -> None:
+        """Add a micro-batch's effects on the logits of its ``(images, slots)`` labels."""
+        analysed = (self._plan.select(part.movedim(-1, 1)).movedim(1, -1) for part in (effects.means, effects.terms))
+        self._effects.update(Effects(*analysed), labels)
+
     def evidence(self, ranks: Ranks) -> LayerEvidence:
         """Merge the ranks' tallies. This is a collective call."""
         statistics = self._moments.statistics(ranks)
@@ -147,7 +157,7 @@ class LayerTally:
             dict(zip(COUNTS, ranks.sum(self._counts).tolist(), strict=True)),
             ranks.sum(self._fit_images),
         )
-        merged = statistics, *samples, self._pooled.merged(ranks), counts, fit_images
+        merged = statistics, *samples, self._pooled.merged(ranks), counts, fit_images, self._effects.merged(ranks)
         return LayerEvidence(*merged, self._peaks, self._candidates, self._annotated)
 
     def _keep(self, features: Tensor, regions: Regions, chosen: Chosen, truths: Sequence[Annotation | None]) -> None:

@@ -12,32 +12,34 @@ from torch import Tensor, nn
 
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.colours import stretch
-from hint_lightning.core.errors import ConfigurationError, check_count
+from hint_lightning.core.errors import ConfigurationError, check_choice, check_count, warn
 from hint_lightning.core.features import checked_images, layer_features, map_size
 from hint_lightning.core.input_axes import Size, is_picture
 from hint_lightning.core.layouts import Layout, folded
 from hint_lightning.core.logits import Inputs, LogitsFn
 from hint_lightning.core.snapshot import Record
 from hint_lightning.hint import associations
-from hint_lightning.hint.ablation import Ablation
+from hint_lightning.hint.ablation import Ablation, ablations_from_meta, ablations_to_meta
 from hint_lightning.hint.changes import Change, changes_between
-from hint_lightning.hint.crops import Crops
+from hint_lightning.hint.crops import Crops, PackedCrops
 from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier, prior_logits, rebuild_classifier
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.image_scores import ImageScores
 from hint_lightning.hint.localization import concept_boxes
+from hint_lightning.hint.reliance import NO_RELIANCE, RANKINGS, Use
 from hint_lightning.hint.samples import Rows
 from hint_lightning.hint.score import Score, ScoreColumns
 
 if TYPE_CHECKING:
     import pandas
 
-_PARTS: dict[str, Any] = {"fit": Fit, "sample": Rows, "gallery": Gallery, "crops": Crops, "image_scores": ImageScores}
+_PARTS: dict[str, Any] = {"fit": Fit, "sample": Rows, "gallery": Gallery, "image_scores": ImageScores, "use": Use}
+_PARTS |= {"crops": Crops, "packed_crops": PackedCrops}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LayerResult:
-    """One layer's Shapley matrix, scores and classifiers. A concept is given by name or by WordNet id.
+    """One layer's Shapley values, reliance, scores and classifiers. A concept is given by name or by WordNet id.
 
     All tensors are on the CPU.
 
@@ -53,9 +55,10 @@ class LayerResult:
         counts: How many images were ``probed``, and how many of those were ``not_finite``, ``flat`` or ``unlabelled``.
         gallery: Masks over a few held-out images.
         gallery_labels: The class name of each.
-        crops: The top neurons' most activating patches.
+        crops: Each neuron's most activating patches.
         ablations: By concept, if the ``ablation`` option was set.
         image_scores: Each image's score from the readability probes, for `changes_since`.
+        use: What `reliance` comes from, and the neurons' means. None where there is no head.
     """
 
     layer: str
@@ -74,10 +77,11 @@ class LayerResult:
     sample: Rows | None = None
     gallery: Gallery | None = None
     gallery_labels: tuple[str, ...] = ()
-    crops: Crops | None = None
+    crops: Crops | PackedCrops | None = None
     ablations: Mapping[str, Ablation] = field(default_factory=dict)
     image_scores: ImageScores | None = None
     logits_fn: LogitsFn | None = None
+    use: Use | None = None
 
     @property
     def concepts(self) -> list[str]:
@@ -88,6 +92,20 @@ class LayerResult:
     def signs(self) -> Tensor:
         """``(neurons, concepts)``: 1 where a neuron speaks for a concept, and -1 where against it."""
         return self.fit.targets.sign()
+
+    @property
+    def reliance(self) -> Tensor:
+        """``(neurons, concepts)``, in logits: how much more a concept's images need a neuron than other images do.
+
+        That is what their own logits lose, to first order, when the neuron is replaced by its mean, less what the
+        others' lose. It is NaN without a head, with guided backprop, and for a concept without images.
+        """
+        return torch.full_like(self.shapley, torch.nan) if self.use is None else self.use.reliance
+
+    @property
+    def has_reliance(self) -> bool:
+        """Whether any concept's `reliance` is known."""
+        return self.use is not None and not self.use.reliance[0].isnan().all()
 
     @property
     def subset_error(self) -> Tensor:
@@ -117,13 +135,23 @@ class LayerResult:
         column = self.column(concept)
         return Score.from_values({name: values[column] for name, values in self._score_lists.items()})
 
-    def top_neurons(self, concept: str, k: int = 10) -> list[int]:
-        """The channels with the highest Shapley values, best first: the paper's collaborative neurons."""
+    def top_neurons(self, concept: str, k: int = 10, by: str = "shapley") -> list[int]:
+        """A concept's best channels, best first; none where the ranking is undefined.
+
+        Args:
+            concept: The concept.
+            k: How many channels.
+            by: ``"shapley"`` for those that the concept can be read from, the paper's collaborative neurons, or
+                ``"reliance"`` for those that the network uses for it.
+        """
         check_count("k", k, minimum=0)
-        return [self.neurons[row] for row in self._ranked_rows(self.column(concept))[:k].tolist()]
+        check_choice("by", by, RANKINGS)
+        if by == "reliance" and not self.has_reliance:
+            warn(f"{self.layer} has no ranking by reliance. {NO_RELIANCE}")
+        return [self.neurons[row] for row in self._ranked_rows(self.column(concept), by)[:k].tolist()]
 
     def concepts_of(self, neuron: int, k: int = 10) -> list[associations.Link]:
-        """The concepts that have this channel among their top ``k``, by its share of their value."""
+        """The concepts that have this channel among their top ``k`` by Shapley value, by its share of their value."""
         if neuron not in self.neurons:
             raise ConfigurationError(
                 f"Neuron {neuron!r} is not among the {len(self.neurons)} analysed in {self.layer}."
@@ -131,7 +159,7 @@ class LayerResult:
         return sorted((link for link in self.links(k) if link.neuron == neuron), key=lambda link: -link.share)
 
     def links(self, k: int = 10) -> list[associations.Link]:
-        """Every concept's top ``k`` neurons, with their values."""
+        """Every concept's top ``k`` neurons by Shapley value, with their values."""
         return associations.top_links(self.concepts, self.neurons, self.shapley, self.shapley_error, self.signs, k)
 
     def multimodal_neurons(self, k: int = 10) -> list[associations.SharedNeuron]:
@@ -206,8 +234,9 @@ class LayerResult:
         return torch.cat([concept_boxes(classifier, part, size).to(device) for part in batches])
 
     def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
-        """One row per concept and neuron, all or the top ``k``, with the concept's scores."""
-        return associations.to_dataframe(self.layer, self.links(k or len(self.neurons)), self.concepts, self.scores)
+        """One row per concept and neuron, all or the top ``k`` by Shapley value, with reliance and the scores."""
+        links = self.links(k or len(self.neurons))
+        return associations.to_dataframe(self.layer, links, self.concepts, self.scores, self.neurons, self.reliance)
 
     def to_csv(self, path: str | Path, k: int | None = None) -> None:
         """Write `to_dataframe`. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
@@ -223,12 +252,13 @@ class LayerResult:
             if isinstance(self.classifier, dict)
             else describe_classifier(self.classifier),
             "scores": list(self.scores),
-            "ablations": {concept: vars(ablation) for concept, ablation in self.ablations.items()},
+            **ablations_to_meta(self.ablations),
         }
         tensors = {"shapley": self.shapley, "shapley_error": self.shapley_error}
         tensors |= {"neurons": torch.tensor(self.neurons), "scores": torch.stack(list(self.scores.values()))}
-        for name in _PARTS:
-            tensors |= {f"{name}.{key}": tensor for key, tensor in getattr(getattr(self, name), "__dict__", {}).items()}
+        for name, kind in _PARTS.items():
+            if isinstance(part := getattr(self, name.removeprefix("packed_")), kind):
+                tensors |= {f"{name}.{key}": tensor for key, tensor in vars(part).items()}
         return Record(meta, tensors)
 
     @classmethod
@@ -236,7 +266,7 @@ class LayerResult:
         """Undo `to_record`."""
         meta, tensors = record.meta, record.tensors
         parts = {
-            name: part(*(tensors[f"{name}.{item.name}"] for item in fields(part)))
+            name.removeprefix("packed_"): part(*(tensors[f"{name}.{item.name}"] for item in fields(part)))
             for name, part in _PARTS.items()
             if f"{name}.{fields(part)[0].name}" in tensors
         }
@@ -253,7 +283,7 @@ class LayerResult:
             shapley_error=tensors["shapley_error"],
             scores=ScoreColumns(zip(meta["scores"], tensors["scores"], strict=True)),
             gallery_labels=tuple(meta["gallery_labels"]),
-            ablations={c: Ablation(**{**a, "neurons": tuple(a["neurons"])}) for c, a in meta["ablations"].items()},
+            ablations=ablations_from_meta(meta),
             **parts,
         )
 
@@ -268,8 +298,8 @@ class LayerResult:
     def _score_lists(self) -> dict[str, list[float]]:
         return {name: values.double().tolist() for name, values in self.scores.items()}
 
-    def _ranked_rows(self, column: int) -> Tensor:
-        values, rows = self.shapley[:, column].sort(descending=True, stable=True)
+    def _ranked_rows(self, column: int, by: str = "shapley") -> Tensor:
+        values, rows = getattr(self, by)[:, column].sort(descending=True, stable=True)
         return rows[~values.isnan()]
 
     def _rows(self, column: int, top: Any) -> Tensor:

@@ -13,8 +13,10 @@ from hint_lightning.core.hooks import find_modules, guided_relus, tap
 from hint_lightning.core.layouts import Layout
 from hint_lightning.core.logits import LogitsFn, class_logits, join_inputs, two_sided
 from hint_lightning.core.selection import Indices, scramble
+from hint_lightning.hint.effects import Effects
 
 METHODS = ("gradient", "gradient_x_input", "guided_backprop", "integrated_gradients", "smoothgrad")
+_FROM_ONE_PASS = METHODS[:3]
 STEPS = 25
 NOISE = 0.15
 
@@ -23,10 +25,11 @@ Outputs = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class LayerSaliency:
-    """One layer's ``(images, neurons, h, w)`` features, and a saliency of that shape for each label slot."""
+    """One layer's ``(images, neurons, h, w)`` features, a saliency of that shape for each label slot, and effects."""
 
     features: Tensor
     saliency: list[Tensor]
+    effects: Effects | None = None
 
 
 @dataclass
@@ -61,11 +64,17 @@ class Probe:
             places: Each image's place in the data set, which fixes its noise.
         """
         labels = labels.clamp_min(0)
-        outputs, saliency = self._saliency(images, labels, places)
-        shape = images.shape
+        outputs, gradients = self._pass(images, labels)
+        plain = [] if self.method == "guided_backprop" else gradients
+        products = _times(plain, outputs)
+        saliency = products if self.method == "gradient_x_input" else gradients
+        if self.method not in _FROM_ONE_PASS:
+            saliency = self._from_more_passes(images, labels, places, outputs)
         return {
             layer: LayerSaliency(
-                layout.to_maps(outputs[layer], shape), [layout.to_maps(slot[layer], shape) for slot in saliency]
+                layout.to_maps(outputs[layer], images.shape),
+                [layout.to_maps(slot[layer], images.shape) for slot in saliency],
+                Effects.of(layout, outputs[layer], *([slot[layer] for slot in part] for part in (plain, products))),
             )
             for layer, layout in self.layouts.items()
         }
@@ -75,18 +84,12 @@ class Probe:
         outputs, _ = self._pass(images, images.new_zeros(len(images), 0))
         return {layer: layout.to_maps(outputs[layer], images.shape) for layer, layout in self.layouts.items()}
 
-    def _saliency(self, images: Tensor, labels: Tensor, places: Indices) -> tuple[Outputs, list[Outputs]]:
-        if self.method in ("gradient", "gradient_x_input", "guided_backprop"):
-            outputs, gradients = self._pass(images, labels)
-        else:
-            outputs, _ = self._pass(images, labels[:, :0])
-            if callable(self.method):
-                return outputs, [self._custom(self.method, images, slot, outputs) for slot in labels.T]
-            inputs = _noisy(images, places, self.seed) if self.method == "smoothgrad" else _path(images)
-            gradients = self._mean_gradients(inputs, labels)
-        if self.method in ("gradient_x_input", "integrated_gradients"):
-            gradients = [{layer: slot[layer].float() * outputs[layer] for layer in outputs} for slot in gradients]
-        return outputs, gradients
+    def _from_more_passes(self, images: Tensor, labels: Tensor, places: Indices, outputs: Outputs) -> list[Outputs]:
+        if callable(self.method):
+            return [self._custom(self.method, images, slot, outputs) for slot in labels.T]
+        if self.method == "smoothgrad":
+            return self._mean_gradients(_noisy(images, places, self.seed), labels)
+        return _times(self._mean_gradients(_path(images), labels), outputs)
 
     def _pass(self, images: Tensor, labels: Tensor) -> tuple[Outputs, list[Outputs]]:
         """One forward pass, and for each slot one backward pass that stops at the earliest layer."""
@@ -122,6 +125,10 @@ class Probe:
                 )
             saliency[layer] = found.detach()
         return saliency
+
+
+def _times(gradients: list[Outputs], outputs: Outputs) -> list[Outputs]:
+    return [{layer: slot[layer].float() * outputs[layer] for layer in outputs} for slot in gradients]
 
 
 def _path(images: Tensor) -> Iterator[Tensor]:

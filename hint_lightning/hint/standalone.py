@@ -57,13 +57,15 @@ def ablate(
     concepts: str | Sequence[str] | None = None,
     *,
     top: int = 20,
+    by: str = "shapley",
+    fill: str = "zero",
     controls: int = RANDOM_SETS,
     seed: int = 0,
     batch_fn: BatchFn | None = None,
     logits_fn: LogitsFn | None = None,
     progress: bool = True,
 ) -> dict[str, Ablation]:
-    """Set each concept's top neurons to zero in the real network, and measure the accuracy that is lost.
+    """Replace each concept's top neurons in the real network, and measure the accuracy and the margin that are lost.
 
     It takes one pass over the loader, with one forward pass per concept and per control, and one more.
 
@@ -73,6 +75,9 @@ def ablate(
         result: Names the layer and the neurons.
         concepts: By default, all of the result's that are defined.
         top: How many neurons to silence.
+        by: ``"shapley"`` or ``"reliance"``: the ranking that they are taken from.
+        fill: ``"zero"``, or ``"mean"`` for each neuron's mean over the result's images. Zero can lie outside a neuron's
+            range and hurt every class, so the mean is the fairer test.
         controls: How many random sets of as many neurons to compare with.
         seed: Fixes those sets.
         batch_fn: As for `explain`.
@@ -82,8 +87,8 @@ def ablate(
     check_count("top", top)
     check_count("controls", controls)
     names = result.concepts if concepts is None else [concepts] if isinstance(concepts, str) else concepts
-    tally, classes = AblationTally(result, names, top=top, controls=controls, seed=seed), len(result.hierarchy.classes)
-    head, images, unlabelled = None, 0, 0
+    tally = AblationTally(result, names, top=top, controls=controls, seed=seed, by=by, fill=fill)
+    classes, head, images, unlabelled = len(result.hierarchy.classes), None, 0, 0
     with observing(model):
         for raw in tqdm(loader, desc="Ablation", unit="batch", disable=not progress):
             batch = read_batch(raw, batch_fn)

@@ -1,16 +1,28 @@
 """The interface between a kind of label and the rest of HINT. A new kind is one subclass, in one file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.batches import Batch, BatchFn, read_batch
 from hint_lightning.core.selection import Indices
+from hint_lightning.hint.effects import Effects
 from hint_lightning.hint.regions import Regions
 from hint_lightning.hint.saliency import Probe
+
+
+class Placed(NamedTuple):
+    """One layer's ``(images, neurons, h, w)`` features and regions. Without ``effects``, its reliance is NaN."""
+
+    features: Tensor
+    regions: Regions
+    effects: Effects | None = None
+
+
+Placements = Mapping[str, Placed | tuple[Tensor, Regions]]
 
 
 class Targets(ABC):
@@ -40,8 +52,8 @@ class Targets(ABC):
         """Refuse labels that cannot work. It sees a run's first batch, and may wait for the device."""
 
     @abstractmethod
-    def place(self, probe: Probe, batch: Batch, ordinals: Indices, classes: int) -> dict[str, tuple[Tensor, Regions]]:
-        """Give each layer's ``(images, neurons, h, w)`` features and regions, without waiting for the device.
+    def place(self, probe: Probe, batch: Batch, ordinals: Indices, classes: int) -> Placements:
+        """Give each layer's `Placed`, or just its features and regions, without waiting for the device.
 
         Args:
             probe: Runs the model.

@@ -50,7 +50,7 @@ def test_a_fixed_seed_gives_the_released_values(name):
     assert len(measured) == 17
     now, then = ([r.shapley, r.shapley_error, *(r.scores[score] for score in measured)] for r in (found, released))
     torch.testing.assert_close(now, then, atol=1e-4, rtol=1e-4, equal_nan=True)
-    tiny.assert_same_ablations(found, released)
+    tiny.assert_same_ablations(found, released, margins=False)  # the release stored none
 
 
 def test_a_score_that_a_file_lacks_reads_as_nan():

@@ -85,10 +85,10 @@ class HintRun(StoredRun[History]):
     def pictures(self, snapshot: Snapshot[LayerResult], layer: str, concept: str = "", neuron: str = "") -> Part:
         """The gallery with every concept's margins, and all crops, or those of one concept and one neuron."""
         result = self._result(snapshot, layer)
-        crops = result.crops
-        if crops and concept:
-            wanted = torch.tensor([*result.top_neurons(concept), int(neuron or -1)])
-            crops = Crops(*(part[torch.isin(crops.neurons, wanted)] for part in vars(crops).values()))
+        wanted = (
+            [*result.top_neurons(concept), int(neuron or -1)] if concept else [link.neuron for link in result.links()]
+        )
+        crops = result.crops.only(wanted) if result.crops else None
         return {
             "gallery": result.gallery and _gallery(result.gallery) | {"names": result.gallery_labels},
             "crops": _crops(crops) if crops and len(crops.neurons) else None,
