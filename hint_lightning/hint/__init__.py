@@ -3,6 +3,7 @@
 from hint_lightning.hint.ablation import Ablation
 from hint_lightning.hint.associations import Link, SharedNeuron
 from hint_lightning.hint.changes import Change
+from hint_lightning.hint.circuit import Circuit, Edge
 from hint_lightning.hint.comparison import Comparison
 from hint_lightning.hint.curves import Curves
 from hint_lightning.hint.emergence import Event
@@ -13,13 +14,16 @@ from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import Score
 from hint_lightning.hint.standalone import ablate, explain
 from hint_lightning.hint.targets import Targets
+from hint_lightning.hint.tracing import trace_circuit
 
 __all__ = [
     "Ablation",
     "Change",
+    "Circuit",
     "Comparison",
     "ConceptClassifier",
     "Curves",
+    "Edge",
     "Event",
     "History",
     "LayerResult",
@@ -30,4 +34,5 @@ __all__ = [
     "Targets",
     "ablate",
     "explain",
+    "trace_circuit",
 ]

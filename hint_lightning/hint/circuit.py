@@ -1,0 +1,55 @@
+"""The neurons that a network relies on for one concept, layer by layer, and the edges that join them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from hint_lightning.hint.crops import Crops, PackedCrops
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Edge(NamedTuple):
+    """The part of a lower neuron's reliance that passes through an upper neuron, in logits. It may be negative."""
+
+    lower_layer: str
+    lower: int
+    upper_layer: str
+    upper: int
+    weight: float
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """What `trace_circuit` found. `draw_circuit` draws it.
+
+    Attributes:
+        concept: The concept's name.
+        nodes: The channels by layer, from the input's side to the head's, with the highest reliance first. Only
+            positive reliance counts, so a layer may have fewer than ``top``, or none.
+        reliance: Each of those channels' reliance, by layer.
+        edges: Between the nodes of neighbouring layers, the heaviest of each pair of layers first. An edge that
+            carries exactly nothing is left out.
+        crops: The nodes' most activating patches, for the layers whose positions lie on a picture.
+        images: How many of the concept's images it rests on.
+        other_images: How many others.
+    """
+
+    concept: str
+    nodes: Mapping[str, list[int]]
+    reliance: Mapping[str, Mapping[int, float]]
+    edges: Sequence[Edge]
+    crops: Mapping[str, Crops | PackedCrops]
+    images: int
+    other_images: int
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """One row an edge."""
+        import pandas
+
+        return pandas.DataFrame(self.edges, columns=Edge._fields)
+
+    def __repr__(self) -> str:
+        nodes = ", ".join(f"{len(neurons)} in {layer}" for layer, neurons in self.nodes.items())
+        return f"Circuit({self.concept!r}, neurons by reliance: {nodes}; {len(self.edges)} edges)"
