@@ -171,7 +171,8 @@ def peers(study: Study) -> Iterator[str]:
         placements(both[0].scores, own, others) - placements(both[1].scores, own, others), own, others
     )
     theirs = [
-        delong_by_ranks(np.stack([k.scores[:, c].double() for k in both]), own[:, c].numpy()) for c in range(len(gap))
+        delong_by_ranks(np.stack([k.scores[:, c].double() for k in both]), own[:, c].numpy() > 0)
+        for c in range(len(gap))
     ]
     yield f"DeLong's z, against midranks: within {np.abs((gap / variance.sqrt()).numpy() - theirs).max():.0e}"
 

@@ -48,6 +48,7 @@ class ObservingCallback(KeepingCallback[H]):
     """
 
     batch_fn: BatchFn | None = None
+    _without_validation = ""  # advice for such a run
 
     def __init__(
         self,
@@ -119,28 +120,24 @@ class ObservingCallback(KeepingCallback[H]):
         self._open_history(trainer)
         steps = [stamp.step for stamp in self.history.stamps if stamp.stage == "fit"]
         self._resumed_at = trainer.strategy.broadcast(max(steps, default=None))
-        if not trainer.enable_validation:
-            self._warn_once(f"{type(self).__name__} watches validation, and this run has none.")
+        if not self._has_data(trainer):
+            self._warn_once(
+                f"{type(self).__name__} watches validation, and this run has none.{self._without_validation}"
+            )
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if self._has_trained or self._rehearsed or not trainer.enable_validation:
             return
-        try:
-            images = split_batch(batch, self.batch_fn).images
-        except Exception:  # training batches may have a form of their own
-            return
         if not any(map(is_lazy, pl_module.parameters())):
-            with self._guarded("check its configuration"), suppress(RuntimeError):  # and so may their images
-                self.rehearse_untested(trainer, pl_module, images)
+            with self._guarded("check its configuration"), suppress(RuntimeError):  # the images may have another form
+                self._rehearse_on_training(trainer, pl_module, batch)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any) -> None:
         self._has_trained = True
 
     def on_validation_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.state.fn != "fit":
-            with self._guarded("start"):
-                self.check(pl_module)
-            self._open_history(trainer)
+            self._open_evaluation(trainer, pl_module)
         elif not trainer.sanity_checking and not self._is_wanted(trainer):
             return
         ranks = facts.ranks_of(trainer)
@@ -281,13 +278,32 @@ class ObservingCallback(KeepingCallback[H]):
         super()._begin_history()
         self._places = {}
 
+    def _has_data(self, trainer: Trainer) -> bool:
+        return trainer.enable_validation
+
+    def _rehearse_on_training(self, trainer: Trainer, module: LightningModule, batch: Any) -> None:
+        try:
+            images = split_batch(batch, self.batch_fn).images
+        except Exception:  # training batches may have a form of their own
+            return
+        self.rehearse_untested(trainer, module, images)
+
+    def _open_evaluation(self, trainer: Trainer, module: LightningModule) -> None:
+        with self._guarded("start"):
+            self.check(module)
+        self._open_history(trainer)
+
+    def _in_history(self, run: Run) -> Run:
+        """Tell a run what is known of its place in the history."""
+        if not run.trainer.sanity_checking:
+            run.notes, self._continuity.notes = self._continuity.notes, []
+            run.epoch, run.step = self._continuity.position or (None, None)
+        return run
+
     def _new_run(self, trainer: Trainer, module: LightningModule, ranks: Ranks) -> Run:
         loader, batches = facts.evaluation_loader(trainer, self.dataloader_idx)
         feed = Feed(loader, ranks, batches=batches, total=self._places.get(trainer.testing))
-        run = Run(trainer, module, ranks, feed, batches, Stopwatch(ranks.device))
-        if not trainer.sanity_checking:
-            run.notes, self._continuity.notes = self._continuity.notes, []
-            run.epoch, run.step = self._continuity.position or (None, None)
+        run = self._in_history(Run(trainer, module, ranks, feed, batches, Stopwatch(ranks.device)))
         if not feed.is_dealt and not trainer.sanity_checking:
             # A rank without a batch would never come to the comparison. Then the last run's finding must serve.
             run.is_waiting = all(ranks.gather(facts.is_sure_of_a_batch(trainer, self.dataloader_idx, feed, batches)))

@@ -92,7 +92,7 @@ class WithBaseline(ObservingCallback[H]):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
         is_new = trainer.strategy.broadcast(not any(stamp.stage == "fit" for stamp in self.history.stamps))
-        if not (self.baseline and self.every_n_epochs and trainer.enable_validation):
+        if not (self.baseline and self._will_run(trainer)):
             self._first_weights = None
         elif trainer.global_step == 0 or (is_new and self._first_weights is None):
             self._first_weights = None
@@ -128,6 +128,9 @@ class WithBaseline(ObservingCallback[H]):
     def release(self) -> None:
         super().release()
         self._baseline_run = None
+
+    def _will_run(self, trainer: Trainer) -> bool:
+        return self.every_n_epochs > 0 and self._has_data(trainer)
 
     def _take_baseline(self, run: Run, observer: Observer) -> None:
         first, self._first_weights = self._first_weights, None

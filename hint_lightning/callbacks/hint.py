@@ -8,17 +8,20 @@ from typing import Any
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
-from hint_lightning.callbacks.baseline import WithBaseline
+from hint_lightning.callbacks.probing import WithProbeData
 from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision, validation_classes
+from hint_lightning.callbacks.trainer import forward_precision, validation_loader
 from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.core.batches import MissingPartError
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.logits import to_model
+from hint_lightning.core.logits import Inputs, each_input, to_model
 from hint_lightning.core.options import from_arguments
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import History, LayerResult, Targets
 from hint_lightning.hint.accumulator import Accumulator
+from hint_lightning.hint.kinds import Data
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import Plan, check_names, make_plan
 from hint_lightning.reporting import hint as reporting
@@ -26,12 +29,12 @@ from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.report import Report, tag_part
 
 
-class HintCallback(WithBaseline[History]):
+class HintCallback(WithProbeData[History]):
     """Follows which neurons carry which concepts, at every validation run. Training stays bit-identical.
 
     Args:
         layers: Dotted module names; ``"name#1"`` is the second call of a module that runs several times. By default,
-            the outputs of the last three stages.
+            the outputs of the last three stages, or of the three largest if the model's output is not read.
         hierarchy: A `ConceptHierarchy`, a mapping, a file, or a ready-made one's name. By default, WordNet's where
             the data set's classes are ImageNet ids, else one concept per class.
         concepts: A list of concepts, or ``"all"``. By default, about 32 from all depths of the hierarchy.
@@ -52,6 +55,13 @@ class HintCallback(WithBaseline[History]):
         layouts: Layouts by layer, such as ``{"blocks.3": "tokens:1"}``, in place of the inferred ones.
         ablation: Also silence this many top neurons of each concept, and measure the accuracy lost.
         targets: Your own kind of `Targets`, in place of class labels that saliency places.
+        attributes: Names for the columns of the batch's ``"attributes"``: 1 for yes, 0 for no, -1 or NaN for unknown.
+        segments: Names for the classes of a mask, which is the batch's label or its ``"segments"``, or of a detector's
+            boxes. 255 and negative labels are ignored.
+        regions: Where an image's concepts hold: ``"saliency"``, as in the paper; ``"image"``, at every position, which
+            needs no head and no gradient; or ``"segments"``. None chooses, and prints its choice.
+        probe_data: A labelled data set or loader to use after each training epoch, in place of validation.
+        every_n_steps: Use ``probe_data`` after every n-th step, in place of ``every_n_epochs``.
         baseline: Also analyse the model as ``fit`` received it, in the first validation run, as ``history.baseline``.
         every_n_epochs: Run in every n-th training epoch; 0 never. ``validate`` and ``test`` always run.
         dirpath: The folder or URL for snapshots; by default, ``hint`` in the logger's folder.
@@ -61,6 +71,7 @@ class HintCallback(WithBaseline[History]):
     """
 
     history_type = History
+    _without_validation = " Give it labelled images of its own with probe_data=."
 
     def __init__(
         self,
@@ -82,6 +93,11 @@ class HintCallback(WithBaseline[History]):
         layouts: dict[str, str] | None = None,
         ablation: int | None = None,
         targets: Targets | None = None,
+        attributes: list[str] | None = None,
+        segments: list[str] | None = None,
+        regions: str | None = None,
+        probe_data: Dataset | DataLoader | None = None,
+        every_n_steps: int | None = None,
         baseline: bool = True,
         every_n_epochs: int = 1,
         dirpath: str | Path | None = None,
@@ -96,6 +112,7 @@ class HintCallback(WithBaseline[History]):
         if not isinstance(baseline, bool):
             raise ConfigurationError(f"baseline must be True or False; got {baseline!r}.")
         self.batch_fn, self.baseline = batch_fn, baseline
+        self._take_probe_data(probe_data, every_n_steps)
         self._plan: Plan | None = None
         self._announced = ""
         self._classes: tuple[str, ...] = ()  # those of the last snapshot
@@ -108,13 +125,10 @@ class HintCallback(WithBaseline[History]):
         check_names(module, self.options)
 
     def rehearse(self, run: Run, batch: Any) -> None:
-        self.observer(run).settle(self.options.chosen_targets.read(batch, self.batch_fn))
+        self.observer(run).settle(self.options.read(batch)[0][0])
 
     def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        with forward_precision(trainer)():
-            make_plan(
-                module, to_model(images[:2], module), self.options, validation_classes(trainer, self.dataloader_idx)
-            )
+        self._plan_untested(trainer, module, images, None)
 
     def observer(self, run: Run, weights: dict[str, Tensor] | None = None) -> Accumulator:
         precision = forward_precision(run.trainer)
@@ -126,6 +140,7 @@ class HintCallback(WithBaseline[History]):
             on_plan=self._adopt,
             precision=precision,
             weights=weights,
+            is_apart=self.probe_data is not None,
         )
 
     def finish(self, run: Run) -> Mapping[str, Any]:
@@ -153,6 +168,26 @@ class HintCallback(WithBaseline[History]):
             self.publish(trainer, Report(tables=tables))
             for table in list(tables.values())[-1:]:
                 print(f"\n{table.to_text()}")
+
+    def _sampling(self) -> tuple[int | None, int]:
+        return self.options.max_images, self.options.seed
+
+    def _rehearse_on_training(self, trainer: Trainer, module: LightningModule, batch: Any) -> None:
+        if self.options.attributes is None and self.options.segments is None:
+            super()._rehearse_on_training(trainer, module, batch)
+            return
+        try:
+            found = self.options.read(batch)[0][0]
+        except MissingPartError:  # training batches may have a form of their own
+            return
+        labels = found.labels.round() if self.options.attributes is not None else found.labels  # they may be mixed up
+        plan = self._plan_untested(trainer, module, found.inputs, labels)
+        plan.chosen_targets(self.options).check(labels, len(plan.hierarchy.classes))
+
+    def _plan_untested(self, trainer: Trainer, module: LightningModule, inputs: Inputs, labels: Tensor | None) -> Plan:
+        data = Data.of(validation_loader(trainer, self.dataloader_idx), self.options, labels)
+        with forward_precision(trainer)():
+            return make_plan(module, each_input(inputs, lambda own: to_model(own[:2], module)), self.options, data)
 
     def _is_provisional(self, run: Run) -> bool:
         return run.feed.total is None and run.feed.places_seen() > (self.options.max_images or math.inf)

@@ -11,7 +11,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.nn.parameter import is_lazy
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.feed import Feed, class_names
+from hint_lightning.core.feed import Feed
 from hint_lightning.core.files import Place, locate
 from hint_lightning.core.private import has_fetched_a_batch
 from hint_lightning.core.ranks import Ranks
@@ -50,11 +50,11 @@ def is_sure_of_a_batch(trainer: Trainer, index: int, feed: Feed, batches: float)
     return has_fetched_a_batch(trainer, index) or (not feed.is_stream and 1 <= batches < math.inf)
 
 
-def validation_classes(trainer: Trainer, index: int) -> list[str] | None:
-    """The class names of a validation loader, or of the training loader until Lightning has set that one up."""
+def validation_loader(trainer: Trainer, index: int) -> Any:
+    """A validation loader, or the training loader until Lightning has set that one up."""
     if trainer.val_dataloaders is None:
-        return class_names(trainer.train_dataloader)
-    return next(map(class_names, CombinedLoader(trainer.val_dataloaders).flattened[index:]), None)
+        return trainer.train_dataloader
+    return next(iter(CombinedLoader(trainer.val_dataloaders).flattened[index:]), None)
 
 
 def forward_precision(trainer: Trainer) -> Callable[[], AbstractContextManager[Any]]:

@@ -217,6 +217,12 @@ class ConceptHierarchy:
         ]
         return self._arranged(names, concepts)
 
+    def with_more_classes(self, classes: Iterable[str]) -> Self:
+        """Add classes that lie in no group, with the next labels."""
+        names = class_names([*self._classes, *classes])
+        added = [Concept(names[label], labels=(label,)) for label in range(len(self._classes), len(names))]
+        return type(self)(names, [*self._graph.nodes.values(), *added])
+
     def to_json(self) -> dict[str, Any]:
         """Give plain lists and dictionaries for `from_json`. A concept lists only the labels that no child has."""
         rows = [

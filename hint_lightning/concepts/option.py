@@ -38,7 +38,7 @@ def as_hierarchy(spec: HierarchySpec, classes: Sequence[str] | None = None) -> C
         return _default(names)
     if isinstance(spec, ConceptHierarchy):
         return _compared(spec, names or ())
-    if isinstance(spec, str) and (key := fold(spec).replace(" ", "")) in _SPELLINGS:
+    if isinstance(spec, str) and (key := _spelling(spec)) in _SPELLINGS:
         return _ready_made(_SPELLINGS[key], names)
     hierarchy = _written(spec, names)
     if names is None and hierarchy.classes != tuple(map(str, range(len(hierarchy.classes)))):
@@ -47,6 +47,32 @@ def as_hierarchy(spec: HierarchySpec, classes: Sequence[str] | None = None) -> C
             "as the hierarchy lists them. To set the order, pass classes= to ConceptHierarchy.from_dict or from_file."
         )
     return hierarchy
+
+
+def with_attributes(spec: HierarchySpec, classes: Sequence[str] | None, attributes: Sequence[str]) -> ConceptHierarchy:
+    """`as_hierarchy`, with attributes as the last classes. ``spec`` may group either, or both.
+
+    ``classes`` is None if there are class labels without names, and empty if there are no class labels.
+    """
+    is_ready = isinstance(spec, ConceptHierarchy) or (isinstance(spec, str) and _spelling(spec) in _SPELLINGS)
+    if spec is not None and not is_ready:
+        found = _written(spec, None if classes is None else [*classes, *attributes])
+    elif spec is not None or classes:
+        found = as_hierarchy(spec, classes or None)
+    else:
+        return ConceptHierarchy.flat(attributes)
+    wanted, own = set(map(fold, attributes)), {fold(name): name for name in found.classes}
+    others = [name for key, name in own.items() if key not in wanted]
+    if classes and not others:  # the hierarchy is of the attributes alone
+        others = list(classes)
+    if clashes := [name for name in attributes if name in found and fold(name) not in own]:
+        raise ConfigurationError(f"The attribute {clashes[0]!r} has the name of a group in the hierarchy. Rename one.")
+    whole = found.with_more_classes(name for name in (*others, *attributes) if fold(name) not in own)
+    return whole.with_classes([*others, *attributes])
+
+
+def _spelling(name: str) -> str:
+    return fold(name).replace(" ", "")
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -15,9 +15,9 @@ from hint_lightning.core.logits import Inputs
 
 BatchFn = Callable[[Any], Any]
 
-_IMAGES = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
-_LABELS = ("label", "labels", "target", "targets", "y", "class", "cls")
-_BOXES = ("boxes", "box", "bboxes", "bbox")
+IMAGES = ("image", "images", "img", "pixel_values", "x", "input", "inputs", "data")
+LABELS = ("label", "labels", "target", "targets", "y", "class", "cls")
+BOXES = ("boxes", "box", "bboxes", "bbox")
 _MASKS = ("masks", "mask")
 
 
@@ -63,12 +63,16 @@ class Batch:
         return Batch(change(self.images), change(self.labels), boxes, masks, tuple(map(change, self.extras)))
 
 
+class MissingPartError(ConfigurationError):
+    """The batch does not hold what was looked for."""
+
+
 def converted(batch: Any, batch_fn: BatchFn | None) -> Any:
     """Apply the user's ``batch_fn``, if there is one."""
     try:
         return batch if batch_fn is None else batch_fn(batch)
     except (TypeError, AttributeError, LookupError) as error:
-        raise ConfigurationError(f"batch_fn failed on the batch ({describe(error)}).") from error
+        raise MissingPartError(f"batch_fn failed on the batch ({describe(error)}).") from error
 
 
 def split_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
@@ -91,23 +95,30 @@ def read_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
     batch = converted(batch, batch_fn)
     if isinstance(batch, tuple | list) and len(batch) >= 2:
         images, labels, *rest = batch
-        named = [batch, labels, *rest]
+        holders = [batch, labels, *rest]
     else:
-        images, labels, rest = _named([batch], _IMAGES), _named([batch], _LABELS), []
-        named = [batch, labels]
+        images, labels, rest = named([batch], IMAGES), named([batch], LABELS), []
+        holders = [batch, labels]
     if isinstance(labels, Mapping):
-        labels = _named([labels], _LABELS)
+        labels = named([labels], LABELS)
     images, *extras = images if isinstance(images, tuple | list) and images else [images]
     rows = {part.shape[:1] if isinstance(part, Tensor) else () for part in (images, labels, *extras)}
     if len(rows) > 1 or () in rows:
-        raise ConfigurationError(
-            f"Could not find images and labels in the batch, {_outline(batch)}. "
+        raise MissingPartError(
+            f"Could not find images and labels in the batch, {outline(batch)}. "
             f"Pass batch_fn=lambda batch: (images, labels), returning two tensors, or ((images, other), labels) "
             f"for a model with a second input."
         )
-    boxes = (_as_boxes(value, images) for value in [_named(named, _BOXES), *rest])
-    masks = (_as_masks(value, images) for value in [_named(named, _MASKS), *rest])
+    boxes = (_as_boxes(value, images) for value in [named(holders, BOXES), *rest])
+    masks = (_as_masks(value, images) for value in [named(holders, _MASKS), *rest])
     return Batch(images, labels, _first(boxes), _first(masks), tuple(extras))
+
+
+def items_of(batch: Any) -> tuple[Any, list[Any]]:
+    """A batch's images, and all that may be or hold its labels."""
+    if isinstance(batch, tuple | list) and batch:
+        return batch[0], [*batch[1:], batch]
+    return named([batch], IMAGES), [batch, named([batch], LABELS)]
 
 
 def label_slots(labels: Tensor, classes: int) -> Tensor:
@@ -139,7 +150,8 @@ def check_label_range(largest: int, classes: int) -> None:
         )
 
 
-def _named(containers: Sequence[Any], names: Sequence[str]) -> Any:
+def named(containers: Sequence[Any], names: Sequence[str]) -> Any:
+    """The first value that any of the dicts or objects holds under one of the names, or None."""
     holders = [container for container in containers if not isinstance(container, Tensor)]
     return _first(
         holder.get(name) if isinstance(holder, Mapping) else getattr(holder, name, None)
@@ -175,7 +187,8 @@ def _as_masks(value: Any, images: Tensor) -> Tensor | None:
     return ((value > 0.5) & is_mask).reshape(len(images), *size)
 
 
-def _outline(batch: Any) -> str:
+def outline(batch: Any) -> str:
+    """Describe a batch for an error message."""
     if isinstance(batch, Mapping):
         return f"a dict with keys {listing(batch)}"
     if isinstance(batch, tuple | list):

@@ -1,18 +1,18 @@
 """Read a layer's feature maps without running the rest of the model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from operator import itemgetter
-from typing import NoReturn
 
 import torch
 from torch import Tensor, nn
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.hooks import intercept, pick_call
+from hint_lightning.core.hooks import detector_padding, intercept, pick_call
 from hint_lightning.core.input_axes import Size, input_size
 from hint_lightning.core.layouts import Layout
-from hint_lightning.core.logits import Inputs, LogitsFn, class_logits, each_input, inputs_to_model, split_inputs
+from hint_lightning.core.logits import Inputs, LogitsFn, call_model, each_input, inputs_to_model, split_inputs
 from hint_lightning.core.scope import observing
 
 _BATCH = 16
@@ -57,15 +57,36 @@ def layer_features(
 ) -> Iterator[Tensor]:
     """Yield ``(images, neurons, *grid)`` features on the model's device, a few images at a time."""
     images = checked_images(inputs, layout)
-    outputs: list[Tensor] = []
-
-    def keep(output: Tensor) -> NoReturn:
-        outputs.append(output.detach())
-        raise _Reached
-
     for start in range(0, len(images), _BATCH):
         batch = each_input(inputs, itemgetter(slice(start, start + _BATCH)))
-        with observing(model), torch.no_grad(), intercept(model, {layer: keep}), suppress(_Reached):
-            class_logits(model, inputs_to_model(batch, model), logits_fn)
-            pick_call(layer, 0)
-        yield layout.to_grid(outputs.pop(), images.shape)
+        with observing(model):
+            features = read_layers(model, inputs_to_model(batch, model), {layer: layout}, logits_fn)
+        yield features[layer]
+
+
+def read_layers(
+    model: nn.Module, inputs: Inputs, layouts: Mapping[str, Layout], logits_fn: LogitsFn | None
+) -> dict[str, Tensor]:
+    """Run the model up to the last of some layers, and give their ``(images, neurons, *grid)`` features.
+
+    Call it inside `observing`.
+    """
+    outputs: dict[str, Tensor] = {}
+
+    def keep(layer: str, output: Tensor) -> Tensor:
+        outputs[layer] = output.detach()
+        if len(outputs) == len(layouts):
+            raise _Reached
+        return output.clone()  # an in-place operation may follow
+
+    shape, edits = split_inputs(inputs)[0].shape, {layer: partial(keep, layer) for layer in layouts}
+    with torch.no_grad(), detector_padding(model) as shares, intercept(model, edits), suppress(_Reached):
+        call_model(model, inputs, logits_fn)
+        pick_call(min(layouts.keys() - outputs.keys()), 0)
+    return {layer: _unpadded(layout.to_grid(outputs[layer], shape), shares) for layer, layout in layouts.items()}
+
+
+def _unpadded(features: Tensor, shares: Sequence[float]) -> Tensor:
+    for axis, share in enumerate(shares, 2):
+        features = features.narrow(axis, 0, max(1, round(share * features.shape[axis])))
+    return features

@@ -1,12 +1,15 @@
 """What can be known about a data loader without iterating it."""
 
 import math
-from collections.abc import Sequence, Sized
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset
+import torch
+from torch import Tensor
+from torch.utils.data import ConcatDataset, IterableDataset, TensorDataset
 
 from hint_lightning.core.batches import BatchFn, split_batch
 from hint_lightning.core.ranks import Ranks
@@ -98,10 +101,24 @@ class Feed:
 
 def class_names(loader: Any) -> list[str] | None:
     """Find the class names, in label order, on a loader's data set or on one that it wraps."""
+    found = (getattr(dataset, key, None) for dataset in _datasets(loader) for key in ("wnids", "classes"))
+    return next(([str(name) for name in names] for names in found if isinstance(names, Sized)), None)  # type: ignore[attr-defined]
+
+
+def listed_labels(loader: Any) -> Tensor | None:
+    """Find all labels without a pass, where the data set keeps them in the usual way."""
+    for dataset in _datasets(loader):
+        if isinstance(dataset, ConcatDataset):
+            return None
+        columns = dataset.tensors[1:2] if isinstance(dataset, TensorDataset) else ()
+        for labels in (*columns, getattr(dataset, "targets", None), getattr(dataset, "labels", None)):
+            with suppress(TypeError, ValueError, RuntimeError):
+                return torch.as_tensor(labels)
+    return None
+
+
+def _datasets(loader: Any) -> Iterator[Any]:
     dataset = getattr(loader, "dataset", None)
     for _ in range(8):
-        names = next((n for key in ("wnids", "classes") if isinstance(n := getattr(dataset, key, None), Sized)), None)
-        if names is not None:
-            return [str(name) for name in names]  # type: ignore[attr-defined]
+        yield dataset
         dataset = next(iter(getattr(dataset, "datasets", ())), getattr(dataset, "dataset", None))
-    return None

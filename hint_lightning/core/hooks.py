@@ -127,6 +127,22 @@ def intercept_all(model: nn.Module, edit: Callable[[str, nn.Module, Tensor], Ten
 
 
 @contextmanager
+def detector_padding(model: nn.Module) -> Iterator[list[float]]:
+    """torchvision's detectors pad the images. Yield the shares of height and width that they then fill, once known."""
+    shares: list[float] = []
+
+    def note(_module: nn.Module, _inputs: Any, output: Any) -> None:
+        padded = output[0]
+        shares[:] = [own / whole for own, whole in zip(padded.image_sizes[0], padded.tensors.shape[2:], strict=True)]
+
+    with ExitStack() as stack:
+        for module in model.modules():
+            if any(kind.__name__ == "GeneralizedRCNNTransform" for kind in type(module).__mro__):
+                stack.enter_context(module.register_forward_hook(note))
+        yield shares
+
+
+@contextmanager
 def guided_relus(output: Tensor) -> Iterator[int]:
     """Let only positive gradients back through each ReLU behind ``output``, and yield how many there are."""
     relus = list(filter(is_relu, graph_nodes(output)))

@@ -35,6 +35,14 @@ def checked_slots(labels: Tensor, classes: int) -> Tensor:
     return slots
 
 
+def count_classes(labels: Tensor) -> int:
+    """How many classes a whole data set's labels speak of. A usual mark that stands apart from the rest is none."""
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        return labels.shape[1]
+    values = set(labels.float().nan_to_num(-1).unique().long().tolist())
+    return max(2, 1 + max((value for value in values if value not in _MARKS or value - 1 in values), default=0))
+
+
 def unlabelled_notes(unlabelled: int, images: int, fate: str = "were left out") -> list[str]:
     """Count the images without a label for the user, if there are any."""
     text = f"{unlabelled} of {images} images have no label (a negative one, or a mark such as 255) and {fate}."

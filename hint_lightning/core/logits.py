@@ -21,6 +21,10 @@ class UnpreparedInputError(ConfigurationError, RuntimeError):
     """The model cannot take the batch's images as they come. It remains the ``RuntimeError`` that torch raised."""
 
 
+class NoLogitsError(ConfigurationError):
+    """The model runs, but what it returns is not class logits."""
+
+
 def call_model(model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None = None) -> Any:
     """Run ``logits_fn(model, inputs)``, or the model itself with one argument an input."""
     images, extras = split_inputs(inputs)
@@ -38,7 +42,8 @@ def call_model(model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None = No
         if isinstance(error, RuntimeError) and not isinstance(error, NotImplementedError):
             raise
         raise ConfigurationError(
-            f"Could not call the model on the images ({describe(error)}). {_ADVICE} For a model with a second input, "
+            f"Could not call the model on the images ({describe(error)}). Pass logits_fn=lambda module, images: ..., "
+            f"which runs the network and returns its class logits, if it has any. For a model with a second input, "
             f"pass batch_fn=lambda batch: ((images, other), labels)."
         ) from error
 
@@ -53,7 +58,7 @@ def class_logits(model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None = 
     logits = find_logits(output, len(split_inputs(inputs)[0]))
     if logits is None:
         found = f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else f"a {type(output).__name__}"
-        raise ConfigurationError(f"Could not find the class logits in the model's output, {found}. {_ADVICE}")
+        raise NoLogitsError(f"Could not find the class logits in the model's output, {found}. {_ADVICE}")
     return logits
 
 

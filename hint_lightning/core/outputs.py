@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from hint_lightning.core.calls import CallLog, FunctionCall
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.logits import Inputs, LogitsFn, call_model, class_logits, find_logits, pair_of
+from hint_lightning.core.logits import Inputs, LogitsFn, NoLogitsError, call_model, class_logits, find_logits, pair_of
 from hint_lightning.core.scope import observing
 
 _SQUASHES = {"softmax", "log_softmax", "sigmoid", "sigmoid_", "log_sigmoid"}
@@ -50,11 +50,12 @@ class LogitsReader:
 
 @dataclass(frozen=True)
 class Head:
-    """What `find_head` found: how to get the logits, how many there are, and any warnings."""
+    """What `find_head` found: how to get the logits, how many there are, warnings, and if they may be features."""
 
     logits_fn: LogitsReader
     outputs: int
     notes: tuple[str, ...]
+    may_be_embedding: bool = False
 
 
 def find_head(model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None, classes: int | None) -> Head:
@@ -75,6 +76,7 @@ def find_head(model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None, clas
         found = class_logits(model, pair, lambda *_: output if item is None else output[item])
         squashes = _of_size([call for call in log.calls if call.name in _SQUASHES], found)
         is_squashed, adds_to_one, is_logarithm, has_unit_length = _signs(found, squashes[-1:])
+    may_be_embedding = False
     undo = "squash" if is_squashed else "log" if adds_to_one else None
     if not is_squashed and (adds_to_one or is_logarithm):
         notes.append(
@@ -83,14 +85,15 @@ def find_head(model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None, clas
         )
     elif undo is None and not _has_width(found, classes):
         if has_unit_length:
-            raise ConfigurationError(f"The model's {found.shape[1]} outputs are an embedding of length 1. {_PICK}")
+            raise NoLogitsError(f"The model's {found.shape[1]} outputs are an embedding of length 1. {_PICK}")
         is_hidden = any(isinstance(module, torch.jit.ScriptModule) for module in model.modules())
         if not (_of_size(products, found) or is_hidden or (not classes and _ends_in_convolution(log.calls, found))):
+            may_be_embedding = True
             notes.append(
                 f"The model's {found.shape[1]} outputs do not come from a linear layer, so they may be an embedding. "
                 f"They are taken for class logits; if they are not, add the model's head with logits_fn."
             )
-    return Head(LogitsReader(logits_fn, item, undo), found.shape[1], tuple(notes))
+    return Head(LogitsReader(logits_fn, item, undo), found.shape[1], tuple(notes), may_be_embedding)
 
 
 def _pick(output: Any, products: Sequence[FunctionCall], classes: int | None) -> tuple[int | None, list[str]]:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from torch import Generator
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
 from hint_lightning.core.private import wrapped_sampler
@@ -32,6 +33,11 @@ class Samplers:
         """Whether the order changes from one pass to the next."""
         random = RandomSampler, SubsetRandomSampler, WeightedRandomSampler
         return any(isinstance(own, random) or getattr(own, "shuffle", False) is True for own in self._chain)
+
+    @property
+    def generators(self) -> list[Generator]:
+        """The random generators that the samplers were given."""
+        return [own.generator for own in self._chain if isinstance(getattr(own, "generator", None), Generator)]
 
     @property
     def unpadded(self) -> int | None:

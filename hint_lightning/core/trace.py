@@ -17,7 +17,16 @@ from hint_lightning.core.graph import cut_nodes
 from hint_lightning.core.hooks import find_modules, intercept_all, pick_call, split_call
 from hint_lightning.core.input_axes import READERS, Size, find_input_axes, position_axes
 from hint_lightning.core.layouts import Layout
-from hint_lightning.core.logits import Inputs, LogitsFn, class_logits, each_input, join_inputs, pair_of, split_inputs
+from hint_lightning.core.logits import (
+    Inputs,
+    LogitsFn,
+    call_model,
+    class_logits,
+    each_input,
+    join_inputs,
+    pair_of,
+    split_inputs,
+)
 from hint_lightning.core.readings import Reader, Reading
 from hint_lightning.core.responses import Verdict, answers, judge, with_halves_changed
 from hint_lightning.core.scope import observing
@@ -99,23 +108,30 @@ class Trace:
 
 
 def trace(
-    model: nn.Module, inputs: Inputs, *, logits_fn: LogitsFn | None = None, layouts: Mapping[str, str] | None = None
+    model: nn.Module,
+    inputs: Inputs,
+    *,
+    logits_fn: LogitsFn | None = None,
+    layouts: Mapping[str, str] | None = None,
+    has_head: bool = True,
 ) -> Trace:
     """Describe every layer of ``model``, leaving it untouched.
 
     Args:
-        model: Any classifier.
+        model: Any network.
         inputs: A batch of its inputs; two are used.
         logits_fn: See `class_logits`.
         layouts: Layouts by layer name, in place of the inferred ones.
+        has_head: Whether it returns class logits. If not, its output is not read, and no layer has a gradient.
     """
     given = {(module, split_call(n)[1]): (layouts or {})[n] for n, module in find_modules(model, layouts or {}).items()}
     with observing(model):
         images, extras = split_inputs(pair_of(inputs))
-        recorder, shape = _Recorder(images, has_extras=bool(extras)), tuple(images.shape)
+        recorder, shape = _Recorder(images, has_extras=bool(extras), has_graph=has_head), tuple(images.shape)
         with intercept_all(model, recorder.record):
             with CallLog(READERS) as log:
-                logits = class_logits(model, join_inputs(images.clone(), extras), logits_fn)
+                output = call_model(model, join_inputs(images.clone(), extras), logits_fn)
+            logits = class_logits(model, images, lambda *_: output) if has_head else images.new_zeros(2, 0)
             calls = list(recorder.calls)  # checkpointed blocks run again in the backward pass
             reach = _reach(logits, [call.output for call in calls])
         stated = {Layout.parse(text).inputs for text in given.values()} - {""}
@@ -131,7 +147,8 @@ def trace(
         infos = []
         for call, reached in zip(calls, reach, strict=True):
             is_cut, name = call.node in cuts, f"{call.path}#{call.index}" if totals[call.path] > 1 else call.path
-            found = candidates[call] if texts[call] else reader.settle(call.shape, readings[call], is_cut=is_cut)
+            is_main = is_cut if has_head else next(call.module.children(), None) is not None
+            found = candidates[call] if texts[call] else reader.settle(call.shape, readings[call], is_cut=is_main)
             info = _describe(name, call, found, reached, is_cut, shape)
             if texts[call]:
                 info = replace(info, is_doubtful=readings[call][found[0]].verdict is Verdict.MISPLACED)
@@ -139,7 +156,7 @@ def trace(
                 info = replace(info, is_doubtful=not reader.is_confirmed(info.maps[1:]))
             infos.append(info)
         notes = _unscaled_bytes(images, log.calls)
-    return Trace(model, tuple(infos), logits.shape[1], _obstacle(model, calls, logits), notes)
+    return Trace(model, tuple(infos), logits.shape[1], _obstacle(model, calls if has_head else [], logits), notes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,11 +173,11 @@ class _Call:
 
 
 class _Recorder:
-    def __init__(self, images: Tensor, *, has_extras: bool) -> None:
+    def __init__(self, images: Tensor, *, has_extras: bool, has_graph: bool) -> None:
         self.calls: list[_Call] = []
-        self._has_leaf, self._has_extras = images.is_floating_point(), has_extras
+        self._has_leaf, self._has_extras = images.is_floating_point() or not has_graph, has_extras
         self._counts: Counter[str] = Counter()
-        images.requires_grad_(self._has_leaf)
+        images.requires_grad_(self._has_leaf and has_graph)
 
     def record(self, path: str, module: nn.Module, output: Tensor) -> Tensor:
         if not self._has_leaf and (output.ndim > 2 or not self._has_extras):  # a branch for metadata may run first
@@ -194,7 +211,7 @@ def _test(
     for axis in positions:
         counts.clear()
         with intercept_all(model, compare):
-            class_logits(model, join_inputs(with_halves_changed(images[:1], axis), extras), logits_fn)
+            call_model(model, join_inputs(with_halves_changed(images[:1], axis), extras), logits_fn)
     on_host = iter(to_host([part for parts in found.values() for part in parts]))
     readings: dict[_Call, dict[Layout, Reading]] = {call: {} for call in candidates}
     for (call, layout), parts in found.items():

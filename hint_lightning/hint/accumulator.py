@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from hint_lightning.core.batches import Batch, check_label_range
 from hint_lightning.core.devices import full_precision, is_out_of_memory, statistics_device
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.feed import Feed, class_names
+from hint_lightning.core.feed import Feed
 from hint_lightning.core.input_axes import as_pictures, input_size, is_picture
 from hint_lightning.core.labels import rival_label_notes, unlabelled_notes
 from hint_lightning.core.logits import each_input, inputs_to_model, to_model
@@ -23,13 +23,14 @@ from hint_lightning.core.scope import copy_weights, observing
 from hint_lightning.core.selection import Indices, Selection
 from hint_lightning.hint.ablation import AblationTally
 from hint_lightning.hint.analysis import analyse
-from hint_lightning.hint.evidence import Chosen, LayerTally, RunEvidence
+from hint_lightning.hint.evidence import Chosen, LayerEvidence, LayerTally, RunEvidence
 from hint_lightning.hint.image_choice import ImageChoice
+from hint_lightning.hint.kinds import Data
 from hint_lightning.hint.localization import Annotation
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import Plan, make_plan
 from hint_lightning.hint.pooled import image_marks
-from hint_lightning.hint.regions import Regions
+from hint_lightning.hint.readability import FEWEST_IMAGES
 from hint_lightning.hint.reliance import ClassGroups
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.saliency import Probe
@@ -51,6 +52,7 @@ class Accumulator(Observer):
         on_plan: Is given the plan once it is settled.
         precision: Gives the context that the model's forward pass needs.
         weights: To use in place of the model's own.
+        is_apart: See `Data`.
     """
 
     def __init__(
@@ -63,90 +65,85 @@ class Accumulator(Observer):
         on_plan: Callable[[Plan], object] = lambda plan: None,
         precision: Callable[[], AbstractContextManager[Any]] = nullcontext,
         weights: dict[str, Tensor] | None = None,
+        is_apart: bool = False,
     ) -> None:
         self._model, self._options, self._feed, self._precision = model, options, feed, precision
-        self._plan, self._on_plan, self._targets = plan, on_plan, options.chosen_targets
-        self._other_weights = weights
+        self._plan, self._on_plan, self._other_weights, self._is_apart = plan, on_plan, weights, is_apart
         self._selection = Selection(feed.total, options.max_images, options.seed)
         self._device = statistics_device(next(model.parameters(), torch.empty(0)).device)
         self._tallies: dict[str, LayerTally] = {}
         self._thumbnails = Thumbnails()
-        self._waiting: list[tuple[Indices, Batch]] = []
+        self._waiting: list[tuple[Indices, Indices | None, Batch]] = []
         self._largest_batch, self._fits_in_memory = 1, 2**62
         self._for_ablation: list[Batch] = []
         self._batch_notes: list[str] = []
 
     def settle(self, batch: Batch) -> Plan:
         """Make the plan unless there is one that still holds, and refuse labels that do not fit it."""
-        names = class_names(self._feed.loader)
+        data = Data.of(self._feed.loader, self._options, batch.labels, is_apart=self._is_apart)
         with self._precision():
             inputs = each_input(batch.inputs, lambda tensor: to_model(tensor[:2], self._model))
-            if self._plan is None or not self._plan.still_holds(self._model, inputs, self._options, names):
-                self._plan = make_plan(self._model, inputs, self._options, names)
+            if self._plan is None or not self._plan.still_holds(self._model, inputs, self._options, data.names):
+                self._plan = make_plan(self._model, inputs, self._options, data)
                 self._on_plan(self._plan)
-        self._targets.check(batch.labels, len(self._plan.hierarchy.classes))
+        self._plan.chosen_targets(self._options).check(batch.labels, len(self._plan.hierarchy.classes))
         return self._plan
 
     def add(self, batch: Any) -> None:
         """Queue a batch's chosen images, and probe as many full micro-batches as there are."""
-        raw, batch = batch, self._targets.read(batch, self._options.batch_fn)
-        if not len(batch):
+        parts, groups = self._options.read(batch)
+        if not (count := sum(map(len, parts))):
             return
         if not self._tallies:
-            self._begin(self.settle(batch))
-            if self._options.batch_fn is None and self._options.targets is None:
-                self._batch_notes = rival_label_notes(raw, self._classes)
-        if self._waiting and _shapes(self._waiting[0][1]) != _shapes(batch):
-            self.flush()
-        ordinals = self._choice.ordinals(self._feed.advance(len(batch)), batch.labels)
-        positions = math.prod(input_size(batch.images.shape, self._axes))
-        self._largest_batch = max(self._largest_batch, len(batch))
-        pixels = _CPU_PIXELS if self._device.type == "cpu" else _GPU_PIXELS
-        rows = np.flatnonzero(ordinals >= 0)
-        while len(rows):
-            full = min(self._largest_batch, pixels // positions, self._fits_in_memory)
-            room = max(1, full - sum(len(numbers) for numbers, _ in self._waiting))
-            taken, rows = rows[:room], rows[room:]
-            self._waiting.append((ordinals[taken], batch.take(taken)))
-            if len(taken) == room:
-                self.flush()
+            self._begin(self.settle(parts[0]))
+            if self._options.batch_fn is None and self._targets.has_class_labels:
+                self._batch_notes = rival_label_notes(batch, self._classes)
+        self._largest_batch = max(self._largest_batch, count)
+        for part, end in zip(parts, np.cumsum([len(part) for part in parts]), strict=True):
+            self._queue(part, None if groups is None else groups[end - len(part) : end])
 
     def flush(self) -> None:
         """Probe the images that are waiting. If the model's pass runs out of memory, go on with half as many."""
         waiting, self._waiting = self._waiting, []
         if not waiting:
             return
-        ordinals, parts = np.concatenate([numbers for numbers, _ in waiting]), [part for _, part in waiting]
+        numbers, groups, parts = zip(*waiting, strict=True)
         images, labels, *extras = map(torch.cat, zip(*((p.images, p.labels, *p.extras) for p in parts), strict=True))
         joined = Batch(images, labels, extras=tuple(extras))
+        marks, named = image_marks(images).to(self._device), None if groups[0] is None else np.concatenate(groups)
+        chosen = Chosen(np.concatenate(numbers), self._selection, marks, named)
         annotations = [Annotation.of(part, row, self._axes) for part in parts for row in range(len(part))]
-        order = self._selection.held_out(ordinals).argsort(kind="stable")  # the fit images first
+        order = chosen.held_out.argsort(kind="stable")  # the fit images first
         while len(order):
             rows = order[: self._fits_in_memory]
             try:
                 batch = joined.take(rows)
-                placed = self._place(batch, ordinals[rows])
+                placed = self._place(batch, chosen.ordinals[rows])
             except Exception as error:  # nothing has been added up yet, so no image can count twice
                 if len(rows) == 1 or not is_out_of_memory(error):
                     raise
                 self._fits_in_memory = (len(rows) + 1) // 2
                 continue
-            chosen = Chosen(ordinals[rows], self._selection, image_marks(batch.images).to(self._device))
-            self._add_up(batch, placed, chosen, [annotations[r] for r in rows])
+            self._add_up(batch, placed, chosen.take(rows), [annotations[r] for r in rows])
             order = order[len(rows) :]
 
     def evidence(self, ranks: Ranks) -> RunEvidence:
         """End the pass, and merge what the ranks have gathered. This is a collective call."""
-        plan = next(filter(None, ranks.gather(self._plan)), None)  # a rank may have had no batch
-        if plan is None:
+        plans = [plan for plan in ranks.gather(self._plan) if plan]  # a rank may have had no batch
+        if not plans:
             raise ConfigurationError("The loader gave no images.")
+        plan = plans[0]
+        if any(other.hierarchy != plan.hierarchy for other in plans):
+            raise ConfigurationError("The ranks' data sets differ in their classes. Name them all in hierarchy=.")
         if not self._tallies:
             self._begin(plan)
         self.flush()
-        check_label_range(int(self._largest_label), self._classes)
+        largest, worst = self._worst_labels.tolist()
+        check_label_range(int(largest), self._classes)
+        self._targets.refuse(worst, self._classes)
         with full_precision(self._device):
             layers = {layer: self._tallies.pop(layer).evidence(ranks) for layer in plan.layers}
-        notes = [*plan.notes, *sorted(self._probe.notes), *self._notes(layers[next(iter(layers))].counts)]
+        notes = [*plan.notes, *sorted(self._probe.notes), *self._notes(next(iter(layers.values())))]
         return RunEvidence(plan, layers, self._thumbnails.settled(ranks), notes, self._feed.is_partial)
 
     def finish(self, ranks: Ranks) -> tuple[dict[str, LayerResult], list[str]]:
@@ -164,16 +161,31 @@ class Accumulator(Observer):
     def _begin(self, plan: Plan) -> None:
         options, layouts = self._options, {name: layer.layout for name, layer in plan.layers.items()}
         self._classes, self._channels_last = len(plan.hierarchy.classes), plan.channels_last
-        self._axes = plan.input_axes
+        self._axes, self._targets = plan.input_axes, plan.chosen_targets(options)
         self._probe = Probe(self._model, layouts, options.saliency, plan.logits_fn(options), options.seed)
         self._weights = self._other_weights or (copy_weights(self._model) if options.ablation else None)
         self._choice = ImageChoice(
-            self._selection, plan.hierarchy if self._targets.uses_head else None, self._feed.ranks
+            self._selection, plan.hierarchy if self._targets.has_class_labels else None, self._feed.ranks
         )
-        self._largest_label = torch.zeros((), dtype=torch.long, device=self._device)
+        self._worst_labels = torch.zeros(2, dtype=torch.float64, device=self._device)  # read at the end: no wait
         groups = ClassGroups.of(plan.hierarchy, self._device)
         for name, layer in plan.layers.items():
-            self._tallies[name] = LayerTally(layer, groups, self._selection, options, self._device)
+            self._tallies[name] = LayerTally(layer, self._targets, groups, self._selection, options)
+
+    def _queue(self, batch: Batch, groups: Indices | None) -> None:
+        if self._waiting and _shapes(self._waiting[0][2]) != _shapes(batch):
+            self.flush()
+        ordinals = self._choice.ordinals(self._feed.advance(len(batch)), batch.labels)
+        positions = math.prod(input_size(batch.images.shape, self._axes))
+        pixels = _CPU_PIXELS if self._device.type == "cpu" else _GPU_PIXELS
+        rows = np.flatnonzero(ordinals >= 0)
+        while len(rows):
+            full = min(self._largest_batch, pixels // positions, self._fits_in_memory)
+            room = max(1, full - sum(len(numbers) for numbers, _, _ in self._waiting))
+            taken, rows = rows[:room], rows[room:]
+            self._waiting.append((ordinals[taken], None if groups is None else groups[taken], batch.take(taken)))
+            if len(taken) == room:
+                self.flush()
 
     def _place(self, batch: Batch, ordinals: Indices) -> dict[str, Placed]:
         images = to_model(batch.images, self._model)
@@ -186,10 +198,12 @@ class Accumulator(Observer):
 
     def _add_up(self, batch: Batch, placed: dict[str, Placed], chosen: Chosen, truths: list[Annotation | None]) -> None:
         with full_precision(self._device):
+            if (worst := self._targets.worst(batch.labels, self._classes)) is not None:
+                self._worst_labels[1:].clamp_(min=worst.to(self._worst_labels))
             for name, tally in self._tallies.items():
                 features, regions, effects = placed.pop(name)
-                regions = Regions(*(part.to(self._device) for part in vars(regions).values()))
-                self._largest_label = self._largest_label.maximum(regions.labels.max())  # read at the end: no wait
+                regions = regions.to(self._device)
+                self._worst_labels[:1].clamp_(min=regions.labels.max())
                 regions = replace(regions, labels=regions.labels.clamp_max(self._classes - 1))
                 tally.update(features.to(self._device), regions, chosen, truths)
                 if effects is not None:
@@ -200,10 +214,16 @@ class Accumulator(Observer):
         if self._options.ablation and len(rows := np.flatnonzero(chosen.held_out & chosen.among(ABLATED_IMAGES))):
             self._for_ablation.append(replace(batch, labels=regions.labels).take(rows))
 
-    def _notes(self, counts: dict[str, int]) -> Iterator[str]:
+    def _notes(self, layer: LayerEvidence) -> Iterator[str]:
+        counts, groups = layer.counts, layer.pooled.groups
         yield from self._batch_notes
-        if self._targets.uses_head:
-            yield from unlabelled_notes(counts["unlabelled"], counts["probed"])
+        yield from unlabelled_notes(counts["unlabelled"], counts["probed"])
+        if groups is not None and (count := len(groups.unique())) < FEWEST_IMAGES:
+            yield (
+                f'The batches name {count} values of "group". A group is held out whole and counts as one image, '
+                f"so that is too few to judge a change. If it is not a patient or a video, pass "
+                f'batch_fn=lambda batch: batch | {{"group": None}}.'
+            )
         if self._selection.total is None and counts["probed"] == self._options.max_images:
             yield (
                 f"The loader's length is unknown, so its first {self._options.max_images} images were probed. "
@@ -212,4 +232,4 @@ class Accumulator(Observer):
 
 
 def _shapes(batch: Batch) -> list[torch.Size]:
-    return [part.shape[1:] for part in (batch.images, *batch.extras)]
+    return [part.shape[1:] for part in (batch.images, batch.labels, *batch.extras)]

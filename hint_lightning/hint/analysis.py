@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.devices import full_precision, to_host
+from hint_lightning.core.devices import from_host, full_precision, to_host
 from hint_lightning.core.errors import listing
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint import localization, scores
@@ -24,7 +25,7 @@ from hint_lightning.hint.controls import control_groups
 from hint_lightning.hint.evidence import RunEvidence
 from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle, prior_logits
 from hint_lightning.hint.gallery import make_gallery
-from hint_lightning.hint.image_scores import families
+from hint_lightning.hint.image_scores import parent_columns
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.paper_shapley import paper_shapley
 from hint_lightning.hint.readability import FEWEST_IMAGES, readability
@@ -81,7 +82,12 @@ class _LayerAnalysis:
         self._membership = self._plan.hierarchy.membership(self._plan.hierarchy.concepts).to(statistics.mean.device)
         self._gram = with_ridge(statistics.correlation)
         self._factor = torch.linalg.cholesky(self._gram)
-        self._prevalence = statistics.class_share @ self._membership.double()
+        self._kind = evidence.plan.chosen_targets(options)
+        if self._kind.overlap:
+            holds, self._known = statistics.class_share.chunk(2)
+            self._prevalence = holds / self._known.clamp_min(1e-30)
+        else:
+            self._prevalence = statistics.class_share @ self._membership.double()
         self._defined = self._prevalence * (1 - self._prevalence) > 1e-12
         self._targets = self._for_concepts(statistics.class_covariance)
 
@@ -100,8 +106,11 @@ class _LayerAnalysis:
         found = self._scores(logits, cutoffs) | controls | dict(zip(localization.METRICS, located, strict=True))
         found["among_siblings"] = self._among_siblings(logits)
         found["noise_turnover"] = self._or_nan(noise_turnover)
-        found["fit_images"] = evidence.fit_images.double() @ self._membership.double()
-        readable, image_scores = readability(evidence.pooled, plan.hierarchy, seed=options.seed)
+        counted, overlap = evidence.fit_images.double(), self._kind.overlap
+        found["fit_images"] = counted.chunk(2)[0] if overlap else counted @ self._membership.double()
+        readable, image_scores = readability(
+            evidence.pooled, plan.hierarchy, seed=options.seed, has_controls=not overlap
+        )
         found |= readable
         gallery, patches = None, None
         if self._thumbnails is not None:
@@ -130,12 +139,22 @@ class _LayerAnalysis:
             image_scores=image_scores,
             use=evidence.effects.use() if evidence.effects else None,
             logits_fn=options.logits_fn,
+            regions=self._kind.regions,
         )
 
     def _for_concepts(self, class_covariance: Tensor) -> Tensor:
-        return target_correlations(
-            (class_covariance.T @ self._membership.to(class_covariance)).double(), self._prevalence
+        if not self._kind.overlap:
+            covariance = (class_covariance.T @ self._membership.to(class_covariance)).double()
+            return target_correlations(covariance, self._prevalence)
+        # Where a concept is unknown, its target stands at the mean, and so speaks neither for a neuron nor against it.
+        holds, known = class_covariance.T.double().chunk(2, dim=1)
+        return (
+            target_correlations(holds - self._prevalence * known, self._prevalence)
+            / self._known.clamp_min(1e-30).sqrt()
         )
+
+    def _sides(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        return rows.targets(self._membership), rows.weights_for(self._membership.shape[1])
 
     def _or_nan(self, values: Tensor) -> Tensor:
         return torch.where(self._defined, values, torch.nan)
@@ -146,15 +165,13 @@ class _LayerAnalysis:
         rows, kind = self._fit_rows, self._options.classifier
         if kind == "least_squares" or not len(rows):
             return linear, linear
-        chosen = fit_to_rows(
-            kind, rows.values, rows.targets(self._membership), rows.weights, self._factor, seed=self._options.seed
-        )
+        chosen = fit_to_rows(kind, rows.values, *self._sides(rows), self._factor, seed=self._options.seed)
         return chosen if isinstance(chosen, Linear) else linear, chosen
 
     def _cutoffs(self, logits: Classifier) -> Tensor:
         rows = self._fit_rows
-        parts = _by_concepts(logits(rows.values), rows.targets(self._membership))
-        cutoffs = torch.cat([scores.best_cutoffs(values, targets, rows.weights) for values, targets in parts])
+        parts = _by_concepts(logits(rows.values), *self._sides(rows))
+        cutoffs = torch.cat([scores.best_cutoffs(*part) for part in parts])
         return self._or_nan(cutoffs.nan_to_num(0))  # a concept that the sample missed is cut at even odds
 
     def _shapley(self) -> tuple[Shapley, Tensor]:
@@ -180,13 +197,10 @@ class _LayerAnalysis:
     def _scores(self, logits: Classifier, cutoffs: Tensor) -> dict[str, Tensor]:
         rows, chunks = self._held_out, []
         responsible = (rows.classes >= 0).nonzero()[:, 0]
-        for margins, targets in _by_concepts(logits(rows.values) - cutoffs, rows.targets(self._membership)):
-            roc = scores.roc_area(*(part[responsible] for part in (margins, targets, rows.weights, rows.images)))
+        for margins, targets, weights in _by_concepts(logits(rows.values) - cutoffs, *self._sides(rows)):
+            roc = scores.roc_area(*(part[responsible] for part in (margins, targets, weights, rows.images)))
             low, high = scores.wilson_interval(roc.area, roc.trials)
-            f1, precision = (
-                scores.f1(margins, targets, rows.weights),
-                scores.average_precision(margins, targets, rows.weights),
-            )
+            f1, precision = scores.f1(margins, targets, weights), scores.average_precision(margins, targets, weights)
             chunks.append(torch.stack([roc.area, f1, precision, low, high, roc.trials, roc.images, roc.other_images]))
         *measured, images, other_images = torch.cat(chunks, dim=1)
         names = "selectivity", "f1", "average_precision", "low", "high", "trials"
@@ -196,20 +210,22 @@ class _LayerAnalysis:
     def _among_siblings(self, logits: Classifier) -> Tensor:
         """Knowing "dog" alone sets a husky apart from most classes, so a concept is also scored inside its parent."""
         rows = self._responsible
-        family = rows.targets(families(self._plan.hierarchy).to(self._membership)) * rows.weights[:, None]
-        parts = _by_concepts(logits(rows.values), rows.targets(self._membership), family)
+        own, weights = self._sides(rows)
+        family = own[:, from_host(np.array(parent_columns(self._plan.hierarchy)), own.device)]
+        parts = _by_concepts(logits(rows.values), own, family * weights)
         areas = (scores.roc_area(values, targets, weights, rows.images) for values, targets, weights in parts)
         enough = [roc.area.where(roc.images.minimum(roc.other_images) >= _FEWEST_SIBLINGS, torch.nan) for roc in areas]
         return self._or_nan(torch.cat(enough))
 
     def _controls(self) -> dict[str, Tensor]:
-        rows = self._responsible
+        rows, names = self._responsible, ("control_mean", "control_high", "p_value")
+        if self._kind.overlap:  # a random group's classifier is the sum of its classes' only if they exclude each other
+            return dict.fromkeys(names, self._prevalence * torch.nan)
         seen = (self._statistics.class_share > 0).index_fill(0, rows.classes, True)
         weights = solve(self._factor, self._statistics.class_covariance[seen].T)
         logits, classes = weights.T.to(rows.values) @ rows.values.T, (seen.cumsum(0) - 1)[rows.classes]
         controls = control_groups(logits, classes, rows.weights, self._membership[seen], seed=self._options.seed)
-        found = {"control_mean": controls.mean, "control_high": controls.high, "p_value": controls.p_value}
-        return {name: self._or_nan(values) for name, values in found.items()}
+        return {name: self._or_nan(values) for name, values in zip(names, vars(controls).values(), strict=True)}
 
 
 def _by_concepts(*tensors: Tensor) -> "zip[tuple[Tensor, ...]]":

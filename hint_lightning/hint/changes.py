@@ -1,7 +1,7 @@
 """Did a concept's readability change between two snapshots? They share their images, so the test is a paired one."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import torch
@@ -58,12 +58,12 @@ def changes_between(before: Scored, after: Scored, *, among_siblings: bool = Fal
     columns = {name: column for column, name in enumerate(before.hierarchy.concepts)}
     match = [columns.get(name, 0) for name in concepts]
     then, now = before.image_scores, after.image_scores
-    then = ImageScores(then.scores[:, match], then.labels, then.marks, then.noise[match])
-    own, others = (side & ~then.scores.isnan() for side in now.sides(after.hierarchy, among_siblings=among_siblings))
+    then = replace(then, scores=then.scores[:, match], noise=then.noise[match])
+    own, others = (side * ~then.scores.isnan() for side in now.sides(after.hierarchy, among_siblings=among_siblings))
     earlier, later = (placements(found.scores, own, others) for found in (then, now))
-    difference, variance = delong(later - earlier, own, others)
+    difference, variance = delong(later - earlier, own, others, now.clusters)
     error = (variance * (widening(then, own, others) + widening(now, own, others)) / 2).sqrt()
-    fewest = own.sum(0).minimum(others.sum(0))
+    fewest = now.count(own).minimum(now.count(others))
     shared = [c in columns and before.hierarchy.classes_of(c) == after.hierarchy.classes_of(c) for c in concepts]
     tested = (fewest >= FEWEST_IMAGES) & torch.tensor(shared, device="cpu")
     distance = (difference.abs() / error).nan_to_num(0)  # in standard errors; with few images its tails are Student's
@@ -116,7 +116,7 @@ def _change(before: float, after: float, error: float, p_value: float, is_discov
     if math.isnan(p_value):
         verdict, reason = (
             "unknown",
-            f"too few images: one side has {fewest} with a score, and a test needs {FEWEST_IMAGES}",
+            f"too few images: one side has {fewest} images or groups with a score, and a test needs {FEWEST_IMAGES}",
         )
     elif is_discovery and abs(moved) >= LEAST_CHANGE:
         verdict, reason = "stronger" if moved > 0 else "weaker", f"{course}, more than chance would move it"

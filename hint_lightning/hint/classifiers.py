@@ -81,10 +81,11 @@ def logistic(rows: Tensor, targets: Tensor, weights: Tensor, factor: Tensor) -> 
     Args:
         rows: ``(rows, neurons)``, standardised.
         targets: ``(rows, concepts)``, boolean.
-        weights: ``(rows,)``.
+        weights: ``(rows,)``, or ``(rows, concepts)``.
         factor: As in `least_squares`. Searching in whitened coordinates takes several times fewer steps.
     """
-    share, wanted = (weights / weights.sum()).to(rows)[:, None], targets.to(rows)
+    weights = weights.reshape(len(rows), -1)
+    share, wanted = (weights / weights.sum(0).clamp_min(1e-30)).to(rows), targets.to(rows)
     prevalence = (share * wanted).sum(0).clamp(1e-6, 1 - 1e-6)
     step = (prevalence * (1 - prevalence) + LOGISTIC_PENALTY).rsqrt()
     # The search runs on the host, where its many small decisions need not wait for the device.
@@ -127,10 +128,14 @@ class Estimators:
         ]
         template = clone(estimator).set_params(**dict.fromkeys(unseeded, seed))
         takes_weights = has_fit_parameter(template, "sample_weight")
-        extra = {"sample_weight": (weights / weights.mean()).cpu().numpy()} if takes_weights else {}
-        values = rows.float().cpu().numpy()
-        columns = targets.T.long().cpu().numpy()
-        return cls([clone(template).fit(values, y, **extra) if y.any() and not y.all() else None for y in columns])
+        values, shares = rows.float().cpu().numpy(), weights.reshape(len(rows), -1).cpu().expand(targets.shape)
+
+        def fitted(column: Tensor, share: Tensor) -> Any:
+            wanted, counted = column[share > 0].long().numpy(), share[share > 0]
+            extra = {"sample_weight": (counted / counted.mean()).numpy()} if takes_weights else {}
+            return clone(template).fit(values[share > 0], wanted, **extra) if len(set(wanted)) > 1 else None
+
+        return cls(list(map(fitted, targets.T.cpu(), shares.T)))
 
     def __call__(self, rows: Tensor) -> Tensor:
         values = rows.flatten(0, -2).float().cpu()

@@ -20,9 +20,10 @@ from hint_lightning.hint.moments import Moments, Statistics
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import LayerPlan, Plan
 from hint_lightning.hint.pooled import MAX_IMAGES, Pooled, PooledTally
-from hint_lightning.hint.regions import Regions
+from hint_lightning.hint.regions import IGNORED, Regions
 from hint_lightning.hint.reliance import ClassGroups, EffectSums, EffectTally
-from hint_lightning.hint.samples import Rows, RowSample
+from hint_lightning.hint.samples import Rows, RowSample, evenly_by_class, half_responsible
+from hint_lightning.hint.targets import Targets
 from hint_lightning.hint.thumbnails import Thumbnails
 
 COUNTS = ("probed", "not_finite", "flat", "unlabelled")
@@ -30,6 +31,7 @@ COUNTS = ("probed", "not_finite", "flat", "unlabelled")
 _SAMPLED_IMAGES, _PICTURED_IMAGES, _ANNOTATED_IMAGES = 1024, 512, 256
 _HELD_OUT_ROWS, _CUTOFF_ROWS, _FIT_ROWS = 8192, 6144, 18432
 _ANNOTATED_VALUES = 2**25
+_READ_IMAGES, _READ_ROWS = 512, 16384  # for readability by position
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class LayerEvidence:
     """One layer's evidence. The first seven parts are of all ranks. The others are bulky, and stay with their rank.
 
     Attributes:
-        statistics: The moments of the fit images.
+        statistics: The moments of the fit images. Where classes overlap, the moments' classes are the concepts where
+            they hold, followed by the concepts where they are known.
         fit_rows: A standardised sample of their rows.
         held_out_rows: The same of the held-out images.
         pooled: Each image's average output.
@@ -74,16 +77,25 @@ class RunEvidence:
 
 @dataclass(frozen=True)
 class Chosen:
-    """The numbers of a micro-batch's images among all chosen ones, the choice that gave them, and their marks."""
+    """The numbers of a micro-batch's images among all chosen ones, the choice that gave them, marks and groups."""
 
     ordinals: Indices
     selection: Selection
     marks: Tensor
+    groups: Indices | None = None
 
     @property
     def held_out(self) -> np.ndarray:
-        """Which images are held out."""
-        return self.selection.held_out(self.ordinals)
+        """Which images are held out: all of a group, or none."""
+        return self.selection.held_out(self.ordinals if self.groups is None else self.groups)
+
+    def take(self, rows: Indices) -> "Chosen":
+        """Keep some of the images."""
+        marks, groups = (
+            self.marks[from_host(rows, self.marks.device)],
+            None if self.groups is None else self.groups[rows],
+        )
+        return Chosen(self.ordinals[rows], self.selection, marks, groups)
 
     def among(self, held_out: int) -> np.ndarray:
         """See `Selection.among`."""
@@ -104,14 +116,18 @@ class LayerTally:
     """One rank's `LayerEvidence` while it grows."""
 
     def __init__(
-        self, plan: LayerPlan, groups: ClassGroups, selection: Selection, options: Options, device: torch.device
+        self, plan: LayerPlan, targets: Targets, groups: ClassGroups, selection: Selection, options: Options
     ) -> None:
-        self._plan, self._device, neurons, classes = plan, device, len(plan.neurons), len(groups.of_class)
+        device, neurons, self._groups = groups.of_class.device, len(plan.neurons), groups
+        self._plan, self._device, self._by_position = plan, device, targets.by_position
+        classes = 2 * groups.membership.shape[1] if targets.overlap else len(groups.of_class)
+        draw = evenly_by_class if targets.by_position else half_responsible
+        self._positions = _READ_ROWS // min(selection.count or _READ_IMAGES, _READ_IMAGES)
         held_out = min(_SAMPLED_IMAGES, -(-(selection.count or 2**30) // 4))
         fit_rows = _CUTOFF_ROWS if options.classifier == "least_squares" else _FIT_ROWS
         self._moments = Moments(neurons, classes, device)
-        self._fit_sample = RowSample(neurons, fit_rows // (3 * held_out), options.seed, device)
-        self._held_out_sample = RowSample(neurons, _HELD_OUT_ROWS // held_out, options.seed, device)
+        self._fit_sample = RowSample(neurons, fit_rows // (3 * held_out), options.seed, device, draw)
+        self._held_out_sample = RowSample(neurons, _HELD_OUT_ROWS // held_out, options.seed, device, draw)
         self._pooled = PooledTally(neurons, device)
         self._effects = EffectTally(neurons, 1 + plan.layout.extra_tokens, groups)
         self._peaks = Peaks(neurons, device)
@@ -125,19 +141,29 @@ class LayerTally:
         features = self._plan.select(features)
         rows, classes = features.flatten(2).mT, regions.classes
         held_out, sampled = chosen.held_out, chosen.among(_SAMPLED_IMAGES)
-        fit = slice(int((~held_out).sum()))
-        if fit.stop:
-            signs = from_host(scramble(chosen.selection.seed, -2, chosen.ordinals[fit]) % 2 * 2 - 1, self._device)
+        truth = None if regions.presence is None else self._truth(regions.presence)
+        if (fit := slice(int((~held_out).sum()))).stop:
+            units = chosen.ordinals if chosen.groups is None else chosen.groups
+            signs = from_host(scramble(chosen.selection.seed, -2, units[fit]) % 2 * 2 - 1, self._device)
             owners, labels = regions.owners[fit], regions.labels[fit]
-            self._moments.update(rows[fit].float(), owners, labels, regions.usable[fit], signs)
-            self._fit_images.index_add_(0, labels.clamp_min(0).flatten(), owners.any(2).flatten().long())
-        self._fit_sample.update(rows, classes, regions.usable, chosen.ordinals, sampled & ~held_out)
-        self._held_out_sample.update(rows, classes, regions.usable, chosen.ordinals, sampled & held_out)
-        self._pooled.update(features, regions.labels, chosen.marks, chosen.ordinals, chosen.among(MAX_IMAGES // 4))
+            usable = regions.usable if regions.labelled is None else regions.usable[:, None] & regions.labelled
+            if truth is None:
+                self._fit_images.index_add_(0, labels.clamp_min(0).flatten(), owners.any(2).flatten().long())
+            else:  # a concept holds in the region alone, and is known in the background too
+                labels = torch.cat([truth[fit] > 0, truth[fit] >= 0], dim=1) & regions.usable[fit, None]
+                self._fit_images += labels.sum(0)
+            self._moments.update(rows[fit].float(), owners, labels, usable[fit], signs)
+        for sample, wanted in ((self._fit_sample, sampled & ~held_out), (self._held_out_sample, sampled & held_out)):
+            sample.update(rows, classes, regions.usable, chosen.ordinals, wanted, truth)
+        if self._by_position:
+            self._pooled.update(self._some_positions(rows, classes, chosen))
+        else:
+            self._pooled.update(self._averages(features, regions, truth, chosen))
         pictured = regions.usable & from_host(chosen.pictured, self._device)
         if self._plan.layout.is_drawn:
             self._peaks.update(features, from_host(chosen.ordinals, self._device), pictured)
-        unlabelled = (regions.labels < 0).all(1)
+        unlabelled = ((regions.labels if regions.presence is None else regions.presence) < 0).all(1)
+        unlabelled = unlabelled if regions.labelled is None else ~regions.labelled.any(1)
         self._counts += torch.stack([torch.ones_like(unlabelled), regions.not_finite, regions.flat, unlabelled]).sum(1)
         if rows.shape[1] > 1 and self._plan.layout.is_drawn:
             self._keep(features, regions, chosen, truths)
@@ -159,6 +185,31 @@ class LayerTally:
         )
         merged = statistics, *samples, self._pooled.merged(ranks), counts, fit_images, self._effects.merged(ranks)
         return LayerEvidence(*merged, self._peaks, self._candidates, self._annotated)
+
+    def _truth(self, presence: Tensor) -> Tensor:
+        """A concept holds if any of its classes does. Otherwise it is unknown if any of them is."""
+        membership = self._groups.membership[self._groups.of_class].float()
+        holds, unknown = (side.float() @ membership > 0 for side in (presence > 0, presence < 0))
+        return holds.char().masked_fill(unknown & ~holds, -1)
+
+    def _averages(self, features: Tensor, regions: Regions, truth: Tensor | None, chosen: Chosen) -> Pooled:
+        means, labels = features.mean((2, 3), dtype=torch.float32), regions.labels[:, : None if truth is None else 1]
+        groups = None if chosen.groups is None else torch.from_numpy(chosen.groups)
+        whole = Pooled(torch.from_numpy(chosen.ordinals), means, labels, chosen.marks, truth, groups=groups)
+        return whole.take(np.flatnonzero(chosen.among(MAX_IMAGES // 4)))
+
+    def _some_positions(self, rows: Tensor, classes: Tensor, chosen: Chosen) -> Pooled:
+        positions, weights = evenly_by_class(classes, self._positions, chosen.selection.seed, chosen.ordinals)
+        images = np.flatnonzero(chosen.among(_READ_IMAGES // 4))
+        places = np.repeat(images, positions.shape[1])
+        wanted, image = from_host(images, self._device), from_host(places, self._device)
+        positions, weights = positions[wanted].flatten(), weights[wanted].flatten()
+        labels = classes[image, positions][:, None]
+        holds = self._groups.membership[self._groups.of_class[labels[:, 0].clamp_min(0)]] & (labels >= 0)
+        groups = None if chosen.groups is None else torch.from_numpy(chosen.groups[places])
+        parts = rows[image, positions].float(), labels.clamp_min(-1), chosen.marks[image]
+        truth = holds.char().masked_fill(labels == IGNORED, -1)
+        return Pooled(torch.from_numpy(chosen.ordinals[places]), *parts, truth, weights, groups)
 
     def _keep(self, features: Tensor, regions: Regions, chosen: Chosen, truths: Sequence[Annotation | None]) -> None:
         def kept(index: int) -> KeptImage:

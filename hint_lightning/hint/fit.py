@@ -93,15 +93,14 @@ class Fit:
         return linear, linear.bias + (self.cutoffs[column] - self.bias[column]) * spread / full_spread.clamp_min(1e-30)
 
     def refit_to_rows(
-        self, kind: Any, sample: Rows, targets: Tensor, rows: Tensor, seed: int
+        self, kind: Any, sample: Rows, membership: Tensor, column: int, rows: Tensor, seed: int
     ) -> tuple[Classifier, Tensor]:
-        """Refit ``"logistic"`` or an estimator to ``(rows, 1)`` targets on some neurons."""
-        values = sample.values[:, rows].float()
+        """Refit ``"logistic"`` or an estimator for one concept on some neurons."""
+        values, targets = sample.values[:, rows].float(), sample.targets(membership)[:, column, None]
+        weights = sample.weights_for(membership.shape[1])[:, column]
         with torch.inference_mode(False):
-            logits = fit_to_rows(
-                kind, values.clone(), targets.clone(), sample.weights.clone(), self.factor(rows), seed=seed
-            )
-        return logits, best_cutoffs(logits(values), targets, sample.weights)
+            logits = fit_to_rows(kind, values.clone(), targets.clone(), weights.clone(), self.factor(rows), seed=seed)
+        return logits, best_cutoffs(logits(values), targets, weights)
 
 
 def _spread(weights: Tensor, targets: Tensor, prevalence: Tensor) -> Tensor:

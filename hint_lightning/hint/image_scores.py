@@ -4,25 +4,32 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hint_lightning.concepts import ConceptHierarchy
 
 
 @dataclass(frozen=True)
 class ImageScores:
-    """What a snapshot keeps so that it can be compared with another, image by image.
+    """What a snapshot keeps so that it can be compared with another. A row is an image, or one of its positions.
 
     Attributes:
-        scores: ``(images, concepts)``, from probes that never saw the image; NaN where it was left out.
-        labels: ``(images, slots)`` class indices, padded with -1.
-        marks: ``(images, 8)``: a few of each image's input values.
+        scores: ``(rows, concepts)``, from probes that never saw the image; NaN where it was left out.
+        labels: ``(rows, slots)`` class indices, padded with -1.
+        marks: ``(rows, 8)``: a few of each image's input values.
         noise: ``(concepts,)``: the variance that fitting to chance patterns gives a score.
+        truth: ``(rows, concepts)``: whether each concept holds, where the labels do not tell.
+        weights: ``(rows,)``: how many positions a row stands for; by default one.
+        clusters: ``(rows,)``: a number from 0, shared by the rows of one image or group; by default all are apart.
     """
 
     scores: Tensor
     labels: Tensor
     marks: Tensor
     noise: Tensor
+    truth: Tensor | None = None
+    weights: Tensor | None = None
+    clusters: Tensor | None = None
 
     def has_the_images_of(self, other: "ImageScores") -> bool:
         """Say whether both saw the same inputs in the same order, give or take 16-bit rounding."""
@@ -32,46 +39,67 @@ class ImageScores:
         return bool((mine - theirs).norm() <= 0.02 * mine.norm())
 
     def sides(self, hierarchy: ConceptHierarchy, *, among_siblings: bool = False) -> tuple[Tensor, Tensor]:
-        """Mark, as ``(images, concepts)``, the scored images of each concept and those that it is told from."""
+        """Weigh, as ``(rows, concepts)``, the scored rows of each concept and those that it is told from."""
+        own = holds(self.labels, hierarchy.membership(hierarchy.concepts)) if self.truth is None else self.truth
         scored = ~self.scores.isnan()
-        own = holds(self.labels, hierarchy.membership(hierarchy.concepts))
         if among_siblings:
-            scored &= holds(self.labels, families(hierarchy))
-        return own & scored, ~own & scored
+            scored &= own[:, parent_columns(hierarchy)]
+        weights = scored.double() if self.weights is None else scored * self.weights[:, None].double()
+        return weights * own, weights * ~own
+
+    def count(self, side: Tensor) -> Tensor:
+        """``(concepts,)``: how many independent images or groups one of `sides` rests on."""
+        return (by_cluster(side, self.clusters) > 0).sum(0)
 
 
 def holds(labels: Tensor, membership: Tensor) -> Tensor:
-    """``(images, concepts)``: whether any of an image's ``(images, slots)`` labels lies under a concept."""
+    """``(rows, concepts)``: whether any of a row's ``(rows, slots)`` labels lies under a concept."""
     return (membership[labels.long()] & (labels >= 0)[:, :, None]).any(1)
 
 
-def families(hierarchy: ConceptHierarchy) -> Tensor:
-    """``(classes, concepts)``: the classes of the smallest concept above each; without one, its own."""
-    return hierarchy.membership(
-        min(hierarchy.parents(name), key=lambda parent: len(hierarchy.classes_of(parent)), default=name)
+def parent_columns(hierarchy: ConceptHierarchy) -> list[int]:
+    """The column of the smallest concept above each; without one, its own."""
+    columns = {name: column for column, name in enumerate(hierarchy.concepts)}
+    return [
+        columns[min(hierarchy.parents(name), key=lambda parent: len(hierarchy.classes_of(parent)), default=name)]
         for name in hierarchy.concepts
-    )
+    ]
+
+
+def by_cluster(values: Tensor, clusters: Tensor | None) -> Tensor:
+    """Add up the rows of each cluster."""
+    if clusters is None or not len(clusters):
+        return values
+    return values.new_zeros(int(clusters.max()) + 1, values.shape[1]).index_add_(0, clusters, values)
 
 
 def placements(scores: Tensor, own: Tensor, others: Tensor) -> Tensor:
-    """For each image, the share of the other side that it is ranked rightly against. All are ``(images, concepts)``.
+    """For each row, the share of the other side that it is ranked rightly against. All are ``(rows, concepts)``.
 
     Their mean over either side is the ROC area (DeLong, DeLong and Clarke-Pearson, 1988).
     """
     values = scores.T.float().nan_to_num(0).contiguous()
+    ranked, order = values.sort(1)
+    first, last = torch.searchsorted(ranked, values), torch.searchsorted(ranked, values, right=True)
 
     def share_below(side: Tensor) -> Tensor:
-        ranked = values.masked_fill(~side.T, torch.inf).sort(1).values
-        below = torch.searchsorted(ranked, values) + torch.searchsorted(ranked, values, right=True)
-        return below.T.double() / (2 * side.sum(0))
+        below = functional.pad(side.T.gather(1, order).cumsum(1), (1, 0))
+        return (below.gather(1, first) + below.gather(1, last)).T / (2 * side.sum(0))
 
-    return torch.where(own, share_below(others), 1 - share_below(own))
+    return torch.where(own > 0, share_below(others), 1 - share_below(own))
 
 
-def delong(places: Tensor, own: Tensor, others: Tensor) -> tuple[Tensor, Tensor]:
-    """The ROC area and its variance. Given two snapshots' difference in `placements`, those of the difference."""
-    (area, variance), (_, other_variance) = _moments(places, own), _moments(places, others)
-    return area, variance / own.sum(0) + other_variance / others.sum(0)
+def delong(places: Tensor, own: Tensor, others: Tensor, clusters: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    """The ROC area and its variance. Given two snapshots' difference in `placements`, those of the difference.
+
+    The rows of a cluster are alike, so their errors are added up before they are squared (Obuchowski, 1997).
+    """
+
+    def errors(side: Tensor) -> Tensor:
+        count = (by_cluster(side, clusters) > 0).sum(0).double()
+        return by_cluster(side * (places - _mean(places, side)), clusters) / side.sum(0) * (count / (count - 1)).sqrt()
+
+    return _mean(places, own), (errors(own) + errors(others)).square().sum(0)
 
 
 def widening(found: ImageScores, own: Tensor, others: Tensor) -> Tensor:
@@ -80,12 +108,10 @@ def widening(found: ImageScores, own: Tensor, others: Tensor) -> Tensor:
     DeLong takes the scores as given. But each image also helps to fit the probes that score the rest, so a chance
     likeness of two images counts twice. The share of the scores' variance that comes from such chance is added again.
     """
-    sides = [(_moments(found.scores.double(), side)[1], side.sum(0)) for side in (own, others)]
-    within = sum(variance * count for variance, count in sides) / (own | others).sum(0)
-    return 1 + (found.noise / within).nan_to_num(0).clamp(0, 2)
+    scores = found.scores.double().nan_to_num(0)
+    deviations = scores - torch.where(own > 0, _mean(scores, own), _mean(scores, others))
+    return 1 + (found.noise / _mean(deviations.square(), own + others)).nan_to_num(0).clamp(0, 2)
 
 
-def _moments(values: Tensor, side: Tensor) -> tuple[Tensor, Tensor]:
-    count = side.sum(0)
-    mean = values.where(side, 0).sum(0) / count
-    return mean, (values - mean).where(side, 0).square().sum(0) / (count - 1)
+def _mean(values: Tensor, side: Tensor) -> Tensor:
+    return (values * side).sum(0) / side.sum(0)

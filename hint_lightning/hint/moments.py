@@ -58,25 +58,34 @@ class Moments:
         Args:
             rows: ``(images, positions, neurons)``, in float32.
             owners: ``(images, slots, positions)``, as in `Regions`.
-            labels: ``(images, slots)`` class indices, padded with -1.
-            usable: ``(images,)``; the others are left out, whatever they hold.
+            labels: ``(images, slots)`` class indices, padded with -1. Or, if there is one slot, ``(images, classes)``
+                booleans: those of the first half hold in that slot's region, and the others in the whole image.
+            usable: ``(images,)`` or ``(images, positions)``; the others are left out, whatever they hold.
             signs: ``(images,)`` of 1 and -1, at random.
         """
-        means = torch.where(usable[:, None], rows.mean(1), 0)
-        first_shift = means.sum(0) / usable.sum().clamp_min(1)
+        usable = usable.view(len(rows), -1).expand(rows.shape[:2])
+        means = torch.where(usable.any(1, keepdim=True), rows.mean(1), 0)
+        first_shift = means.sum(0) / usable.any(1).sum().clamp_min(1)
         self._shift = torch.where(self._count > 0, self._shift, first_shift.double())
         shifted = torch.empty(rows.shape, dtype=rows.dtype, device=rows.device)
-        torch.sub(rows, self._shift.to(rows.dtype), out=shifted).masked_fill_(~usable[:, None, None], 0)
-        self._count += usable.sum() * rows.shape[1]
-        self._sum += shifted.sum(1).sum(0, dtype=torch.float64)
+        torch.sub(rows, self._shift.to(rows.dtype), out=shifted).masked_fill_(~usable[:, :, None], 0)
+        self._count += usable.sum()
+        whole = shifted.sum(1)
+        self._sum += whole.sum(0, dtype=torch.float64)
         flat = shifted.flatten(0, 1)
         for start, strip in self._gram.items():
             strip += flat[:, start : start + _BLOCK].T @ flat[:, start:]
         weights = torch.stack([torch.ones_like(signs), signs]).double()[:, :, None]
-        classes = labels.clamp_min(0).flatten()
-        self._class_count.index_add_(1, classes, (weights * owners.sum(2)).flatten(1, 2))
-        sums = weights[..., None] * (owners.to(rows.dtype) @ shifted)
-        self._class_sum.index_add_(1, classes, sums.flatten(1, 2).to(self._class_sum))
+        counts, sums = weights * owners.sum(2), weights[..., None] * (owners.to(rows.dtype) @ shifted)
+        if labels.dtype == torch.bool:
+            inside, anywhere = labels.to(rows.dtype).chunk(2, dim=1)
+            self._class_count += torch.cat([counts * inside, weights * rows.shape[1] * anywhere], dim=2).sum(1)
+            totals = inside.T @ sums[:, :, 0].to(rows.dtype), anywhere.T @ (weights * whole).to(rows.dtype)
+            self._class_sum += torch.cat(totals, dim=1)
+        else:
+            classes = labels.clamp_min(0).flatten()
+            self._class_count.index_add_(1, classes, counts.flatten(1, 2))
+            self._class_sum.index_add_(1, classes, sums.flatten(1, 2).to(self._class_sum))
 
     def statistics(self, ranks: Ranks) -> Statistics:
         """Merge all ranks' sums and standardise them in place, which uses them up. This is a collective call."""

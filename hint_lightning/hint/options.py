@@ -2,20 +2,29 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
 from hint_lightning.concepts import ConceptHierarchy, HierarchySpec
-from hint_lightning.core.batches import BatchFn
+from hint_lightning.concepts.names import class_names
+from hint_lightning.core.batches import Batch, BatchFn, converted
 from hint_lightning.core.errors import ConfigurationError, check_choice, check_count
+from hint_lightning.core.groups import read_groups
 from hint_lightning.core.logits import LogitsFn
 from hint_lightning.core.options import check_access, check_names, check_sampling
+from hint_lightning.core.ragged import stacked_parts
+from hint_lightning.core.selection import Indices
+from hint_lightning.hint.attributes import Attributes
 from hint_lightning.hint.class_labels import ClassLabels
+from hint_lightning.hint.image_labels import ImageLabels
 from hint_lightning.hint.regions import AGGREGATIONS
 from hint_lightning.hint.saliency import METHODS
+from hint_lightning.hint.segments import Segments
 from hint_lightning.hint.targets import Targets
 
 Neurons = Sequence[int] | Mapping[str, Sequence[int]] | None
+_LATER = ("targets", "attributes", "segments", "regions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +48,9 @@ class Options:
     layouts: Mapping[str, str] | None = None
     ablation: int | None = None
     targets: Targets | None = None
+    attributes: Sequence[str] | None = None
+    segments: Sequence[str] | None = None
+    regions: str | None = None
 
     def __post_init__(self) -> None:
         check_names("layers", self.layers)
@@ -58,7 +70,8 @@ class Options:
             check_count("ablation", self.ablation)
         if not isinstance(self.targets, Targets | None):
             raise ConfigurationError(f"targets must be an instance of a subclass of Targets; got {self.targets!r}.")
-        if self.ablation and not self.chosen_targets.uses_head:
+        self._check_kind()
+        if self.ablation and not (self.chosen_targets.uses_head and self.chosen_targets.has_class_labels):
             raise ConfigurationError("ablation measures the model's accuracy, so it needs the model's own classes.")
         check_access(self.batch_fn, self.logits_fn, self.layouts)
         for subset in self.neurons.values() if isinstance(self.neurons, Mapping) else [self.neurons]:
@@ -71,10 +84,23 @@ class Options:
             return None
         return [self.layers] if isinstance(self.layers, str) else list(dict.fromkeys(self.layers))
 
-    @property
+    @cached_property
     def chosen_targets(self) -> Targets:
-        """``targets``, or the paper's."""
-        return self.targets or ClassLabels(self.aggregation, self.threshold)
+        """The kind of target that the options ask for. By default the paper's, which `choose_kind` may overrule."""
+        by_saliency = ClassLabels(self.aggregation, self.threshold)
+        if self.segments is not None:
+            return Segments(_names("segments", self.segments), overlap=self.regions == "image")
+        if self.attributes is not None:
+            return Attributes(
+                _names("attributes", self.attributes), by_saliency if self.regions == "saliency" else None
+            )
+        return self.targets or (ImageLabels() if self.regions == "image" else by_saliency)
+
+    def read(self, batch: Any) -> tuple[list[Batch], Indices | None]:
+        """Read one of the user's batches into parts whose images have one size, and give each image's group."""
+        own = converted(batch, self.batch_fn)
+        parts = [self.chosen_targets.read(part) for part in stacked_parts(own)]
+        return parts, read_groups([own, batch], sum(map(len, parts)))
 
     def identity(self) -> dict[str, object]:
         """The options as values that print the same in every process.
@@ -82,7 +108,27 @@ class Options:
         Checkpoints are keyed by them, so an option that came after the first release counts only where it is set.
         """
         values = {option.name: _stable(getattr(self, option.name)) for option in fields(self)}
-        return {name: value for name, value in values.items() if name != "targets" or value is not None}
+        return {name: value for name, value in values.items() if name not in _LATER or value is not None}
+
+    def _check_kind(self) -> None:
+        if self.regions is not None:
+            check_choice("regions", self.regions, ["saliency", "image", "segments"])
+        kinds = [name for name in ("attributes", "segments", "targets") if getattr(self, name) is not None]
+        if len(kinds) > 1:
+            raise ConfigurationError(f"{' and '.join(kinds)} cannot be followed together. Give each its own callback.")
+        if self.regions == "segments" and self.segments is None:
+            raise ConfigurationError(
+                'regions="segments" needs the segments\' names, in label order, as segments=[...].'
+            )
+        if self.regions not in (None, self.chosen_targets.regions):
+            raise ConfigurationError(f"regions={self.regions!r} does not go with {kinds[0]}=. Leave it as None.")
+
+
+def _names(option: str, names: Any) -> tuple[str, ...]:
+    try:
+        return class_names(names)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{option} must list distinct names, in the order of the labels. {error}") from None
 
 
 def _check_neurons(subset: Any) -> None:

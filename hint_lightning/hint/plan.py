@@ -1,5 +1,6 @@
 """Check the options against a real model and batch, and settle what to analyse."""
 
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
+from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
 from hint_lightning.core.hooks import find_modules, plain_name
 from hint_lightning.core.input_axes import Size, is_picture
@@ -16,15 +17,17 @@ from hint_lightning.core.layouts import Layout
 from hint_lightning.core.logits import Inputs, LogitsFn, pair_of, split_inputs
 from hint_lightning.core.outputs import LogitsReader, find_head
 from hint_lightning.core.scope import observing
-from hint_lightning.core.stages import last_stages
+from hint_lightning.core.stages import largest_stages, last_stages
 from hint_lightning.core.trace import LayerInfo, Trace, trace
 from hint_lightning.hint.image_choice import TOO_FEW
+from hint_lightning.hint.kinds import Data, choose_kind
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.saliency import Probe
 from hint_lightning.hint.targets import Targets
 
 MAX_NEURONS = 8192
 MAX_CLASSES_TIMES_NEURONS = 2**26
+_NO_GRADIENT_NEEDED = 'With regions="image", no gradient is needed.'
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,8 @@ class Plan:
         notes: Warnings.
         channels_last: Whether to lay the images out that way in memory, in which a CPU convolves faster.
         reader: How to get the true logits. It lacks the user's ``logits_fn``, as the ranks pickle the plan.
-        outputs: How many of them there were.
+        outputs: How many of them there were; 0 if the model's output is not read.
+        targets: Their kind; None for the user's own, which need not pickle.
         given_names: The class names that the data set had.
     """
 
@@ -63,6 +67,11 @@ class Plan:
     reader: LogitsReader
     outputs: int
     given_names: tuple[str, ...]
+    targets: Targets | None
+
+    def chosen_targets(self, options: Options) -> Targets:
+        """The targets, as the model and the data settled them."""
+        return self.targets or options.chosen_targets
 
     @property
     def input_axes(self) -> str:
@@ -77,6 +86,8 @@ class Plan:
         """Say whether the head and the classes are still those that were planned for, by one pass on two images."""
         if tuple(names or ()) != self.given_names:
             return False
+        if not self.outputs:
+            return True
         head = find_head(model, inputs, options.logits_fn, max(2, self.outputs))
         return (head.logits_fn, head.outputs) == (self.logits_fn(options), self.outputs)
 
@@ -85,7 +96,8 @@ class Plan:
             f"{name} ({len(p.neurons)} neurons, {'x'.join(map(str, p.maps[1:]))}, {p.layout})"
             for name, p in self.layers.items()
         )
-        return f"HINT follows {len(self.hierarchy.concepts)} concepts in {', '.join(layers)}"
+        regions = f', with regions="{self.targets.regions}"' if self.targets else ""
+        return f"HINT follows {len(self.hierarchy.concepts)} concepts in {', '.join(layers)}{regions}"
 
 
 def check_names(model: nn.Module, options: Options) -> None:
@@ -93,51 +105,56 @@ def check_names(model: nn.Module, options: Options) -> None:
     find_modules(model, [*(options.layer_names or ()), *(options.layouts or ())])
     if isinstance(options.neurons, Mapping):
         find_modules(model, options.neurons)
-    if isinstance(options.hierarchy, ConceptHierarchy):
+    if isinstance(options.hierarchy, ConceptHierarchy) and options.attributes is None:
         options.hierarchy.select(options.concepts)
 
 
-def make_plan(model: nn.Module, inputs: Inputs, options: Options, class_names: Sequence[str] | None) -> Plan:
+def make_plan(model: nn.Module, inputs: Inputs, options: Options, data: Data) -> Plan:
     """Run the model on two images, and refuse what cannot work.
 
     Args:
-        model: The classifier.
+        model: The network.
         inputs: A batch, on the model's device.
         options: The user's options.
-        class_names: The data set's, if it has any.
+        data: What is known of the data set.
     """
-    targets = options.chosen_targets
-    head = find_head(model, inputs, options.logits_fn, _class_count(options, class_names))
-    traced = trace(model, inputs, logits_fn=head.logits_fn, layouts=options.layouts)
-    names = [plain_name(name) for name in options.layer_names or last_stages(traced)]
+    kind = choose_kind(model, inputs, options, data)
+    targets, reader = kind.targets, kind.head.logits_fn if kind.head else LogitsReader(options.logits_fn)
+    traced = trace(model, inputs, logits_fn=reader, layouts=options.layouts, has_head=targets.uses_head)
+    names = [plain_name(name) for name in options.layer_names or _default_layers(traced, targets)]
     subsets = dict.fromkeys(names, options.neurons)
     if isinstance(options.neurons, Mapping):
         subsets = dict.fromkeys(names) | {plain_name(name): subset for name, subset in options.neurons.items()}
         if stray := subsets.keys() - names:
             raise unknown_name("layer in neurons", min(stray), names)
     layers = {name: _plan_layer(name, traced, subsets[name], targets) for name in names}  # type: ignore[arg-type]
-    hierarchy, notes = targets.hierarchy(options.hierarchy, class_names, max(2, traced.logits))
+    hierarchy, notes = targets.hierarchy(options.hierarchy, kind.names, max(2, traced.logits) if kind.head else 0)
     _check_size(layers, len(hierarchy.classes))
     readable = tuple(hierarchy.resolve(name) if name in hierarchy else name for name in hierarchy.classes)
-    hierarchy = hierarchy.restricted_to(hierarchy.select(options.concepts))
+    hierarchy = hierarchy.restricted_to(
+        targets.concepts(hierarchy) if options.concepts is None else hierarchy.select(options.concepts)
+    )
     notes += _left_out(hierarchy) if options.concepts is None else []
-    notes += [*(head.notes if targets.uses_head else ()), *traced.notes]
+    notes += [*kind.notes, *traced.notes]
     notes += [note for name in names for note in traced[name].notes]
     if not is_picture(layers[names[0]].layout.inputs):
         notes.append(
             "The inputs are signals or volumes, so no masks or crops are drawn. concept_maps gives their maps."
         )
-    probe = Probe(model, {name: layer.layout for name, layer in layers.items()}, logits_fn=head.logits_fn)
-    channels_last = not callable(options.saliency) and _takes_channels_last(probe, inputs)
-    reader, given = replace(head.logits_fn, logits_fn=None), tuple(class_names or ())
-    return Plan(layers, hierarchy, readable, tuple(notes), channels_last, reader, head.outputs, given)
+    probe = Probe(model, {name: layer.layout for name, layer in layers.items()}, logits_fn=reader)
+    channels_last = not callable(options.saliency) and _takes_channels_last(probe, inputs, targets)
+    head = replace(reader, logits_fn=None), kind.head.outputs if kind.head else 0
+    settled = tuple(data.names or ()), None if options.targets else targets
+    return Plan(layers, hierarchy, readable, tuple(notes), channels_last, *head, *settled)
 
 
-def _class_count(options: Options, class_names: Sequence[str] | None) -> int | None:
-    """How many classes the user's hierarchy or data set has, whatever the model returns."""
-    if options.hierarchy is None or not options.chosen_targets.uses_head:
-        return len(class_names) if class_names else None
-    return len(as_hierarchy(options.hierarchy, class_names).classes)
+def _default_layers(traced: Trace, targets: Targets) -> list[str]:
+    if not targets.uses_head:
+        return largest_stages(traced)
+    try:
+        return last_stages(traced)
+    except ConfigurationError as error:
+        raise ConfigurationError(f"{error} {_NO_GRADIENT_NEEDED}") from None
 
 
 def _check_size(layers: Mapping[str, LayerPlan], classes: int) -> None:
@@ -165,14 +182,15 @@ def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
     ]
 
 
-def _takes_channels_last(probe: Probe, inputs: Inputs) -> bool:
+def _takes_channels_last(probe: Probe, inputs: Inputs, targets: Targets) -> bool:
     images = split_inputs(inputs)[0]
     if images.ndim != 4 or images.device.type != "cpu" or any(layout.inputs for layout in probe.layouts.values()):
         return False
     try:
         with observing(probe.model):
             pair, probe.extras = split_inputs(pair_of(inputs))
-            probe(pair.clone(memory_format=torch.channels_last), pair.new_zeros(2, 1, dtype=torch.long), np.arange(2))
+            pair, labels = pair.clone(memory_format=torch.channels_last), pair.new_zeros(2, 1, dtype=torch.long)
+            probe(pair, labels, np.arange(2)) if targets.uses_head else probe.features(pair)
     except (RuntimeError, AssertionError):  # such as from `view`
         return False
     return True
@@ -183,7 +201,13 @@ def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None, targets:
     layout, maps = info.layout, info.maps or (0, 0, 0)
     if targets.uses_head and not info.has_gradient:
         raise ConfigurationError(
-            f"The positions of layer {name!r} get no gradient from the logits. {_why_no_gradient(traced, info)}"
+            f"The positions of layer {name!r} get no gradient from the logits. {_why_no_gradient(traced, info)} "
+            + _NO_GRADIENT_NEEDED
+        )
+    if targets.by_position and (math.prod(maps[1:]) == 1 or layout.is_unordered):
+        raise ConfigurationError(
+            f"Segments need a layer whose positions lie on the input, and those of {name!r} do not. Choose another, "
+            f'or pass regions="image" to ask only whether an image holds a segment.'
         )
     neurons = tuple(range(maps[0]) if subset is None else sorted({int(neuron) for neuron in subset}))
     if neurons[-1] >= maps[0]:

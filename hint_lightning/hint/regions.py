@@ -1,12 +1,16 @@
 """From saliency to responsible regions: the positions that an image's label depends on."""
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from hint_lightning.hint.saliency import LayerSaliency
+
+MOST_POSITIONS = 4096
+IGNORED = -2  # the class of a position without a label
 
 # Each takes (images, neurons, h, w) to (images, h, w).
 AGGREGATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -30,6 +34,9 @@ class Regions:
         not_finite: ``(images,)``: whether features or saliency hold NaN or infinity.
         flat: ``(images,)``: whether the saliency is the same everywhere.
         usable: ``(images,)``: whether the image has a label and neither fault. The others have no owners.
+        labelled: ``(images, positions)``, if some positions have no label. Those are left out, and are no background.
+        presence: ``(images, classes)``: 1, 0, or -1 for unknown, from targets whose classes overlap. All of an image's
+            classes then share one region, the only slot of ``owners``.
     """
 
     owners: Tensor
@@ -37,11 +44,52 @@ class Regions:
     not_finite: Tensor
     flat: Tensor
     usable: Tensor
+    labelled: Tensor | None = None
+    presence: Tensor | None = None
+
+    @classmethod
+    def everywhere(cls, features: Tensor, labels: Tensor) -> "Regions":
+        """Give every position of ``(images, neurons, h, w)`` features to the image's ``(images, 1)`` label."""
+        finite = are_finite(features)
+        usable = finite & (labels >= 0).any(1)
+        owners = usable[:, None, None].expand(-1, 1, features[0, 0].numel())
+        return cls(owners, labels, ~finite, torch.zeros_like(finite), usable)
+
+    def shared_by(self, presence: Tensor) -> "Regions":
+        """Let an image's whole region stand for each of the classes that are present in it."""
+        present, classes = (presence > 0).byte().sort(dim=1, descending=True, stable=True)
+        usable = self.usable & (presence >= 0).any(1)
+        owners, labels = self.owners.any(1, keepdim=True) & usable[:, None, None], classes.where(present > 0, -1)
+        return replace(self, owners=owners, labels=labels, usable=usable, presence=presence)
+
+    def to(self, device: torch.device) -> "Regions":
+        """Move the regions."""
+        return replace(self, **{name: part.to(device) for name, part in vars(self).items() if part is not None})
 
     @property
     def classes(self) -> Tensor:
-        """``(images, positions)``: each position's class, or -1 for background."""
-        return (self.owners * (self.labels[:, :, None] + 1)).sum(1) - 1
+        """``(images, positions)``: the class, -1 for background, or `IGNORED`. With ``presence``, 0 or -1."""
+        if self.presence is not None:
+            return self.owners[:, 0].long() - 1
+        owned, slot = self.owners.byte().max(1)
+        classes = self.labels.gather(1, slot).where(owned > 0, -1)
+        return classes if self.labelled is None else classes.where(self.labelled, IGNORED)
+
+
+def thinned(maps: Tensor) -> Tensor:
+    """Keep every n-th row and column of maps with more than `MOST_POSITIONS`, such as a U-Net's.
+
+    The step is odd, so that it does not follow the pattern that upsampling leaves.
+    """
+    sides = [side for side in maps.shape[2:] if side > 1]
+    step = math.ceil((math.prod(sides) / MOST_POSITIONS) ** (1 / max(1, len(sides)))) // 2 * 2 + 1
+    rows, columns = (slice(min(step // 2, side - 1), None, step) for side in maps.shape[2:])
+    return maps[:, :, rows, columns]
+
+
+def are_finite(features: Tensor) -> Tensor:
+    """``(images,)``: whether ``(images, neurons, h, w)`` features are free of NaN and infinity."""
+    return features.sum((1, 2, 3), dtype=torch.float32).isfinite()
 
 
 def scale_maps(maps: Tensor) -> Tensor:
@@ -71,7 +119,7 @@ def responsible_regions(probed: LayerSaliency, labels: Tensor, *, aggregation: s
     """
     maps = torch.stack([AGGREGATIONS[aggregation](slot.float()).flatten(1) for slot in probed.saliency], dim=1)
     present = (labels >= 0)[:, :, None]
-    finite = probed.features.sum((1, 2, 3), dtype=torch.float32).isfinite() & (maps.isfinite() | ~present).all((1, 2))
+    finite = are_finite(probed.features) & (maps.isfinite() | ~present).all((1, 2))
     if maps.shape[-1] == 1:
         strength, threshold = maps, -torch.inf
     else:

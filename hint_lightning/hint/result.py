@@ -59,6 +59,7 @@ class LayerResult:
         ablations: By concept, if the ``ablation`` option was set.
         image_scores: Each image's score from the readability probes, for `changes_since`.
         use: What `reliance` comes from, and the neurons' means. None where there is no head.
+        regions: Where an image's concepts were taken to hold: ``"saliency"``, ``"image"`` or ``"segments"``.
     """
 
     layer: str
@@ -82,6 +83,7 @@ class LayerResult:
     image_scores: ImageScores | None = None
     logits_fn: LogitsFn | None = None
     use: Use | None = None
+    regions: str = "saliency"
 
     @property
     def concepts(self) -> list[str]:
@@ -184,8 +186,8 @@ class LayerResult:
             logits, cutoff = self.fit.refit_least_squares(column, rows)
         else:
             kind = rebuild_classifier(self.classifier) if isinstance(self.classifier, dict) else self.classifier
-            targets = self.sample.targets(self.hierarchy.membership([concept]))
-            logits, cutoff = self.fit.refit_to_rows(kind, self.sample, targets, rows, self.seed)
+            membership = self.hierarchy.membership(self.concepts)
+            logits, cutoff = self.fit.refit_to_rows(kind, self.sample, membership, column, rows, self.seed)
         channels = [self.neurons[row] for row in rows.tolist()]
         prior = prior_logits(self.classifier, self.fit.prevalence[column, None], cutoff)
         return ConceptClassifier(channels, self.fit.mean[rows], self.fit.inverse_std[rows], logits, cutoff, prior)
@@ -252,13 +254,14 @@ class LayerResult:
             if isinstance(self.classifier, dict)
             else describe_classifier(self.classifier),
             "scores": list(self.scores),
+            "regions": self.regions,
             **ablations_to_meta(self.ablations),
         }
         tensors = {"shapley": self.shapley, "shapley_error": self.shapley_error}
         tensors |= {"neurons": torch.tensor(self.neurons), "scores": torch.stack(list(self.scores.values()))}
         for name, kind in _PARTS.items():
             if isinstance(part := getattr(self, name.removeprefix("packed_")), kind):
-                tensors |= {f"{name}.{key}": tensor for key, tensor in vars(part).items()}
+                tensors |= {f"{name}.{key}": tensor for key, tensor in vars(part).items() if tensor is not None}
         return Record(meta, tensors)
 
     @classmethod
@@ -266,7 +269,7 @@ class LayerResult:
         """Undo `to_record`."""
         meta, tensors = record.meta, record.tensors
         parts = {
-            name.removeprefix("packed_"): part(*(tensors[f"{name}.{item.name}"] for item in fields(part)))
+            name.removeprefix("packed_"): part(**_under(name, part, tensors))
             for name, part in _PARTS.items()
             if f"{name}.{fields(part)[0].name}" in tensors
         }
@@ -284,6 +287,7 @@ class LayerResult:
             scores=ScoreColumns(zip(meta["scores"], tensors["scores"], strict=True)),
             gallery_labels=tuple(meta["gallery_labels"]),
             ablations=ablations_from_meta(meta),
+            regions=meta.get("regions", "saliency"),
             **parts,
         )
 
@@ -328,3 +332,13 @@ class LayerResult:
         images = checked_images(inputs, self.layout)
         features = layer_features(model, inputs, self.layer, self.layout, logits_fn=logits_fn or self.logits_fn)
         return map_size(self.layer, self.layout, self.grid, images.shape), images.device, features
+
+
+def _under(name: str, part: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """A stored part's tensors by field. One that has a default may be missing."""
+    keys = {
+        item.name: f"{name}.{item.name}"
+        for item in fields(part)
+        if item.default is not None or f"{name}.{item.name}" in tensors
+    }
+    return {field: tensors[key] for field, key in keys.items()}

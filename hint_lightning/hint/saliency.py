@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.features import read_layers
 from hint_lightning.core.hooks import find_modules, guided_relus, tap
-from hint_lightning.core.layouts import Layout
+from hint_lightning.core.layouts import Layout, folded
 from hint_lightning.core.logits import LogitsFn, class_logits, join_inputs, two_sided
 from hint_lightning.core.selection import Indices, scramble
 from hint_lightning.hint.effects import Effects
@@ -80,9 +81,12 @@ class Probe:
         }
 
     def features(self, images: Tensor) -> Outputs:
-        """Give each layer's ``(images, neurons, h, w)`` features alone, with no backward pass."""
-        outputs, _ = self._pass(images, images.new_zeros(len(images), 0))
-        return {layer: layout.to_maps(outputs[layer], images.shape) for layer, layout in self.layouts.items()}
+        """Give each layer's ``(images, neurons, h, w)`` features alone. The model runs no further than it must."""
+        return {layer: folded(features) for layer, features in self.grids(images).items()}
+
+    def grids(self, images: Tensor) -> Outputs:
+        """The same as ``(images, neurons, *grid)``, where a signal has one axis of positions, and a volume three."""
+        return read_layers(self.model, join_inputs(images.clone(), self.extras), self.layouts, self.logits_fn)
 
     def _from_more_passes(self, images: Tensor, labels: Tensor, places: Indices, outputs: Outputs) -> list[Outputs]:
         if callable(self.method):

@@ -1,6 +1,7 @@
 """A bounded, weighted sample of rows, for what sums cannot give: cut-offs, scores and other classifiers."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices, scramble
+from hint_lightning.hint.regions import IGNORED
 
 
 @dataclass(frozen=True)
@@ -20,60 +22,106 @@ class Rows:
         classes: ``(rows,)``: the class that a row is responsible for, or -1 for background.
         weights: ``(rows,)``: how many positions of its image a row stands for.
         images: ``(rows,)``: a number that the rows of one image share.
+        truth: ``(rows, concepts)``: 1, 0, or -1 for unknown. It replaces ``classes`` where concepts overlap.
     """
 
     values: Tensor
     classes: Tensor
     weights: Tensor
     images: Tensor
+    truth: Tensor | None = None
 
     def __len__(self) -> int:
         return len(self.classes)
 
     def __getitem__(self, index: Tensor) -> "Rows":
         index = index.nonzero()[:, 0] if index.dtype == torch.bool else index  # one wait for the device, not four
-        return Rows(self.values[index], self.classes[index], self.weights[index], self.images[index])
+        return self._each(lambda part: part[index])
 
     def to(self, device: torch.device) -> "Rows":
         """Move the rows."""
-        return Rows(*(getattr(self, part.name).to(device) for part in fields(self)))
+        return self._each(lambda part: part.to(device))
 
     def targets(self, membership: Tensor) -> Tensor:
         """``(rows, concepts)``: whether a row is responsible for a concept, given ``(classes, concepts)``."""
-        return membership[self.classes] & (self.classes >= 0)[:, None]
+        holds = membership[self.classes] if self.truth is None else self.truth > 0
+        return holds & (self.classes >= 0)[:, None]
+
+    def weights_for(self, concepts: int) -> Tensor:
+        """``(rows, concepts)``: the weights, but 0 where it is unknown whether a concept holds."""
+        weights = self.weights[:, None].expand(-1, concepts)
+        return weights if self.truth is None else weights * (self.truth >= 0)
+
+    def _each(self, change: Callable[[Tensor], Tensor]) -> "Rows":
+        return Rows(*(change(part) for part in vars(self).values() if part is not None))
+
+
+# Each takes (images, positions) classes, a quota and a number for each image, to the positions drawn and their weights.
+Draw = Callable[[Tensor, int, int, Indices], tuple[Tensor, Tensor]]
+
+
+def half_responsible(classes: Tensor, quota: int, seed: int, ordinals: Indices) -> tuple[Tensor, Tensor]:
+    """Draw up to ``quota`` positions of each image: half responsible, half background."""
+    order = _shuffles(classes, seed, ordinals)
+    responsible = classes.gather(1, order) >= 0
+    turn = torch.where(responsible, 2 * responsible.cumsum(1), 2 * (~responsible).cumsum(1) + 1)
+    taken = turn.topk(min(quota, classes.shape[1]), dim=1, largest=False).indices
+    kind = responsible.gather(1, taken)
+    return order.gather(1, taken), torch.where(kind, _ratio(responsible, kind), _ratio(~responsible, ~kind))
+
+
+def evenly_by_class(classes: Tensor, quota: int, seed: int, ordinals: Indices) -> tuple[Tensor, Tensor]:
+    """Draw as many positions of each of an image's classes, so that small segments are not missed.
+
+    A position may be drawn twice. An ignored one is drawn only if all are, and then has no weight.
+    """
+    quota, order = min(quota, classes.shape[1]), _shuffles(classes, seed, ordinals)
+    ranked, by_class = classes.gather(1, order).sort(dim=1, stable=True)
+    sizes = torch.searchsorted(ranked, ranked, right=True) - torch.searchsorted(ranked, ranked)
+    ladder = ((ranked != IGNORED) / sizes.double()).cumsum(1)  # each class has a stretch of length 1
+    starts = (scramble(seed, -5, ordinals[:, None]) % 1024 + 0.5) / 1024
+    marks = from_host((starts + np.arange(quota)) / quota, classes.device) * ladder[:, -1:]
+    taken = torch.searchsorted(ladder, marks).clamp_max(classes.shape[1] - 1)
+    return order.gather(1, by_class.gather(1, taken)), (sizes.gather(1, taken) * ladder[:, -1:] / quota).float()
 
 
 class RowSample:
-    """Takes up to ``quota`` rows of each image that it is given: half responsible, half background."""
+    """Takes up to ``quota`` rows of each image that it is given, as ``draw`` picks them."""
 
-    def __init__(self, neurons: int, quota: int, seed: int, device: torch.device) -> None:
-        self._quota, self._seed, self._device = quota, seed, device
+    def __init__(
+        self, neurons: int, quota: int, seed: int, device: torch.device, draw: Draw = half_responsible
+    ) -> None:
+        self._quota, self._seed, self._device, self._draw = quota, seed, device, draw
         none = torch.zeros(0, dtype=torch.long, device=device)
         self._parts = [Rows(none.float().view(0, neurons), none, none.float(), none)]
 
-    def update(self, rows: Tensor, classes: Tensor, usable: Tensor, ordinals: Indices, wanted: np.ndarray) -> None:
+    def update(
+        self,
+        rows: Tensor,
+        classes: Tensor,
+        usable: Tensor,
+        ordinals: Indices,
+        wanted: np.ndarray,
+        truth: Tensor | None = None,
+    ) -> None:
         """Sample some images of a batch.
 
         Args:
             rows: ``(images, positions, neurons)``.
-            classes: ``(images, positions)``, -1 for background.
+            classes: ``(images, positions)``, as `Regions` gives them.
             usable: ``(images,)``; the others get no weight.
             ordinals: Each image's number, which fixes the positions that are drawn.
             wanted: Which images to sample.
+            truth: ``(images, concepts)``; see `Rows`.
         """
         if not wanted.any():
             return
-        shuffles = scramble(self._seed, ordinals[wanted, None], np.arange(rows.shape[1])).argsort(1)
-        image, order, number = (
-            from_host(array, self._device)
-            for array in (np.flatnonzero(wanted)[:, None], shuffles, ordinals[wanted, None])
+        image, number = (
+            from_host(array[:, None], self._device) for array in (np.flatnonzero(wanted), ordinals[wanted])
         )
-        responsible = classes[image, order] >= 0
-        turn = torch.where(responsible, 2 * responsible.cumsum(1), 2 * (~responsible).cumsum(1) + 1)
-        taken = turn.topk(min(self._quota, rows.shape[1]), dim=1, largest=False).indices
-        positions, kind = order.gather(1, taken), responsible.gather(1, taken)
-        weights = torch.where(kind, _ratio(responsible, kind), _ratio(~responsible, ~kind)) * usable[image]
-        parts = rows[image, positions].float(), classes[image, positions], weights.float(), number.expand_as(positions)
+        positions, weights = self._draw(classes[image[:, 0]], self._quota, self._seed, ordinals[wanted])
+        parts = [rows[image, positions].float(), classes[image, positions], (weights * usable[image]).float()]
+        parts += [number.expand_as(positions), *([] if truth is None else [truth[image.expand_as(positions)]])]
         self._parts.append(Rows(*(part.flatten(0, 1) for part in parts)))
 
     def rows(self, ranks: Ranks) -> Rows:
@@ -85,9 +133,14 @@ class RowSample:
         return rows[order[rows.weights[order] > 0]]
 
 
+def _shuffles(classes: Tensor, seed: int, ordinals: Indices) -> Tensor:
+    return from_host(scramble(seed, ordinals[:, None], np.arange(classes.shape[1])).argsort(1), classes.device)
+
+
 def _ratio(whole: Tensor, part: Tensor) -> Tensor:
     return whole.sum(1, keepdim=True) / part.sum(1, keepdim=True).clamp_min(1)
 
 
 def _joined(parts: list[Rows]) -> Rows:
-    return Rows(*(torch.cat([getattr(rows, part.name) for rows in parts]) for part in fields(Rows)))
+    columns = zip(*(vars(rows).values() for rows in [rows for rows in parts if len(rows)] or parts[:1]), strict=True)
+    return Rows(*(torch.cat(column) for column in columns if column[0] is not None))

@@ -1,4 +1,7 @@
-"""Weighted scores of every concept's classifier at once. Logits and targets are ``(rows, concepts)``."""
+"""Weighted scores of every concept's classifier at once.
+
+Logits and targets are ``(rows, concepts)``. Weights are the same, or ``(rows,)``.
+"""
 
 from dataclasses import dataclass
 
@@ -48,8 +51,8 @@ def best_cutoffs(logits: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
 
 def f1(margins: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
     """The F1 of ``margins > 0``; NaN for a concept with no rows."""
-    found, weights = margins > 0, weights.double()
-    score = 2 * (weights @ (found & targets).double()) / (weights @ (found.double() + targets))
+    found, weights = margins > 0, weights.double() if weights.ndim > 1 else weights.double()[:, None]
+    score = 2 * (weights * (found & targets)).sum(0) / (weights * (found.double() + targets)).sum(0)
     return torch.where(targets.any(0), score, torch.nan)
 
 
@@ -58,7 +61,7 @@ def average_precision(logits: Tensor, targets: Tensor, weights: Tensor) -> Tenso
     ranking = _Ranking(logits, targets, weights)
     found = ranking.from_here(ranking.positive)
     precision = found / (found + ranking.from_here(ranking.negative))
-    return (ranking.positive * precision).sum(1) / ranking.positive.sum(1)
+    return (ranking.positive * precision.nan_to_num(0)).sum(1) / ranking.positive.sum(1)
 
 
 @dataclass(frozen=True)

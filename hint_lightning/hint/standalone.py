@@ -28,17 +28,19 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
     """Run HINT once, on the model's device, and leave the model as it was.
 
     Args:
-        model: A classifier.
+        model: Any network.
         loader: Its labelled batches, in a fixed order.
         progress: Show a progress bar, and say which layers are analysed.
-        **options: The analysis options of `HintCallback`, from ``layers`` to ``targets``.
+        **options: The analysis options of `HintCallback`, from ``layers`` to ``regions``.
 
     Returns:
         A `LayerResult` for each layer, by name.
     """
     settings, start = from_keywords(Options, options), time.perf_counter()
     check_names(model, settings)
-    feed = Feed.alone(loader, lambda batch: settings.chosen_targets.read(batch, settings.batch_fn))
+    is_listed = isinstance(loader, list | tuple)
+    total = sum(len(part) for batch in loader for part in settings.read(batch)[0]) if is_listed else None
+    feed = Feed(loader, Ranks(), total=total)
     accumulator = Accumulator(model, settings, feed, on_plan=lambda plan: progress and tqdm.write(str(plan)))
     with isolated():
         for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):

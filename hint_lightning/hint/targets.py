@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.batches import Batch, BatchFn, read_batch
+from hint_lightning.core.batches import Batch, read_batch
 from hint_lightning.core.selection import Indices
 from hint_lightning.hint.effects import Effects
 from hint_lightning.hint.regions import Regions
@@ -29,14 +29,23 @@ class Targets(ABC):
     """Says which class holds at which position. Concepts are groups of those classes. Pass one as ``targets=``.
 
     Attributes:
-        uses_head: Whether the classes are the model's own. The layers must then get a gradient from its logits.
+        regions: The name of where its classes hold, which the result keeps.
+        uses_head: Whether it needs the model's logits. The layers must then get a gradient from them.
+        has_class_labels: Whether the labels are class indices or multi-hot rows, by which images can be chosen.
+        overlap: Whether several classes can hold at one position, and each can be unknown. See `Regions.shared_by`.
+        by_position: Whether readability is measured on positions, and not on each image's average.
     """
 
-    uses_head = False
+    regions = "custom"
+    uses_head = has_class_labels = overlap = by_position = False
 
-    def read(self, batch: Any, batch_fn: BatchFn | None) -> Batch:
-        """Find the images in one of the user's batches, and labels of any shape with one row an image."""
-        return read_batch(batch, batch_fn)
+    def read(self, batch: Any) -> Batch:
+        """Find the images, and labels of any shape with one row an image, in a batch that ``batch_fn`` has seen."""
+        return read_batch(batch)
+
+    def fitted(self, labels: Tensor) -> "Targets":
+        """Give the targets for labels of this form, where that makes a difference."""
+        return self
 
     @abstractmethod
     def hierarchy(self, given: Any, names: Sequence[str] | None, outputs: int) -> tuple[ConceptHierarchy, list[str]]:
@@ -45,11 +54,22 @@ class Targets(ABC):
         Args:
             given: The ``hierarchy`` option.
             names: The data set's class names, if it has any.
-            outputs: The number of the model's logits.
+            outputs: The number of the model's logits; 0 without ``uses_head``.
         """
+
+    def concepts(self, hierarchy: ConceptHierarchy) -> list[str]:
+        """Choose the concepts if the user names none."""
+        return hierarchy.select(None)
 
     def check(self, labels: Tensor, classes: int) -> None:  # noqa: B027
         """Refuse labels that cannot work. It sees a run's first batch, and may wait for the device."""
+
+    def worst(self, labels: Tensor, classes: int) -> Tensor | None:
+        """Pick the label that `refuse` is likeliest to refuse, without waiting for the device; larger is worse."""
+        return None
+
+    def refuse(self, worst: float, classes: int) -> None:  # noqa: B027
+        """Raise if the largest of a run's `worst` labels is not allowed."""
 
     @abstractmethod
     def place(self, probe: Probe, batch: Batch, ordinals: Indices, classes: int) -> Placements:

@@ -24,6 +24,7 @@ def test_memory_is_flat_over_100_epochs(tmp_path):
 
     def measure(trainer, module):
         if trainer.current_epoch in (19, 99):
+            hint.teardown(trainer, module, "fit")  # up to four snapshots may be waiting for their pictures
             sizes.append((tensor_bytes(), psutil.Process().memory_info().rss))
 
     hint, logger = tiny.hint(layers=["net.early", "net.late"], strict=True), pl.loggers.TensorBoardLogger(tmp_path)

@@ -26,7 +26,7 @@ from tests import tiny
 class StrongestColour(Targets):
     """Each pixel belongs to its strongest channel. It needs no label and no gradient."""
 
-    def read(self, batch, batch_fn):
+    def read(self, batch):
         return Batch(batch[0], batch[0].argmax(1))
 
     def hierarchy(self, given, names, outputs):
