@@ -32,13 +32,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for flag in ("--images", "--concepts", "--epochs"):
         parser.add_argument(flag, type=int, required=True)
+    parser.add_argument("--regions")
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
     names = [str(label) for label in range(320)]
-    hint = HintCallback(
-        "net.stage3", ConceptHierarchy.flat(names), concepts=names[: options.concepts], max_images=None, strict=True
-    )
+    chosen = {"concepts": names[: options.concepts], "regions": options.regions}
+    hint = HintCallback("net.stage3", ConceptHierarchy.flat(names), max_images=None, strict=True, **chosen)
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"enable_progress_bar": False, "enable_model_summary": False, "enable_checkpointing": False}
         trainer = Trainer(max_epochs=options.epochs, callbacks=[hint], default_root_dir=folder, devices=1, **quiet)

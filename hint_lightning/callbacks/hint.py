@@ -169,9 +169,6 @@ class HintCallback(WithProbeData[History]):
             for table in list(tables.values())[-1:]:
                 print(f"\n{table.to_text()}")
 
-    def _sampling(self) -> tuple[int | None, int]:
-        return self.options.max_images, self.options.seed
-
     def _rehearse_on_training(self, trainer: Trainer, module: LightningModule, batch: Any) -> None:
         if self.options.attributes is None and self.options.segments is None:
             super()._rehearse_on_training(trainer, module, batch)

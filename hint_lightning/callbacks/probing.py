@@ -13,11 +13,13 @@ from hint_lightning.core.errors import ConfigurationError, check_count
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.private_loader import check_source, private_loader, same_draws
 from hint_lightning.core.stopwatch import Stopwatch
+from hint_lightning.hint.options import Options
 
 
 class WithProbeData(WithBaseline[H]):
     """With ``probe_data``, it leaves validation alone, and makes its own pass after training epochs or steps."""
 
+    options: Options
     probe_data: Any = None
     every_n_steps: int | None = None
     _last_step = 0
@@ -34,10 +36,6 @@ class WithProbeData(WithBaseline[H]):
                 )
         self.probe_data, self.every_n_steps = probe_data, every_n_steps
 
-    def _sampling(self) -> tuple[int | None, int]:
-        """How many images to load at most, and the seed that chooses them."""
-        raise NotImplementedError
-
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
         self._last_step = trainer.global_step
@@ -45,7 +43,7 @@ class WithProbeData(WithBaseline[H]):
             self._rehearsed = True
             with self._guarded("check its configuration"), facts.ranks_of(trainer).together():
                 run = self._own_run(trainer, pl_module)
-                with same_draws(run.feed.loader, self._sampling()[1]):
+                with same_draws(run.feed.loader, self.options.seed):
                     for batch, _ in zip(run.feed.loader, range(1), strict=False):
                         self.rehearse(run, batch)
 
@@ -87,9 +85,9 @@ class WithProbeData(WithBaseline[H]):
         )
 
     def _own_run(self, trainer: Trainer, module: LightningModule) -> Run:
-        ranks, (limit, seed) = facts.ranks_of(trainer), self._sampling()
-        loader = private_loader(self.probe_data, ranks, limit=limit, seed=seed)
-        feed = Feed(loader, ranks, total=self._places.get(trainer.testing))
+        ranks, options = facts.ranks_of(trainer), self.options
+        loader = private_loader(self.probe_data, ranks, limit=options.max_images, seed=options.seed)
+        feed = Feed(loader, ranks, total=options.count(loader) or self._places.get(trainer.testing))
         if not feed.is_dealt:  # every rank has the same batches, and only the first counts them
             feed.share([0] * ranks.size)
         return Run(trainer, module, ranks, feed, math.inf, Stopwatch(ranks.device))
@@ -102,7 +100,7 @@ class WithProbeData(WithBaseline[H]):
             return {}
         with self._deferred(run), run.ranks.together():
             self.start(run)
-        with self._deferred(run), same_draws(run.feed.loader, self._sampling()[1]):
+        with self._deferred(run), same_draws(run.feed.loader, self.options.seed):
             for batch in () if run.error else run.feed.loader:
                 self.observe(run, batch)
         return self.conclude(run)

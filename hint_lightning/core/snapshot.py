@@ -1,6 +1,6 @@
 """The results of one analysis of a model, at one moment of its training."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
 
@@ -60,6 +60,12 @@ class Stamp:
     def label(self) -> str:
         """A short name for an axis: the epoch, or "start" for a model that has taken no step."""
         return "start" if self.step == 0 else str(self.epoch)
+
+
+def time_unit(stamps: Iterable[Stamp]) -> str:
+    """The field that tells a run's snapshots apart: ``"step"`` if an epoch has several, or else ``"epoch"``."""
+    steps = {stamp.step: stamp.epoch for stamp in stamps if stamp.stage == "fit" and stamp.step}
+    return "step" if len(set(steps.values())) < len(steps) else "epoch"
 
 
 class Snapshot(Mapping[str, R]):

@@ -73,7 +73,7 @@ def _outer_parts(layers: list[LayerInfo]) -> list[LayerInfo]:
 def _inside(info: LayerInfo, earlier: list[LayerInfo]) -> list[LayerInfo]:
     """The calls that ran within one, which are those that finished just before it."""
     prefix = f"{split_call(info.name)[0]}."
-    return list(takewhile(lambda other: other.name.startswith(prefix), reversed(earlier)))
+    return list(takewhile(lambda other: other.name.startswith(prefix), reversed(earlier)))[::-1]
 
 
 def _weights(layers: list[LayerInfo]) -> int:

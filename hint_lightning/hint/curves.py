@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.snapshot import Stamp
+from hint_lightning.core.snapshot import Stamp, time_unit
 from hint_lightning.hint.changes import Change, changes_between
 from hint_lightning.hint.result import LayerResult
 
@@ -61,7 +61,12 @@ class Curves:
 
     def moment(self, row: int) -> str:
         """Name a row in a sentence."""
-        return "the start" if self.has_start and row % len(self.stamps) == 0 else f"epoch {self.stamps[row].epoch}"
+        return "the start" if self.has_start and row % len(self.stamps) == 0 else self.when(row)
+
+    def when(self, row: int) -> str:
+        """A row's epoch, as in ``"epoch 3"``, or its step if an epoch has several rows."""
+        unit = time_unit(self.stamps)
+        return f"{unit} {getattr(self.stamps[row], unit)}"
 
     def changes(self, since: int, until: int, *, among_siblings: bool = False) -> dict[str, Change]:
         """Judge the changes between two rows."""

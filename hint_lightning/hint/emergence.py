@@ -96,10 +96,12 @@ class _Follower:
             is_start = self.curves.measure == "selectivity" or (self.curves.has_start and first == 0)
             reason = f"its {self.curves.measure} was at least {self.levels[first]:.2f} at {self.curves.moment(first)}"
             events += [self._event("start", first, reason)] * is_start
-            words.append("from the start" if is_start else f"by epoch {self.curves.stamps[first].epoch}")
+            words.append("from the start" if is_start else f"by {self.curves.when(first)}")
         for event in self._crossings(rows):
             events.append(event)
-            words.append(f"{'lost at' if event.kind == 'lost' else 'back at' if words else 'epoch'} {event.epoch}")
+            when = self.curves.when(event.row)
+            verb = "lost at" if event.kind == "lost" else "back at" if words else ""
+            words.append(f"{verb} {when.removeprefix('epoch ')}" if verb else when)
         arrival = first if self.present[first] else events[0].row if events else None
         is_there = events[-1].kind != "lost" if events else self.present[first]
         return Course(events, arrival, is_there, ", ".join(words) or self._why_not(rows[-1]))

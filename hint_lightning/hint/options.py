@@ -102,6 +102,11 @@ class Options:
         parts = [self.chosen_targets.read(part) for part in stacked_parts(own)]
         return parts, read_groups([own, batch], sum(map(len, parts)))
 
+    def count(self, loader: Any) -> int | None:
+        """Count the images in a plain list of batches."""
+        is_listed = isinstance(loader, list | tuple)
+        return sum(len(part) for batch in loader for part in self.read(batch)[0]) if is_listed else None
+
     def identity(self) -> dict[str, object]:
         """The options as values that print the same in every process.
 

@@ -38,9 +38,7 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
     """
     settings, start = from_keywords(Options, options), time.perf_counter()
     check_names(model, settings)
-    is_listed = isinstance(loader, list | tuple)
-    total = sum(len(part) for batch in loader for part in settings.read(batch)[0]) if is_listed else None
-    feed = Feed(loader, Ranks(), total=total)
+    feed = Feed(loader, Ranks(), total=settings.count(loader))
     accumulator = Accumulator(model, settings, feed, on_plan=lambda plan: progress and tqdm.write(str(plan)))
     with isolated():
         for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):

@@ -15,7 +15,7 @@ from torch.utils.data import (
     TensorDataset,
 )
 
-from tests import tiny
+from tests import kinds, tiny
 from tests.contract.conftest import NAMES, Case
 
 DATA = tiny.patches(149, seed=1)
@@ -57,7 +57,7 @@ def wrapped(sampler):
 
 class Quiet(tiny.Module):
     def validation_step(self, batch, batch_idx):
-        self(batch[0])
+        pass
 
 
 class FailsOnOneRank(Quiet):
@@ -89,6 +89,9 @@ SITUATIONS = {
         {},
         UNSHARDED,
     ),
+    **{kind: (lambda: tiny.loader(kinds.Labelled(149, groups=True)), own, {}) for kind, own in kinds.OPTIONS.items()},
+    "probe data": (tiny.loader, SOME | {"probe_data": DATA}, {}),
+    "probe batches": (tiny.loader, SOME | {"probe_data": list(tiny.loader(DATA))}, {}),
 }
 # These give no fixed result, but a warning.
 DOUBTFUL = {
@@ -129,4 +132,7 @@ if __name__ == "__main__":
             validate_unsharded(folder, name, **options)
         validate_twice_on_a_sized_stream(folder, **options)
         tiny.fit(folder, [hint := tiny.hint(dirpath=folder / "failure")], FailsOnOneRank(), **options)
+        tiny.fit(
+            folder, [tiny.hint(dirpath=folder / "steps", probe_data=DATA, every_n_steps=3, strict=True)], **options
+        )
         (folder / f"run-{world()[0]}").write_text(hint.history.lineage.run)

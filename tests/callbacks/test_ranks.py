@@ -44,6 +44,10 @@ def test_two_processes_give_the_result_of_one(tmp_path, request):
         found, expected = (h[0].result.to_record() for h in (load_history(tmp_path / name, one.method), one))
         torch.testing.assert_close(found.tensors, expected.tensors, atol=1e-3, rtol=1e-3, equal_nan=True)
 
+    probed = load_history(tmp_path / "steps")
+    assert [(snapshot.step, snapshot.result.counts["probed"]) for snapshot in probed] == [(3, len(ranks.DATA))]
+    tiny.assert_same_result(probed.baseline.result, explained(tiny.Module(), tiny.loader(ranks.DATA)), 1e-3)
+
     refused, second = load_history(tmp_path / "sized stream")
     assert "see the same images" in refused.failure
     tiny.assert_same_result(second.result, explained(tiny.Module(), tiny.loader(ranks.DATA), max_images=100))

@@ -3,13 +3,14 @@
 import pytest
 import torch
 from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import move_data_to_device
 from sklearn.tree import DecisionTreeClassifier
 from torch.utils.data import TensorDataset
 from torchvision.models import resnet50
 
 from hint_lightning import ConceptHierarchy, HintCallback, explain
 from hint_lightning.core.boxes import boxes_to_masks
-from tests import tiny
+from tests import kinds, tiny
 from tests.contract.conftest import NAMES, Case
 from tests.device import stand_in
 from tests.device.stand_in import DEVICE, meter
@@ -75,6 +76,35 @@ def test_each_option_gives_the_cpus_result(options):
     maps = found.concept_maps(tiny.network().to(DEVICE), images.to(DEVICE), "dog")
     torch.testing.assert_close(maps.cpu(), expected.concept_maps(tiny.network(), images, "dog"), atol=0.02, rtol=0)
     assert found.locate(tiny.network().to(DEVICE), images.to(DEVICE), "dog").device == DEVICE
+
+
+def with_boxes(batch):
+    boxes = batch["attributes"].abs().repeat(1, 2)[:, None] + torch.tensor([2, 2, 8, 8]).to(batch["attributes"])
+    return batch["image"], {"boxes": boxes, "labels": batch["label"][:, None] // 2}
+
+
+@pytest.mark.parametrize(
+    "options", [*kinds.OPTIONS.values(), {"segments": ["a", "b", "c"], "batch_fn": with_boxes}], ids=str
+)
+def test_each_kind_of_target_gives_the_cpus_result_and_never_waits_for_a_batch(options):
+    def run(device, size):
+        batches = move_data_to_device(list(tiny.loader(kinds.Labelled(60, groups=True), size)), device)
+        meter.__init__()
+        found = explain(tiny.network().to(device), batches, layers="late", permutations=4, progress=False, **options)
+        return found.result, meter.waits
+
+    (expected, _), (found, waits), (_, more_waits) = run("cpu", 30), run(DEVICE, 30), run(DEVICE, 10)
+    tiny.assert_same_result(found, expected, 1e-2)
+    assert waits == more_waits
+
+
+def test_probe_data_goes_to_the_models_device(tmp_path):
+    hint = kinds.hint("segments", probe_data=kinds.Labelled(seed=1))
+    module = tiny.fit(tmp_path, [hint], max_epochs=1, **stand_in.trainer_options()).lightning_module
+    options = {"layers": "net.late", "permutations": 4, "progress": False, **kinds.OPTIONS["segments"]}
+    tiny.assert_same_result(
+        hint.history[-1].result, explain(module.cpu(), tiny.loader(hint.probe_data), **options).result, 1e-2
+    )
 
 
 def test_no_wait_depends_on_the_number_of_batches():

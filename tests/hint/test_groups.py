@@ -28,7 +28,7 @@ def found(*batches, **options):
 def test_near_copies_leak_without_their_group_and_not_with_it(regions):
     leaked = found(patients() | {"group": None}, regions=regions).score("ill")
     assert min(leaked.readability_low, leaked.selectivity) > 0.9
-    scores = [found(patients(seed), regions=regions).score("ill") for seed in range(12)]
+    scores = [found(patients(seed, count=200), regions=regions).score("ill") for seed in range(12)]
     assert sum(score.readability for score in scores) / 12 == pytest.approx(0.5, abs=0.06)
     assert sum(score.selectivity for score in scores) / 12 == pytest.approx(0.5, abs=0.1)
     assert sum(score.readability_low < 0.5 < score.readability_high for score in scores) >= 11
