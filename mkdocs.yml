@@ -12,6 +12,9 @@ nav:
       - how-to/results.md
       - how-to/hierarchy.md
       - how-to/models.md
+      - how-to/attributes.md
+      - how-to/segments.md
+      - how-to/no-classifier.md
       - how-to/trainers.md
       - how-to/checkpoints.md
   - Methods:

@@ -3,6 +3,7 @@
 import torch
 from torch.utils.data import Dataset
 
+from hint_lightning.synthetic.unet import UNet
 from tests import tiny
 
 SEGMENTS = ["ground", "dog", "bird", "vehicle"]
@@ -43,3 +44,7 @@ class Module(tiny.Module):
 
 def hint(kind, **options):
     return tiny.hint(**{"strict": True, **OPTIONS[kind], **options})
+
+
+def unet():
+    return UNet(len(SEGMENTS), width=4)

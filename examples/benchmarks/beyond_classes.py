@@ -19,7 +19,7 @@ import torch
 from performance import medians
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch.utils.data import DataLoader, Subset, default_collate
@@ -35,6 +35,8 @@ sys.path.insert(0, str(Path(__file__).parents[1]))
 from attributes import lesions
 from segments import scenes
 
+SEEDS = 5
+
 
 def backbone(name: str = "resnet18") -> torch.nn.Module:
     return timm.create_model(f"{name}.a1_in1k", pretrained=True, num_classes=0).eval()
@@ -42,22 +44,29 @@ def backbone(name: str = "resnet18") -> torch.nn.Module:
 
 def probe(rows: torch.Tensor, truth: torch.Tensor, strength: float) -> float:
     """The mean ROC area of scikit-learn's cross-validated logistic probes, one for each column of ``truth``."""
-    model, folds = (
-        make_pipeline(StandardScaler(), LogisticRegression(C=strength)),
-        KFold(5, shuffle=True, random_state=0),
-    )
-    scores = (cross_val_predict(model, rows, column, cv=folds, method="decision_function") for column in truth.T)
-    return roc_auc_score(truth, np.stack(list(scores), axis=1))
+    model = make_pipeline(StandardScaler(), LogisticRegression(C=strength))
+    folds = RepeatedStratifiedKFold(n_splits=5, n_repeats=SEEDS, random_state=0)
+    return np.mean([cross_val_score(model, rows, column, cv=folds, scoring="roc_auc") for column in truth.T])
 
 
 def attributes(options: argparse.Namespace) -> Iterator[str]:
     (data, names), model = lesions(options.data / "ph2"), backbone()
     images, _, table = default_collate(data)
-    truth, shuffled = table["attributes"], table["attributes"][torch.randperm(len(data))]
-    for name, labels in {"readability": truth, "with shuffled labels": shuffled}.items():
-        result = explain(model, [(images, labels)], layers="layer4", attributes=names, progress=False).result
-        yield f"{name}: {result.scores['readability'].mean():.3f}"
-    rows = torch.cat([model(part).detach() for part in images.split(20)])
+    truth, features = (
+        table["attributes"],
+        torch.cat([model.forward_features(part).detach() for part in images.split(20)]),
+    )
+
+    def read(labels: torch.Tensor, seed: int) -> float:
+        settings = {"attributes": names, "permutations": 1, "seed": seed, "progress": False}
+        result = explain(torch.nn.Sequential(torch.nn.MaxPool2d(1)), [(features, labels)], **settings).result
+        return float(result.scores["readability"].mean())
+
+    result = explain(model, DataLoader(data, 20), layers="layer4", attributes=names, progress=False).result
+    yield f"readability: {result.scores['readability'].mean():.3f}"
+    yield f"over {SEEDS} choices of folds: {np.mean([read(truth, seed) for seed in range(SEEDS)]):.3f}"
+    yield f"with shuffled labels: {np.mean([read(truth[torch.randperm(len(data))], 0) for _ in range(SEEDS)]):.3f}"
+    rows = features.mean((2, 3))
     yield from (f"scikit-learn, C={strength}: {probe(rows, truth, strength):.3f}" for strength in (0.01, 1))
 
 

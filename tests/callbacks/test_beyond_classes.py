@@ -1,12 +1,14 @@
 """Each kind of target, and probe data, in a Trainer."""
 
 import random
+import sys
 
 import lightning.pytorch as pl
 import numpy as np
 import pytest
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.cli import LightningCLI
 from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import BatchSampler, DataLoader, Dataset, RandomSampler, SubsetRandomSampler
@@ -84,6 +86,7 @@ def test_probe_data_leaves_training_and_its_workers_alone(form, tmp_path):
     assert_same_training(train(tmp_path, [hint], own), train(tmp_path / "plain", [], loader()))
     assert [(stamp.epoch, stamp.step) for stamp in hint.history.stamps] == [(0, 2), (1, 4), (1, 6)]
     assert hint.history.baseline.step == 0
+    assert hint.history.curves("net.late").moment(-1) == "step 6"
     is_paired = hint.history.changes("net.late")["dog"].p_value >= 0
     assert is_paired == (form != "its batch sampler")  # only there do other images come each time
 
@@ -170,3 +173,33 @@ def test_probe_data_of_other_classes_than_the_heads_is_read_from_whole_images(tm
     with pytest.warns(HintWarning, match="6 outputs are not logits of the data's 3 classes"):
         train(tmp_path, [hint := tiny.hint(hierarchy=None, probe_data=data)], max_epochs=1)
     assert hint.history[-1].result.regions == "image"
+
+
+YAML = """
+trainer:
+  max_steps: 2
+  logger: false
+  accelerator: cpu
+  enable_progress_bar: false
+  callbacks:
+    - class_path: hint_lightning.HintCallback
+      init_args:
+        segments: [ground, dog, bird, vehicle]
+        every_n_steps: 2
+        probe_data: {class_path: tests.kinds.Labelled, dict_kwargs: {count: 40}}
+    - class_path: hint_lightning.HintCallback
+      init_args:
+        attributes: [red, odd]
+        regions: image
+        probe_data: {class_path: tests.kinds.Labelled}
+"""
+
+
+def test_lightnings_command_line_takes_every_option(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["train"])
+    (tmp_path / "run.yaml").write_text(YAML)
+    made = LightningCLI(kinds.Module, args=["--config", "run.yaml"], run=False)
+    made.trainer.fit(made.model, tiny.loader(kinds.Labelled()))
+    first, second = (callback.history[-1].result for callback in made.trainer.callbacks[:2])
+    assert (first.concepts, first.counts["probed"], second.concepts) == (kinds.SEGMENTS, 40, ["red", "odd"])

@@ -1,3 +1,5 @@
+import json
+import re
 import shutil
 import subprocess
 import sys
@@ -6,10 +8,10 @@ import pytest
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torchvision.utils import save_image
 
-from hint_lightning import load_history
+from hint_lightning import explain, load_history
 from hint_lightning.cli import main
 from hint_lightning.synthetic.shapes import Shapes
-from tests import tiny
+from tests import kinds, tiny
 
 
 def run(*arguments):
@@ -37,6 +39,22 @@ def test_checkpoints_give_the_history_of_the_callback(trained, tmp_path, capsys)
     for one, other in zip(found, expected, strict=True):
         tiny.assert_same_result(one.result, other.result, 1e-5)
     assert "3/3" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("kind", ["attributes", "segments"])
+def test_checkpoints_are_analysed_for_other_kinds_of_target(trained, tmp_path, kind):
+    options = json.dumps(kinds.OPTIONS[kind] | {"permutations": 4})
+    (tmp_path / "options.yaml").write_text(options)
+    flags = ["--model", "tests.tiny:Module", "--data", "tests.kinds:Labelled", "--options", tmp_path / "options.yaml"]
+    assert run("analyze", trained / "checkpoints" / "last.ckpt", *flags, "--logdir", tmp_path) == 0
+    module = tiny.Module.load_from_checkpoint(trained / "checkpoints" / "last.ckpt")
+    expected = explain(module, tiny.loader(kinds.Labelled()), progress=False, **json.loads(options))
+    tiny.assert_same_result(load_history(tmp_path)[-1].result, expected.result)
+
+
+def test_layers_lists_a_model_without_logits(capsys):
+    assert run("layers", "--model", "tests.kinds:unet", "--image-size", 16) == 0
+    assert re.findall(r"^(\S+) .*<- default", capsys.readouterr().out, re.M) == ["down2", "down3", "up3"]
 
 
 def test_a_damaged_checkpoint_is_named_and_left_out(trained, tmp_path):

@@ -143,3 +143,38 @@ def test_the_readability_benchmark(shared_data, run_example):
     assert len(re.findall(r"planted (.*): found \1;", output)) == 3
     *usual, near_one = map(float, re.findall(r"([\d.]+)% of \d+ cover", output))
     assert 93 <= min(*usual, near_one) <= max(usual) <= 97
+
+
+@pytest.mark.slow
+def test_the_examples_beyond_class_labels_run_briefly(shared_data, run_example):
+    for script, data, small, line in (
+        ("attributes.py", "ph2", ["--epochs", 1], r"^· blue-gray .* 0\.[89]\d \("),
+        ("segments.py", "camvid", ["--epochs", 1, "--every", 12], r"^sky .* 0\.9\d \("),
+        ("self_supervised.py", "tiny-imagenet-20", ["--steps", 2], r"from the start to step 2, "),
+    ):
+        assert re.search(line, run_example(script, shared_data / data, *small), re.M)
+
+
+@pytest.mark.parametrize(
+    "every",
+    [pytest.param(8, marks=pytest.mark.slow), pytest.param(1, marks=pytest.mark.release)],
+    ids=["brief", "full"],
+)
+def test_the_benchmark_beyond_class_labels(shared_data, run_example, every):
+    parts = ["attributes", "maps"] + ["no_head", "cost"] * (every == 1)
+    output = run_example("benchmarks/beyond_classes.py", shared_data, "--every", every, "--parts", *parts)
+    ours, shuffled, *theirs = map(float, re.findall(r"(?:folds|labels|C=\S+): (\S+)", output))
+    assert (ours, shuffled) == pytest.approx((max(theirs), 0.5), abs=0.03)
+    assert [float(area) >= 0.85 for area in re.findall(r"ROC area is (\S+),", output)] == [True] * 3
+    assert every > 1 or float(re.search(r"layer.11, regions='image': (\S+)", output)[1]) >= 0.96
+
+
+@pytest.mark.release
+def test_segments_grow_and_concepts_emerge_without_labels(shared_data, tmp_path, run_example):
+    run_example("segments.py", shared_data / "camvid")
+    changes = load_history(tmp_path / "logs" / "segments").changes("up3")
+    assert [changes[name].verdict for name in ("road", "sky", "car")] == ["stronger"] * 3
+    run_example("self_supervised.py", shared_data / "tiny-imagenet-20")
+    assert "emerged" in [
+        event.kind for event in load_history(tmp_path / "logs" / "self-supervised").events("net.stage3")
+    ]
