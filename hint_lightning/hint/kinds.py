@@ -22,8 +22,8 @@ _WITHOUT_HEAD = (
     "or segments=."
 )
 _SWITCHED = (
-    'So concepts are read from whole images, as with regions="image", which also ends this warning. If the outputs '
-    'are class logits, pass regions="saliency".'
+    'So concepts are read from whole images, as with regions="image", which also ends this warning. If the model '
+    'does have class logits, pass regions="saliency", and pick them out with logits_fn where needed.'
 )
 
 

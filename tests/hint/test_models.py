@@ -160,6 +160,8 @@ def test_other_outputs_and_batches_name_the_option_that_helps(expected):
     with pytest.raises(ConfigurationError, match="batch_fn"):
         run(model, batches, layers="0.late")
     with pytest.raises(ConfigurationError, match="logits_fn"):
+        run(model, batches, regions="saliency", **options)
+    with pytest.warns(UserWarning, match="whole images.*logits_fn"):
         run(model, batches, **options)
     tiny.assert_same_result(run(model, batches, logits_fn=lambda m, x: m(x)["b"], **options).result, expected)
 
