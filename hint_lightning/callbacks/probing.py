@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
+from torch.nn.parameter import is_lazy
 
 from hint_lightning.callbacks import trainer as facts
 from hint_lightning.callbacks.archive import H
@@ -39,8 +40,8 @@ class WithProbeData(WithBaseline[H]):
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         super().on_train_start(trainer, pl_module)
         self._last_step = trainer.global_step
-        if self.probe_data is not None:
-            self._rehearsed = True
+        self._rehearsed |= self.probe_data is not None
+        if self.probe_data is not None and not any(map(is_lazy, pl_module.parameters())):  # a pass would fill them
             with self._guarded("check its configuration"), facts.ranks_of(trainer).together():
                 run = self._own_run(trainer, pl_module)
                 with same_draws(run.feed.loader, self.options.seed):

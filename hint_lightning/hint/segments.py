@@ -45,7 +45,7 @@ class Segments(Targets):
         label = items[0] if isinstance(items[0], Tensor) else named(items, LABELS)
         label = label if isinstance(label, Tensor) else named([label], LABELS)
         masks, boxes = named(items, ["segments"]), named(items, BOXES)
-        if masks is None and isinstance(boxes, Tensor) and isinstance(label, Tensor):
+        if masks is None and isinstance(boxes, Tensor) and isinstance(label, Tensor) and label.ndim <= 2:
             found = read_batch((images, label))
             outside = 0 if fold(self.names[0]) == "background" else OUTSIDE
             return replace(found, labels=painted(boxes, label, found.images.shape[-2:], outside))

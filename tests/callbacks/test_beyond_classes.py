@@ -203,3 +203,16 @@ def test_lightnings_command_line_takes_every_option(tmp_path, monkeypatch):
     made.trainer.fit(made.model, tiny.loader(kinds.Labelled()))
     first, second = (callback.history[-1].result for callback in made.trainer.callbacks[:2])
     assert (first.concepts, first.counts["probed"], second.concepts) == (kinds.SEGMENTS, 40, ["red", "odd"])
+
+
+def test_lazy_layers_are_filled_by_the_training_and_not_by_the_probe(tmp_path):
+    def trained(callbacks):
+        net = tiny.network()
+        net.head[3] = torch.nn.LazyLinear(6)
+        torch.manual_seed(0)
+        tiny.trainer(tmp_path, callbacks, max_epochs=1).fit(module := tiny.Module(net), tiny.loader())
+        return module
+
+    hint = tiny.hint(probe_data=tiny.patches(), baseline=False, strict=True)
+    tiny.assert_same_weights(trained([hint]), trained([]))
+    assert hint.history[-1]

@@ -3,13 +3,15 @@
 import pytest
 import timm
 import torch
+from lightning.pytorch import LightningModule
 from sklearn.metrics import roc_auc_score
 from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from torchvision.models import detection, segmentation
+from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
-from hint_lightning import ConfigurationError, HintWarning, explain
+from hint_lightning import ConfigurationError, HintCallback, HintWarning, explain
 from hint_lightning.core.stages import largest_stages
 from hint_lightning.core.trace import trace
 from hint_lightning.synthetic.unet import UNet
@@ -64,18 +66,53 @@ def boxed(count=32):
     return images, targets
 
 
+def listed(count=32):
+    return DataLoader(list(zip(*boxed(count), strict=True)), 8, collate_fn=lambda rows: tuple(zip(*rows, strict=True)))
+
+
 def test_a_detectors_boxes_are_found_where_they_are_despite_its_padding():
     torch.manual_seed(0)
-    model, (images, targets) = detection.FasterRCNN(pyramid(), rpn_post_nms_top_n_test=5, **SMALL), boxed()
+    model, (images, _) = detection.FasterRCNN(pyramid(), rpn_post_nms_top_n_test=5, **SMALL), boxed()
     batches = DataLoader(
         list(zip(images, targets, strict=True)), 8, collate_fn=lambda rows: tuple(zip(*rows, strict=True))
     )
     options = {"layers": "backbone.body.maxpool", "permutations": 1, "progress": False}
-    result = explain(model, batches, segments=["__background__", "red", "green"], **options).result
+    result = explain(model, listed(), segments=["__background__", "red", "green"], **options).result
     assert result.scores["readability"].min() > 0.98
     assert result.scores["readability_images"].tolist() == [32, 12, 16]
     mask = result.concept_maps(model, images[3][None], "green")[0] > 0.5
     assert roc_auc_score((images[3][1] > 0.5).flatten(), mask.flatten()) > 0.93
+
+
+class Detector(LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.net = detection.FCOS(pyramid(), anchor_generator=AnchorGenerator(((8,),) * 5, ((1.0,),) * 5), **SMALL)
+
+    def forward(self, images):
+        return self.net(images)
+
+    def training_step(self, batch, batch_idx):
+        return sum(self.net(list(batch[0]), list(batch[1])).values())
+
+    def validation_step(self, batch, batch_idx):
+        pass
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 1e-3)
+
+
+@pytest.mark.slow
+def test_a_detector_trains_as_without_the_callback(tmp_path):
+    def trained(callbacks):
+        torch.manual_seed(0)
+        trainer = tiny.trainer(tmp_path, callbacks, max_epochs=1, limit_train_batches=1)
+        trainer.fit(module := Detector(), listed(16), listed(16))
+        return module
+
+    hint = HintCallback(segments=["none", "red", "green"], permutations=1, strict=True)
+    tiny.assert_same_weights(trained([hint]), trained([]))
+    assert list(hint.history[-1]) == list(hint.history.baseline) == [f"net.{name}" for name in BODY]
 
 
 class Silent(nn.Module):

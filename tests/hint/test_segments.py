@@ -64,6 +64,7 @@ def test_the_forms_of_a_batch_agree():
         {"image": images, "label": torch.zeros(24), "segments": masks},
         {"pixel_values": images, "labels": masks},
         {"image": images, "mask": masks},
+        {"image": images, "label": masks, "boxes": torch.ones(24, 4)},
         (tuple(images), tuple(masks)),
     ):
         tiny.assert_same_result(found(batch, layers="1"), expected)
