@@ -73,9 +73,6 @@ def listed(count=32):
 def test_a_detectors_boxes_are_found_where_they_are_despite_its_padding():
     torch.manual_seed(0)
     model, (images, _) = detection.FasterRCNN(pyramid(), rpn_post_nms_top_n_test=5, **SMALL), boxed()
-    batches = DataLoader(
-        list(zip(images, targets, strict=True)), 8, collate_fn=lambda rows: tuple(zip(*rows, strict=True))
-    )
     options = {"layers": "backbone.body.maxpool", "permutations": 1, "progress": False}
     result = explain(model, listed(), segments=["__background__", "red", "green"], **options).result
     assert result.scores["readability"].min() > 0.98
