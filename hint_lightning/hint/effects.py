@@ -23,13 +23,17 @@ class Effects:
         means: ``(images, parts, neurons)``: the mean activations.
         terms: ``(images, slots, 1 + parts, neurons)``: for each label's logit, the sum of activation x gradient, and
             then each part's sum of the gradient. It has no slots where there is no plain gradient.
+        logits: ``(images, outputs)``.
     """
 
     means: Tensor
     terms: Tensor
+    logits: Tensor
 
     @classmethod
-    def of(cls, layout: Layout, output: Tensor, gradients: Sequence[Tensor], products: Sequence[Tensor]) -> "Effects":
+    def of(
+        cls, layout: Layout, output: Tensor, gradients: Sequence[Tensor], products: Sequence[Tensor], logits: Tensor
+    ) -> "Effects":
         """Sum up a layer's raw output, and for each slot its gradient and the product of the two."""
         means = part_means(layout, output)
         terms = [
@@ -37,7 +41,7 @@ class Effects:
             for gradient, product in zip(gradients, products, strict=True)
         ]
         nothing = means.new_zeros(len(means), 0, 1 + means.shape[1], means.shape[2])
-        return cls(means, torch.stack(terms, dim=1) if terms else nothing)
+        return cls(means, torch.stack(terms, dim=1) if terms else nothing, logits.float())
 
 
 def first_order(terms: Tensor, means: Tensor) -> Tensor:

@@ -170,8 +170,8 @@ class LayerTally:
 
     def add_effects(self, effects: Effects, labels: Tensor) -> None:
         """Add a micro-batch's effects on the logits of its ``(images, slots)`` labels."""
-        analysed = (self._plan.select(part.movedim(-1, 1)).movedim(1, -1) for part in (effects.means, effects.terms))
-        self._effects.update(Effects(*analysed), labels)
+        means, terms = (self._plan.select(own.movedim(-1, 1)).movedim(1, -1) for own in (effects.means, effects.terms))
+        self._effects.update(Effects(means, terms, effects.logits), labels)
 
     def evidence(self, ranks: Ranks) -> LayerEvidence:
         """Merge the ranks' tallies. This is a collective call."""

@@ -29,13 +29,15 @@ class Use:
 
     Attributes:
         reliance: ``(neurons, concepts)``; NaN for a concept without images, or without other images.
-        whole: ``(concepts,)``: the effects of all the neurons together, on the concept's images alone.
-        images: ``(concepts,)``: how many of those there were.
+        lift: ``(concepts,)``: how much higher a class's logit is on its own images than on the others, on average over
+            the concept's images. It is measured, and the same in every layer. The sum of all neurons' effects cannot
+            stand in for it: in a deep network that is sure of its answer, that sum is near zero or negative.
+        images: ``(concepts,)``: how many images the concept has.
         means: ``(parts, neurons)``: the mean activations; see `hint_lightning.hint.effects`.
     """
 
     reliance: Tensor
-    whole: Tensor
+    lift: Tensor
     images: Tensor
     means: Tensor
 
@@ -62,9 +64,10 @@ class ClassGroups:
 
 @dataclass(frozen=True)
 class EffectSums:
-    """All ranks' ``(groups, neurons)`` summed effects, their ``(groups,)`` counts, and the means that they rest on."""
+    """All ranks' sums of ``(groups, neurons)`` effects and ``(groups,)`` lifts, their counts, and the means."""
 
     effects: Tensor
+    lifts: Tensor
     counts: Tensor
     means: Tensor
     groups: ClassGroups
@@ -75,7 +78,7 @@ class EffectSums:
         images, others = (self.counts.float() @ side for side in (inside, 1 - inside))
         weights = inside / images.clamp_min(1) - (1 - inside) / others.clamp_min(1)
         reliance = (self.effects.T.float() @ weights).where(images.minimum(others) > 0, torch.nan)
-        return Use(*to_host([reliance, self.effects.sum(1).float() @ inside / images, images, self.means.float()]))
+        return Use(*to_host([reliance, self.lifts.float() @ inside / images, images, self.means.float()]))
 
 
 class EffectTally:
@@ -86,24 +89,36 @@ class EffectTally:
             return torch.zeros(shape, dtype=torch.float64, device=groups.of_class.device)
 
         self._groups, self._is_used, count = groups, False, len(groups.membership)
-        self._terms, self._counts = zeros(count, 1 + parts, neurons), zeros(count)
+        self._terms, self._counts = zeros(count, 1 + parts, neurons), zeros(len(groups.of_class))
         self._means, self._images = zeros(parts, neurons), zeros()
+        self._own_logits, self._all_logits = torch.zeros_like(self._counts), torch.zeros_like(self._counts)
 
     def update(self, effects: Effects, labels: Tensor) -> None:
         """Add images with ``(images, slots)`` labels. Those without a label, or not finite, are left out."""
-        self._is_used, means, terms = True, effects.means.to(labels.device), effects.terms.to(labels.device)
-        usable = (labels >= 0).any(1) & means.sum((1, 2)).isfinite()
+        means, terms, logits = (part.to(labels.device) for part in (effects.means, effects.terms, effects.logits))
+        usable = (labels >= 0).any(1) & (means.sum((1, 2)) + logits.sum(1)).isfinite()
         self._means += means.where(usable[:, None, None], 0).sum(0, dtype=torch.float64)
         self._images += usable.sum()
+        self._is_used = True
         if terms.shape[1]:
-            counted = (usable[:, None] & (labels >= 0) & terms.sum((2, 3)).isfinite()).flatten()
-            groups = self._groups.of_class[labels.clamp_min(0).flatten()]
-            self._terms.index_add_(0, groups, terms.flatten(0, 1).where(counted[:, None, None], 0).double())
-            self._counts.index_add_(0, groups, counted.double())
+            counted, classes = usable[:, None] & (labels >= 0) & terms.sum((2, 3)).isfinite(), labels.clamp_min(0)
+            terms = terms.where(counted[:, :, None, None], 0).flatten(0, 1)
+            self._terms.index_add_(0, self._groups.of_class[classes.flatten()], terms.double())
+            self._counts.index_add_(0, classes.flatten(), counted.flatten().double())
+            logits = logits[:, : len(self._counts)]
+            logits = (logits - logits.mean(1, keepdim=True)).where(usable[:, None], 0).double()
+            self._own_logits.index_add_(0, classes.flatten(), (logits.gather(1, classes) * counted).flatten())
+            self._all_logits += logits.sum(0)
 
     def merged(self, ranks: Ranks) -> EffectSums | None:
         """All ranks' sums; None if the targets gave no effects. This is a collective call."""
         if not any(ranks.gather(self._is_used)):
             return None
-        means = ranks.sum(self._means) / ranks.sum(self._images)
-        return EffectSums(ranks.sum(first_order(self._terms, means)), ranks.sum(self._counts), means, self._groups)
+        images = ranks.sum(self._images)
+        means = ranks.sum(self._means) / images
+        counts, own, every = ranks.sum(torch.stack([self._counts, self._own_logits, self._all_logits]))
+        lifts = (own - counts * (every - own) / (images - counts)).where(counts < images, 0)
+        by_group = counts.new_zeros(2, len(self._terms)).index_add_(
+            1, self._groups.of_class, torch.stack([lifts, counts])
+        )
+        return EffectSums(ranks.sum(first_order(self._terms, means)), by_group[0], by_group[1], means, self._groups)

@@ -65,7 +65,7 @@ class Probe:
             places: Each image's place in the data set, which fixes its noise.
         """
         labels = labels.clamp_min(0)
-        outputs, gradients = self._pass(images, labels)
+        outputs, gradients, logits = self._pass(images, labels)
         plain = [] if self.method == "guided_backprop" else gradients
         products = _times(plain, outputs)
         saliency = products if self.method == "gradient_x_input" else gradients
@@ -75,7 +75,7 @@ class Probe:
             layer: LayerSaliency(
                 layout.to_maps(outputs[layer], images.shape),
                 [layout.to_maps(slot[layer], images.shape) for slot in saliency],
-                Effects.of(layout, outputs[layer], *([slot[layer] for slot in part] for part in (plain, products))),
+                Effects.of(layout, outputs[layer], [g[layer] for g in plain], [p[layer] for p in products], logits),
             )
             for layer, layout in self.layouts.items()
         }
@@ -95,7 +95,7 @@ class Probe:
             return self._mean_gradients(_noisy(images, places, self.seed), labels)
         return _times(self._mean_gradients(_path(images), labels), outputs)
 
-    def _pass(self, images: Tensor, labels: Tensor) -> tuple[Outputs, list[Outputs]]:
+    def _pass(self, images: Tensor, labels: Tensor) -> tuple[Outputs, list[Outputs], Tensor]:
         """One forward pass, and for each slot one backward pass that stops at the earliest layer."""
         with tap(self.model, self.layouts) as taps, ExitStack() as stack:
             logits = two_sided(class_logits(self.model, join_inputs(images.clone(), self.extras), self.logits_fn))
@@ -107,7 +107,7 @@ class Probe:
                 score = logits.gather(1, labels[:, slot, None]).sum()
                 found = torch.autograd.grad(score, list(outputs.values()), retain_graph=slot + 1 < labels.shape[1])
                 gradients.append(dict(zip(outputs, found, strict=True)))
-        return {layer: output.detach() for layer, output in outputs.items()}, gradients
+        return {layer: output.detach() for layer, output in outputs.items()}, gradients, logits.detach()
 
     def _mean_gradients(self, inputs: Iterable[Tensor], labels: Tensor) -> list[Outputs]:
         means: list[Outputs] = [{} for _ in labels.T]

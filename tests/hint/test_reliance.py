@@ -52,10 +52,18 @@ def test_it_does_not_depend_on_the_saliency_or_the_batches(result, saliency):
     torch.testing.assert_close(found.reliance, result.reliance)
 
 
+def test_lift_is_how_far_a_logit_rises_on_its_own_images(result):
+    logits = wired.network()(IMAGES).detach()
+    logits -= logits.mean(1, keepdim=True)  # which changes no probability
+    lifts = [logits[label == LABELS, label].mean() - logits[label != LABELS, label].mean() for label in (0, 1)]
+    assert float(result.use.lift[result.column("dog")]) == pytest.approx(float(sum(lifts)) / 2)
+
+
 def test_labels_that_say_nothing_give_next_to_none(result):
     shuffled = LABELS[torch.randperm(len(LABELS), generator=torch.Generator().manual_seed(0))]
     found = wired.explained(wired.network(), "colours", TensorDataset(IMAGES, shuffled))
     assert found.reliance.abs().max() < 0.25 * result.reliance.max()
+    assert found.use.lift.abs().max() < 0.25 * result.use.lift.max()
 
 
 def test_broken_and_unlabelled_images_are_left_out(result):
