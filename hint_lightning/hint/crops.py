@@ -125,8 +125,8 @@ def _rows(channels: Tensor, wanted: Iterable[int]) -> list[int]:
 
 def _packed(pixels: Tensor) -> Tensor:
     """Crops are whole blocks of the JPEG, so they do not bleed into each other."""
-    file, tiled = io.BytesIO(), pixels.permute(0, 3, 1, 4, 2).flatten(0, 1).flatten(1, 2)
-    Image.fromarray(tiled.numpy()).save(file, "jpeg", quality=85, subsampling=0)
+    file, planes = io.BytesIO(), pixels.numpy().transpose(2, 0, 3, 1, 4).reshape(3, len(pixels) * SIDE, -1)
+    Image.merge("RGB", [Image.fromarray(plane) for plane in planes]).save(file, "jpeg", quality=85, subsampling=0)
     return torch.from_numpy(np.frombuffer(file.getvalue(), np.uint8).copy())
 
 

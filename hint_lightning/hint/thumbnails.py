@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from hint_lightning.core.colours import channel_range, natural_colours, resize, shrink, widest_range
+from hint_lightning.core.colours import channel_range, natural_colours, shrink, widest_range
 from hint_lightning.core.devices import from_host, to_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import Indices
@@ -56,15 +57,17 @@ class Thumbnails:
     def patches(self, places: Sequence[Place], side: int) -> Tensor:
         """Cut squares out of the images, and scale them to ``(places, 3, side, side)`` bytes in natural colours."""
         by_shape = defaultdict(list)
-        for index, (ordinal, y, x, share) in enumerate(places):
-            packed, value_range = self._kept[ordinal]
-            square = _square(packed.numpy(), y, x, share)
-            by_shape[square.shape].append((index, square, value_range))
+        for index, place in enumerate(places):
+            by_shape[self._kept[place[0]][0].shape, place[3]].append(index)
         patches = torch.zeros(len(places), 3, side, side, dtype=torch.uint8, device="cpu")
-        for group in by_shape.values():
-            indices, squares, ranges = zip(*group, strict=True)
-            scaled = resize(torch.from_numpy(np.stack(squares)), (side, side))
-            patches[list(indices)] = self._coloured(scaled, torch.stack(ranges))
+        for indices in by_shape.values():
+            packed, ranges = zip(*(self._kept[places[index][0]] for index in indices), strict=True)
+            squares = _squares(packed, np.array([places[index][1:] for index in indices]))
+            scaled = functional.interpolate(squares, (side, side), mode="bilinear", antialias=True)  # fastest in bytes
+            ends = torch.tensor([0.0, 255.0], device="cpu").expand(len(scaled), scaled.shape[1], 1, 2)
+            black, white = self._coloured(ends, torch.stack(ranges)).float().split(1, dim=3)
+            scaled = scaled if scaled.shape[1] == 3 else scaled[:, :1]
+            patches[indices] = scaled.expand(-1, 3, -1, -1).float().mul_((white - black) / 255).add_(black + 0.5).byte()
         return patches
 
     def _coloured(self, packed: Tensor, ranges: Tensor) -> Tensor:
@@ -72,8 +75,10 @@ class Thumbnails:
         return natural_colours(torch.addcmul(low, packed, (high - low) / 255), self._range)
 
 
-def _square(image: np.ndarray, y: float, x: float, share: float) -> np.ndarray:
-    height, width = image.shape[1:]
-    length = max(1, round(share * min(height, width)))
-    top, left = (min(max(0, round(c * size - length / 2)), size - length) for c, size in ((y, height), (x, width)))
-    return image[:, top : top + length, left : left + length]
+def _squares(images: Sequence[Tensor], places: np.ndarray) -> Tensor:
+    """Cut from images of one size at ``(images, 3)`` centres and sides, of which the sides are alike."""
+    size = np.array(images[0].shape[1:])
+    length = max(1, round(places[0, 2] * size.min()))
+    corners = (places[:, :2] * size - length / 2).round().clip(0, size - length).astype(int).tolist()
+    squares = [image.numpy()[:, y : y + length, x : x + length] for image, (y, x) in zip(images, corners, strict=True)]
+    return torch.from_numpy(np.stack(squares))
