@@ -4,13 +4,14 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import torch
 from torch import nn
 from tqdm.auto import tqdm
 
-from hint_lightning.core.batches import BatchFn, read_batch
+from hint_lightning.core.batches import BatchFn, check_label_range, read_batch
 from hint_lightning.core.errors import check_count, warn
 from hint_lightning.core.feed import Feed
-from hint_lightning.core.labels import checked_slots, unlabelled_notes
+from hint_lightning.core.labels import checked_slots, class_slots, unlabelled_notes
 from hint_lightning.core.logits import LogitsFn, inputs_to_model
 from hint_lightning.core.options import from_keywords
 from hint_lightning.core.outputs import find_head
@@ -88,15 +89,20 @@ def ablate(
     check_count("controls", controls)
     names = result.concepts if concepts is None else [concepts] if isinstance(concepts, str) else concepts
     tally = AblationTally(result, names, top=top, controls=controls, seed=seed, by=by, fill=fill)
-    classes, head, images, unlabelled = len(result.hierarchy.classes), None, 0, 0
+    classes, head, largest = len(result.hierarchy.classes), None, []
     with observing(model):
         for raw in tqdm(loader, desc="Ablation", unit="batch", disable=not progress):
             batch = read_batch(raw, batch_fn)
-            inputs, labels = inputs_to_model(batch.inputs, model), checked_slots(batch.labels, classes)
+            inputs, labels = (
+                inputs_to_model(batch.inputs, model),
+                (class_slots if head else checked_slots)(batch.labels, classes),
+            )
             head = head or find_head(model, inputs, logits_fn or result.logits_fn, classes)
-            tally.update(model, inputs, labels, head.logits_fn)
-            images, unlabelled = images + len(batch), unlabelled + int((labels < 0).all(1).sum())
+            tally.update(model, inputs, labels.clamp_max(classes - 1), head.logits_fn)
+            largest.append(labels.amax(1))
+        highest = torch.cat(largest).tolist() if largest else []  # read at the end: no wait for each batch
+        check_label_range(max(highest, default=0), classes)
         ablations = tally.ablations(Ranks())
-    for note in (*(head.notes if head else ()), *unlabelled_notes(unlabelled, images)):
+    for note in (*(head.notes if head else ()), *unlabelled_notes(highest.count(-1), len(highest))):
         warn(note)
     return ablations

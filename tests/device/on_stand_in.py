@@ -8,8 +8,9 @@ from sklearn.tree import DecisionTreeClassifier
 from torch.utils.data import TensorDataset
 from torchvision.models import resnet50
 
-from hint_lightning import ConceptHierarchy, HintCallback, explain
+from hint_lightning import ConceptHierarchy, HintCallback, ablate, explain
 from hint_lightning.core.boxes import boxes_to_masks
+from hint_lightning.hint import trace_circuit
 from tests import kinds, tiny
 from tests.contract.conftest import NAMES, Case
 from tests.device import stand_in
@@ -110,6 +111,21 @@ def test_probe_data_goes_to_the_models_device(tmp_path):
 def test_no_wait_depends_on_the_number_of_batches():
     waits = [explained(DEVICE, size, ablation=2) and meter.waits for size in (60, 10)]
     assert waits[0] == waits[1]
+
+
+def test_circuits_and_mean_replacement_give_the_cpus_result_with_no_wait_for_each_batch():
+    result, found, waits = explained("cpu", 40), [], []
+    for device, size in (("cpu", 60), (DEVICE, 60), (DEVICE, 20)):
+        model = tiny.network().to(device)
+        batches = [[part.to(device) for part in batch] for batch in tiny.loader(DATA, size)]
+        meter.__init__()
+        circuit = trace_circuit(model, batches, "dog", ["early", "late"], tiny.HIERARCHY, top=3, progress=False)
+        lost = ablate(model, batches, result, "dog", top=2, by="reliance", fill="mean", controls=1, progress=False)
+        found.append([lost["dog"].margin_lost, *(edge.weight for edge in circuit.edges)])
+        waits.append(meter.waits)
+    assert len(found[0]) > 1
+    assert found[2] == pytest.approx(found[0], abs=1e-6)
+    assert waits[1] == waits[2]
 
 
 def test_resnet_50_waits_at_most_300_times_and_multiplies_in_float32(tmp_path):
