@@ -10,6 +10,7 @@ _PARTS = {
     "frame": "sets of scores and top neurons",
     "matrix": "Shapley matrices",
     "pictures": "sets of masks and crops",
+    "crops": "sets of every neuron's crops",
     "report": "sets of pictures and tables",
     "comparison": "comparisons",
 }

@@ -9,6 +9,7 @@ from hint_lightning.hint.curves import Curves
 from hint_lightning.hint.emergence import Event
 from hint_lightning.hint.fit import ConceptClassifier
 from hint_lightning.hint.history import History
+from hint_lightning.hint.onset import Onset
 from hint_lightning.hint.order import Order
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import Score
@@ -28,6 +29,7 @@ __all__ = [
     "History",
     "LayerResult",
     "Link",
+    "Onset",
     "Order",
     "Score",
     "SharedNeuron",

@@ -26,8 +26,10 @@ class Curves:
         stamps: The snapshots, in row order.
         indices: Their places in the history; -1 is the baseline.
         scores: Each field of `Score` as ``(snapshots, concepts)``.
-        top: ``(snapshots, concepts, 10)``: the top channels, or -1 where a concept is undefined.
+        top: ``(snapshots, concepts, 10)``: the top channels by Shapley value, or -1 where a concept is undefined.
         read: Gives a row's whole result, or None if that cannot be read any more.
+        use: ``"lift"``, as in `Use`, and ``"top_reliance"``, that of the top ten neurons by reliance together. Each is
+            ``(snapshots, concepts)``, and NaN where there is no reliance.
     """
 
     hierarchy: ConceptHierarchy
@@ -36,6 +38,7 @@ class Curves:
     scores: dict[str, Tensor]
     top: Tensor
     read: Callable[[int], LayerResult | None] | None = field(default=None, repr=False, compare=False)
+    use: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def turnover(self) -> Tensor:

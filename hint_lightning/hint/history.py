@@ -13,6 +13,7 @@ from hint_lightning.hint.changes import Change, unknown
 from hint_lightning.hint.comparison import Comparison, compare_curves
 from hint_lightning.hint.curves import BASELINE, WITHOUT_READABILITY, Curves
 from hint_lightning.hint.emergence import PRESENT, Event, find_courses, find_events
+from hint_lightning.hint.onset import Onset, find_onsets
 from hint_lightning.hint.order import Order, emergence_order
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import SCORE_NAMES
@@ -27,6 +28,7 @@ class _Digest:
     hierarchy: ConceptHierarchy
     scores: Tensor
     top: Tensor
+    use: Tensor
 
 
 class History(BaseHistory[LayerResult]):
@@ -71,7 +73,8 @@ class History(BaseHistory[LayerResult]):
         stamps, digests, places = [row[0] for row in rows.values()], [row[1] for row in rows.values()], list(rows)
         scores = dict(zip(SCORE_NAMES, torch.stack([digest.scores for digest in digests], dim=1), strict=True))
         top = torch.stack([digest.top for digest in digests])
-        return Curves(hierarchy, stamps, places, scores, top, _Reader(self, layer, places))
+        use = dict(zip(("lift", "top_reliance"), torch.stack([digest.use for digest in digests], dim=1), strict=True))
+        return Curves(hierarchy, stamps, places, scores, top, _Reader(self, layer, places), use)
 
     def changes(
         self,
@@ -116,6 +119,14 @@ class History(BaseHistory[LayerResult]):
         """Say whether coarse concepts came before the fine ones under them."""
         return emergence_order(self._judged(layer), threshold)
 
+    def onsets(self, layer: str, *, threshold: float = PRESENT) -> dict[str, Onset]:
+        """Say, for each concept, whether it became readable in this layer before the network began to use it.
+
+        Readable is as in `emergence`. Used means that its classes' logits are at least log(2) higher on their own
+        images than on others, and that its top ten neurons in this layer have a reliance of at least 0.05 together.
+        """
+        return find_onsets(self._judged(layer), threshold)
+
     def compare(
         self, other: "History", layer: str, other_layer: str | None = None, *, threshold: float = PRESENT
     ) -> list[Comparison]:
@@ -153,7 +164,9 @@ class History(BaseHistory[LayerResult]):
                 self._hierarchy = result.hierarchy
             values, rows = result.shapley.topk(min(_TOP, len(result.neurons)), dim=0)
             top = torch.where(values.isnan(), -1, torch.tensor(result.neurons)[rows]).T.int()
-            digests[layer] = _Digest(self._hierarchy, torch.stack([result.scores[n] for n in SCORE_NAMES]), top)
+            relied_on = result.reliance.topk(len(rows), dim=0).values.clamp_min(0).sum(0)
+            use = torch.stack([result.use.lift if result.use else relied_on, relied_on])
+            digests[layer] = _Digest(self._hierarchy, torch.stack([result.scores[n] for n in SCORE_NAMES]), top, use)
         return digests
 
 

@@ -13,12 +13,13 @@ from hint_lightning.hint.localization import METRICS
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlays, to_image
 from hint_lightning.reporting.hint_tables import indented
+from hint_lightning.reporting.reliance import comparable_columns, onset_map, reliance_charts
 from hint_lightning.reporting.report import Picture, Report, tag_part
 from hint_lightning.reporting.sankey import sankey
 
 HISTORY = History
 _LOGGED = ("readability", "selectivity", "f1", *METRICS)
-_ROWS, _COLUMNS, _MASK_ROWS, _TILE = 64, 48, 12, 84
+_ROWS, _COLUMNS, _MASK_ROWS, _TILE, _CHARTS = 64, 48, 12, 84, 12
 
 
 def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> Report:
@@ -37,10 +38,14 @@ def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> R
             found.pictures[f"{tag}/shapley_sankey"] = Picture(partial(sankey, result, shown_columns(result, 16), title))
         if result.gallery is not None:
             found.pictures[f"{tag}/masks"] = Picture(partial(mask_grid, result, title))
+        if columns := shown_columns(result, _CHARTS, among=comparable_columns(result)):
+            found.pictures[f"{tag}/reliance"] = Picture(partial(reliance_charts, result, columns, title))
         if history:
-            found.pictures[f"{tag}/history"] = Picture(
-                partial(history_map, history.curves(layer, baseline=True), layer)
-            )
+            curves = history.curves(layer, baseline=True)
+            found.pictures[f"{tag}/history"] = Picture(partial(history_map, curves, layer))
+            if result.has_reliance:
+                onsets = partial(onset_map, curves, shown_columns(curves, _ROWS), layer)
+                found.pictures[f"{tag}/reliance_history"] = Picture(onsets)
         found.tables[f"{tag}/top_neurons"] = hint_tables.top_neurons(result)
         if result.ablations:
             found.tables[f"{tag}/ablation"] = hint_tables.ablations(result.ablations, layer)
@@ -62,10 +67,11 @@ def readability(snapshot: Snapshot[LayerResult]) -> dict[str, float]:
     return {tag: value for tag, value in report(snapshot).scalars.items() if "readability" in tag.split("/")[:2]}
 
 
-def shown_columns(result: LayerResult | Curves, limit: int) -> list[int]:
-    """Keep the broadest concepts where a picture has no room for all."""
+def shown_columns(result: LayerResult | Curves, limit: int, among: list[int] | None = None) -> list[int]:
+    """Keep the broadest concepts, of all or ``among`` some, where a picture has no room for all."""
     sizes = result.hierarchy.membership(result.hierarchy.concepts).sum(0)
-    return sorted(sizes.argsort(descending=True, stable=True)[:limit].tolist())
+    columns = range(len(sizes)) if among is None else among
+    return sorted(columns[place] for place in sizes[list(columns)].argsort(descending=True, stable=True)[:limit])
 
 
 def shapley_map(result: LayerResult, title: str) -> Image.Image:
@@ -82,7 +88,7 @@ def shapley_map(result: LayerResult, title: str) -> Image.Image:
     return heat_map(
         signed,
         title=f"Shapley values: {title}",
-        note=f"Columns are the {len(rows)} most important of {len(result.neurons)} neurons, by channel index. "
+        note=f"Columns are the top {len(rows)} of {len(result.neurons)} neurons by Shapley value, as channel indices. "
         f"Red speaks for a concept and blue against it.{_cut_note(columns, result)}",
         row_labels=indented(result.hierarchy, columns),
         column_labels=[str(result.neurons[row]) for row in rows],

@@ -1,14 +1,18 @@
 """HINT's tables, for the terminal and TensorBoard."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import Ablation, History, LayerResult
+from hint_lightning.hint.ablation import FILLS
 from hint_lightning.hint.emergence import find_courses
+from hint_lightning.hint.onset import Onset, find_onsets
 from hint_lightning.hint.order import emergence_order
+from hint_lightning.hint.reliance import RANKINGS
 from hint_lightning.reporting.findings import findings
 from hint_lightning.reporting.report import Cell, Table
 
@@ -33,14 +37,20 @@ def indented(hierarchy: ConceptHierarchy, columns: Iterable[int] | None = None) 
 
 
 def top_neurons(result: LayerResult, k: int = 10) -> Table:
-    """Each concept's scores and best neurons."""
-    neurons = _neuron_lists(result, k)
+    """Each concept's scores, and its best neurons by each ranking."""
+    neurons, has_reliance = _neuron_lists(result, k), result.has_reliance
     rows: list[list[Cell]] = []
     for label, concept in zip(indented(result.hierarchy), result.concepts, strict=True):
         score = result.score(concept)
-        rows.append([label, score.readability, score.selectivity, score.f1, neurons.get(concept, score.reason)])
-    caption = f"Top neurons of {result.layer}, best first. One in brackets speaks against the concept."
-    return Table(["concept", "readability", "selectivity", "F1", "neurons"], rows, caption)
+        relied_on = _relied_on(result, concept, k) if has_reliance else None
+        rows.append(
+            [label, score.readability, score.selectivity, score.f1, neurons.get(concept, score.reason), relied_on]
+        )
+    caption = (
+        f"Top neurons of {result.layer}, best first. By Shapley value, those that a concept can be read from; one in "
+        "brackets speaks against it. By reliance, those that the network uses for it."
+    )
+    return Table(["concept", "readability", "selectivity", "F1", "by Shapley value", "by reliance"], rows, caption)
 
 
 def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
@@ -65,10 +75,15 @@ def ablations(found: Mapping[str, Ablation], layer: str) -> Table:
         "probability_lost": "probability lost",
         "random_probability_lost": "by random",
         "probability_lost_on_others": "on others",
+        "margin_lost": "margin lost",
+        "random_margin_lost": "by random",
+        "margin_lost_on_others": "on others",
     }
     rows = [[concept, *(getattr(ablation, name) for name in columns)] for concept, ablation in found.items()]
     size = max((len(ablation.neurons) for ablation in found.values()), default=0)
-    caption = f"With a concept's top {size} neurons in {layer}, or as many random ones, set to zero."
+    by = " or ".join(dict.fromkeys(RANKINGS[ablation.by] for ablation in found.values())) or RANKINGS["shapley"]
+    fill = " or ".join(dict.fromkeys(FILLS[ablation.fill] for ablation in found.values())) or FILLS["zero"]
+    caption = f"With a concept's top {size} neurons by {by} in {layer}, or as many random ones, {fill}."
     return Table(["concept", *columns.values()], rows, caption)
 
 
@@ -97,8 +112,9 @@ def emergence(history: History, layer: str, limit: int = 40) -> Table:
     title = f"Concepts in {layer}" + (f" (the first {limit})" if len(labels) > limit else "")
     title += f": {order.reason}." if order.verdict != "unknown" and curves.measure == "readability" else "."
     columns = ["concept", "change", "learned", "start" if curves.has_start else "first", f"last {curves.measure}"]
-    columns += ["siblings", "controls", "turnover (noise)", "top neurons"]
-    return Table(columns, rows, "\n".join([*findings(layer, curves, changes, courses), "", title]))
+    columns += ["siblings", "controls", "turnover (noise)", "top neurons by Shapley value"]
+    sentences = [*findings(layer, curves, changes, courses), *_onset_sentence(find_onsets(curves, courses=courses))]
+    return Table(columns, rows, "\n".join([*sentences, "", title]))
 
 
 def comparison(one: History, other: History, layer: str) -> Table:
@@ -113,8 +129,28 @@ def comparison(one: History, other: History, layer: str) -> Table:
             row += [courses[found.concept].story, _number("{:.2f}", value), len(set(first) & set(last) - {-1})]
         rows.append([*row, f"{found.timing}, {found.strength}"])
     columns = [f"{run}: {column}" for run in "AB" for column in ("learned", "last", "kept")]
-    caption = f"Concepts in {layer}; last is their {measure}, and kept is of the top ten neurons."
+    caption = f"Concepts in {layer}; last is their {measure}, and kept is of the top ten neurons by Shapley value."
     return Table(["concept", *columns, "B against A"], rows, caption)
+
+
+def _onset_sentence(onsets: Mapping[str, Onset]) -> list[str]:
+    words = {
+        "readable first": "readable before the network used them",
+        "used first": "used before they were readable here",
+        "together": "both within one snapshot",
+        "only readable": "readable and never used",
+        "only used": "used and never readable here",
+    }
+    counts = Counter(onset.verdict for onset in onsets.values())
+    parts = [f"{text}: {counts[verdict]}" for verdict, text in words.items() if counts[verdict]]
+    return [f"Concepts that were {'; '.join(parts)}."] if parts else []
+
+
+def _relied_on(result: LayerResult, concept: str, k: int) -> str | None:
+    """A neuron without positive reliance is not used, however it ranks."""
+    values = result.reliance[:, result.column(concept)]
+    used = result.top_neurons(concept, min(k, int((values > 0).sum())), by="reliance")
+    return ", ".join(map(str, used)) or (None if values.isnan().all() else "none")
 
 
 def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:

@@ -42,7 +42,7 @@ def sankey(result: LayerResult, columns: Sequence[int], title: str) -> Image.Ima
             page.paste(
                 words, (x - words.width - 5 if x == left else x + _BAR + 6, round(top + (extent - words.height) / 2))
             )
-    note = f"Each concept's top {NEURONS_PER_CONCEPT} neurons. A neuron with several bands is shared between concepts."
+    note = f"Each concept's top {NEURONS_PER_CONCEPT} neurons by Shapley value. One with several bands is shared."
     return titled(page, title=f"Concepts and their neurons: {title}", note=note)
 
 

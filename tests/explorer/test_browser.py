@@ -94,6 +94,8 @@ def test_every_view(view, page, logs):
     result = history[1]["net.early"]
     expect(view.locator("output")).to_contain_text("epoch 1")
     expect(details.locator(".neurons .name")).to_have_text([str(neuron) for neuron in result.top_neurons("dog")])
+    expect(details.locator(".relied-on .name").first).to_have_text(str(result.top_neurons("dog", by="reliance")[0]))
+    expect(details.locator(".relied-on button").first.locator("canvas")).to_have_count(4)
     expect(dog.locator(".pill")).to_have_text(f"{result.score('dog').readability:.2f}")
     expect(view.locator(".answer")).to_contain_text("In net.early, from the start to epoch 3")
     expect(details).to_contain_text(history.changes("net.early")["dog"].reason)

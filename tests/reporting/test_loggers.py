@@ -33,7 +33,7 @@ def test_tensorboard_gets_everything_on_the_users_own_steps(tmp_path):
     hint = tiny.hint(layers=["net.early", "net.late"], strict=True)
     events = logged(tmp_path, hint, accumulate_grad_batches=2, max_epochs=3)
     steps = [event.step for event in events.Scalars("val_loss")]
-    for name in ("shapley", "shapley_sankey", "masks", "history"):
+    for name in ("shapley", "shapley_sankey", "masks", "history", "reliance", "reliance_history"):
         assert [event.step for event in events.Images(f"hint/net.late/{name}")] == steps
     for tag in ("hint/seconds", "hint/selectivity", "hint/net.early/f1/pug"):
         assert [event.step for event in events.Scalars(tag)] == steps

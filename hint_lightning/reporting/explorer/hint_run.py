@@ -1,10 +1,12 @@
 """A HINT run's parts. Scores, events and comparisons all come from `hint_lightning.hint`; this only packs them."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.errors import ConfigurationError
@@ -12,23 +14,24 @@ from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import Curves, History, LayerResult
 from hint_lightning.hint.associations import shared_neurons
 from hint_lightning.hint.comparison import compare_curves
-from hint_lightning.hint.crops import Crops
 from hint_lightning.hint.emergence import PRESENT, find_courses, in_order
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.order import emergence_order
+from hint_lightning.hint.reliance import RANKINGS
 from hint_lightning.reporting.explorer.encoding import image_url, number, packed
 from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
 from hint_lightning.reporting.findings import findings
 
 _CURVES = ("selectivity", "low", "high", "among_siblings", "control_mean", "control_high", "f1", "noise_turnover")
 _HEADLINE = ("", "low", "high", "among_siblings", "control_mean", "control_high")
+_TOP, _SHEET_ROWS = 10, 1024
 _MARGIN_STEPS = 8  # to a unit of logit; the page needs only to find where a margin crosses zero
 
 
 class HintRun(StoredRun[History]):
-    """The ``overview`` spans the run; a ``frame``, a ``matrix`` and ``pictures`` are of one layer in one snapshot."""
+    """The ``overview`` and a ``comparison`` span the run; the other parts are of one layer in one snapshot."""
 
-    parts = ("overview", "frame", "matrix", "pictures", "comparison")
+    parts = ("overview", "frame", "matrix", "pictures", "crops", "comparison")
 
     def __init__(self, series: ConfinedSeries, *, exact: bool) -> None:
         super().__init__(History, series)
@@ -54,7 +57,7 @@ class HintRun(StoredRun[History]):
         return self.outline() | {"layers": layers, "threshold": PRESENT}
 
     def frame(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
-        """Each concept's scores and top neurons."""
+        """Each concept's scores, and its top neurons by Shapley value and by reliance."""
         result = self._result(snapshot, layer)
         links = result.links()
         top: dict[str, list[list[float | None]]] = {concept: [] for concept in result.concepts}
@@ -63,6 +66,7 @@ class HintRun(StoredRun[History]):
         return {
             "scores": [_score(result, concept) for concept in result.concepts],
             "top": list(top.values()),
+            "relied_on": _relied_on(result),
             "unrelated": [shared.neuron for shared in shared_neurons(links, result.hierarchy) if shared.unrelated],
         }
 
@@ -83,16 +87,20 @@ class HintRun(StoredRun[History]):
         }
 
     def pictures(self, snapshot: Snapshot[LayerResult], layer: str, concept: str = "", neuron: str = "") -> Part:
-        """The gallery with every concept's margins, and all crops, or those of one concept and one neuron."""
+        """The gallery with every concept's margins, and the crops of one neuron and one or all concepts' top ones."""
         result = self._result(snapshot, layer)
-        wanted = (
-            [*result.top_neurons(concept), int(neuron or -1)] if concept else [link.neuron for link in result.links()]
-        )
-        crops = result.crops.only(wanted) if result.crops else None
+        rankings = ["shapley", "reliance"] if result.has_reliance else ["shapley"]
+        concepts = [concept] if concept else result.concepts
+        wanted = [int(neuron or -1), *(n for c in concepts for by in rankings for n in result.top_neurons(c, by=by))]
         return {
             "gallery": result.gallery and _gallery(result.gallery) | {"names": result.gallery_labels},
-            "crops": _crops(crops) if crops and len(crops.neurons) else None,
+            "crops": _crops(result, wanted),
         }
+
+    def crops(self, snapshot: Snapshot[LayerResult], layer: str, neuron: str = "") -> Part:
+        """The crops of one neuron, or of all."""
+        result = self._result(snapshot, layer)
+        return {"crops": _crops(result, [int(neuron)] if neuron else result.neurons)}
 
     def comparison(self, layer: str, other: "HintRun", other_layer: str) -> Part:
         """How another run differs, for each concept that both have."""
@@ -160,6 +168,7 @@ def _score(result: LayerResult, concept: str) -> Part:
     values = {name: number(value) if isinstance(value, float) else value for name, value in vars(score).items()}
     if ablation := result.ablations.get(concept):
         values |= {"accuracy_lost": number(ablation.lost), "random_lost": number(ablation.random_lost)}
+        values["ablated_by"] = RANKINGS[ablation.by]
     return values | {name: getattr(score, name) for name in ("beats_controls", "readability_beats_controls")}
 
 
@@ -174,9 +183,25 @@ def _gallery(gallery: Gallery) -> Part:
     }
 
 
-def _crops(crops: Crops) -> Part:
+def _relied_on(result: LayerResult) -> list[list[list[float | None]]] | None:
+    """For each concept, its top neurons with a positive reliance, and that."""
+    if not result.has_reliance:
+        return None
+    values, rows = (part[:, :_TOP].tolist() for part in result.reliance.T.sort(descending=True, stable=True))
+    return [
+        [[result.neurons[row], number(value)] for row, value in zip(*column, strict=True) if value > 0]
+        for column in zip(rows, values, strict=True)
+    ]
+
+
+def _crops(result: LayerResult, neurons: Iterable[int]) -> Part | None:
+    """A row for each neuron. A JPEG's height is limited, so the rows go on in further blocks to the right."""
+    if result.crops is None or not len((crops := result.crops.only(neurons)).neurons):
+        return None
+    blocks = list(crops.pixels.split(_SHEET_ROWS))
+    pixels = pad_sequence(blocks).flatten(1, 2)
     activations = [[number(value) for value in row] for row in crops.activations.tolist()]
-    return {"sheet": _sheet(crops.pixels), "neurons": crops.neurons.tolist(), "activations": activations}
+    return {"sheet": _sheet(pixels), "rows": len(pixels), "neurons": crops.neurons.tolist(), "activations": activations}
 
 
 def _sheet(pixels: Tensor) -> str:

@@ -101,10 +101,14 @@ def _by_priority(overviews: dict[str, Part]) -> list[list[Request]]:
         key=lambda item: item[0],
     )
     later = [request for rank, request in ranked if rank]
+    first = [request for rank, request in ranked if not rank]
+    every_crop = [("crops", query) for name, query in first if name == "pictures"]  # the others have the top neurons'
     return [
-        [request for rank, request in ranked if not rank],
+        first,
         list(itertools.islice(_comparisons(overviews), _MOST_COMPARISONS)),
-        *([r for r in later if r[0] in names] for names in (["frame"], ["matrix"], ["pictures", "report"])),
+        [request for request in later if request[0] == "frame"],
+        every_crop,
+        *([r for r in later if r[0] in names] for names in (["matrix"], ["pictures", "report"])),
     ]
 
 

@@ -6,7 +6,7 @@ import { lineChart } from "./lines.js";
 import { partNotice } from "./messages.js";
 import { crops, mask } from "./pictures.js";
 import { associationLines, shareBar, signKey } from "./shares.js";
-import { capital, count, fixed, headline, interval, known, percent, story } from "./words.js";
+import { capital, count, fixed, headline, interval, known, percent, significant, story } from "./words.js";
 
 export function conceptPanel(update) {
   const pick = (snapshot) => update({ snapshot });
@@ -18,14 +18,14 @@ export function conceptPanel(update) {
     { className: "concept-panel" },
     now,
     [measure, layers.element],
-    [h("h3", {}, "Turnover of the top neurons"), turnover.element],
+    [h("h3", {}, "Turnover of the top neurons by Shapley value"), turnover.element],
     [h("h3", {}, "The paper's F1, by layer"), f1.element],
   );
 
   function draw(scene) {
     const { concept, frame, pictures, palette } = scene;
     if (changed(concept, frame, pictures, palette, scene.snapshot)) {
-      fill(now, heading(scene, update), !frame.problem && [scores(scene), masks(scene), neurons(scene, update)]);
+      fill(now, heading(scene, update), !frame.problem && [scores(scene), masks(scene), neurons(scene, update), reliedOn(scene, update)]);
     }
     fill(measure, `${capital(scene.layer.measure)} by layer`);
     return Promise.all([
@@ -62,7 +62,7 @@ function scores({ concept, layer, frame }) {
     ["F1", score.f1, `${fixed(score.f1)}; average precision ${fixed(score.average_precision)}`],
     ["Box accuracy", score.box_accuracy, `${percent(score.box_accuracy)}; pointing game ${percent(score.pointing_game)}`],
     ["Mask IoU", score.mask_iou, fixed(score.mask_iou)],
-    ["Accuracy lost", score.accuracy_lost, `${percent(score.accuracy_lost)}; random neurons ${percent(score.random_lost)}`],
+    ["Accuracy lost", score.accuracy_lost, `${percent(score.accuracy_lost)} without the top neurons by ${score.ablated_by}; random neurons ${percent(score.random_lost)}`],
   ];
   const entries = rows.filter(([, value]) => known(value)).map(([name, , text]) => [h("dt", {}, name), h("dd", {}, text)]);
   return [score.reason && note(`Some scores are undefined: ${score.reason}.`), h("dl", {}, entries)];
@@ -94,7 +94,25 @@ function neurons({ concept, frame, pictures }, update) {
       shareBar(item, top[0].share),
       h("span", { className: "crops" }, crops(pictures, item.neuron, 32)),
     );
-  return top.length > 0 && [h("h3", {}, "Top neurons", signKey()), h("div", { className: "shares neurons" }, top.map(row))];
+  return top.length > 0 && [h("h3", {}, "Top neurons by Shapley value", signKey()), h("div", { className: "shares neurons" }, top.map(row))];
+}
+
+function reliedOn({ concept, frame, pictures }, update) {
+  const top = frame.relied_on?.[concept.column];
+  const row = ([neuron, value]) =>
+    h(
+      "button",
+      { title: `neuron ${neuron} · ${concept.name}\nreliance ${significant(value)}`, onclick: () => update({ neuron }) },
+      h("span", { className: "name" }, String(neuron)),
+      h("span", { className: "bar" }, h("i", { className: "for", style: { width: `${(100 * value) / top[0][1]}%` } })),
+      h("span", { className: "number" }, fixed(value, 3)),
+      h("span", { className: "crops" }, crops(pictures, neuron, 32)),
+    );
+  const absence = top ? "No neuron was seen to be relied on for it." : "This snapshot has no reliance, which needs the plain gradient of a head.";
+  return [
+    h("h3", {}, "Top neurons by reliance", h("small", {}, "those the network uses, in logits")),
+    top?.length ? h("div", { className: "shares relied-on" }, top.map(row)) : note(absence),
+  ];
 }
 
 function byLayer({ overview, layer, concept, palette }, name) {

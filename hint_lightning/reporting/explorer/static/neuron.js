@@ -26,11 +26,11 @@ export function neuronPanel(update) {
 }
 
 function patches(scene) {
-  const found = crops(scene.pictures, scene.state.neuron, 128);
+  const found = crops(scene.patches, scene.state.neuron, 128);
   return [
     h("h3", {}, "Crops", h("small", {}, "where it is most active")),
-    partNotice(scene.pictures, scene, "crops"),
-    found.length ? h("div", { className: "patches" }, found) : note("Crops are kept only for the concepts' best neurons."),
+    partNotice(scene.patches, scene, "crops"),
+    found.length ? h("div", { className: "patches" }, found) : !scene.patches.problem && note("This snapshot has no crops of it."),
   ];
 }
 
@@ -49,8 +49,8 @@ function concepts(scene, update) {
     );
   };
   return [
-    h("h3", {}, "Its share of each concept", signKey()),
+    h("h3", {}, "Its share of each concept's Shapley value", signKey()),
     h("div", { className: "shares concepts" }, strongest.map(row)),
-    frame.unrelated?.includes(state.neuron) && note("It is multimodal: a top neuron of concepts in unrelated branches."),
+    frame.unrelated?.includes(state.neuron) && note("It is multimodal: a top neuron, by Shapley value, of concepts in unrelated branches."),
   ];
 }

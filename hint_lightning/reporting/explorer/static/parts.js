@@ -20,6 +20,8 @@ async function readLayer(layer) {
   return { ...layer, concepts, byName, roots, curves: named, headline };
 }
 
+const readCrops = async (crops) => crops && { ...crops, sheet: await unpackImage(crops.sheet) };
+
 const READERS = {
   async overview(part) {
     return { ...part, layers: await Promise.all((part.layers ?? []).map(readLayer)) };
@@ -43,8 +45,12 @@ const READERS = {
     return {
       snapshot,
       gallery: gallery && { ...gallery, sheet: await unpackImage(gallery.sheet), maps: await unpackRows(gallery.margins) },
-      crops: crops && { ...crops, sheet: await unpackImage(crops.sheet) },
+      crops: await readCrops(crops),
     };
+  },
+
+  async crops({ crops, snapshot }) {
+    return { snapshot, crops: await readCrops(crops) };
   },
 };
 

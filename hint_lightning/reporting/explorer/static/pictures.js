@@ -56,13 +56,14 @@ export function mask(gallery, column, image) {
   return canvas;
 }
 
-/** A neuron's patches, strongest first; none unless it is a top neuron of some concept. */
+/** A neuron's patches, strongest first, if this part holds them. */
 export function crops(pictures, neuron, side) {
-  const { sheet, neurons = [], activations } = pictures.crops ?? {};
+  const { sheet, rows, neurons = [], activations } = pictures.crops ?? {};
   const row = neurons.indexOf(neuron);
+  const [block, blocks] = [Math.floor(row / rows), Math.ceil(neurons.length / rows)];
   return (activations?.[row] ?? []).flatMap((activation, column, { length }) => {
     if (activation === null) return [];
-    const canvas = tile(sheet, [row, neurons.length], [column, length], side);
+    const canvas = tile(sheet, [row % rows, rows], [block * length + column, blocks * length], side);
     return Object.assign(canvas, { title: `activation ${significant(activation)}` });
   });
 }

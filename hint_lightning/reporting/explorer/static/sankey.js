@@ -57,7 +57,7 @@ function shownConcepts({ state, frame, rows, concept }) {
 
 function captionText(concepts, rows) {
   const cut = ` ${concepts.length} of ${rows.length} concepts are shown, the broadest first; fold the tree or search to see others.`;
-  const text = "A band is as wide as the neuron's share of the concept, and grey if the neuron speaks against it.";
+  const text = "The top neurons by Shapley value. A band is as wide as the neuron's share of the concept, and grey if the neuron speaks against it.";
   return concepts.length < rows.length ? text + cut : text;
 }
 

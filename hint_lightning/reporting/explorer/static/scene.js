@@ -50,7 +50,9 @@ async function layerParts(scene, load) {
     (state.view === "matrix" || state.neuron !== null) && part("matrix"),
     state.view === "compare" && rivalParts(scene, load),
   ]);
-  return { frame, pictures, matrix, rival, concept, rows: visibleRows(layer, state) };
+  const isMissing = state.neuron !== null && !pictures.crops?.neurons.includes(state.neuron);
+  const patches = isMissing ? await part("crops", { neuron: state.neuron }) : pictures;
+  return { frame, pictures, patches, matrix, rival, concept, rows: visibleRows(layer, state) };
 }
 
 /** The run to compare with: by default another one, and failing that another layer of this one. */

@@ -1,0 +1,77 @@
+"""A circuit as a picture: a column of neurons for each layer, with their crops, and a curve for each edge."""
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from hint_lightning.hint import Circuit, Edge
+from hint_lightning.reporting.drawing import MUTED, label, text, titled, to_image
+
+_CROP, _NODE, _ROW, _GAP, _HEAD = 44, 4 * 46 - 2, 68, 190, 24
+_THICKEST, _FAINTEST, _SMOOTHING = 9, 0.05, 2
+_FOR, _AGAINST = (202, 52, 51), (47, 126, 216)
+
+
+def draw_circuit(circuit: Circuit) -> Image.Image:
+    """Draw a circuit from the input's side, on the left, to the head's. ``.save(path)`` writes the picture."""
+    rows = max(1, *map(len, circuit.nodes.values()))
+    lefts = {layer: place * (_NODE + _GAP) for place, layer in enumerate(circuit.nodes)}
+    size = max(lefts.values()) + _NODE, _HEAD + rows * _ROW
+    page = _curves(circuit, lefts, size)
+    for layer, neurons in circuit.nodes.items():
+        page.paste(label(layer, _NODE), (lefts[layer], 0))
+        if not neurons:
+            page.paste(text("no neuron is relied on", colour=MUTED), (lefts[layer], _HEAD))
+        for row, neuron in enumerate(neurons):
+            page.paste(_node(circuit, layer, neuron), (lefts[layer], _HEAD + row * _ROW))
+    note = (
+        f"Each layer's top neurons by reliance, in logits, from {circuit.images} images of the concept and "
+        f"{circuit.other_images} others. An edge is as wide as the part of the left neuron's reliance that passes "
+        f"through the right one: red adds to it, and blue takes away.{_scale_note(circuit)}"
+    )
+    name = circuit.concept if len(circuit.concept) <= 60 else f"{circuit.concept[:60]}\N{HORIZONTAL ELLIPSIS}"
+    return titled(page, title=f"The circuit of {name}", note=note)
+
+
+def _node(circuit: Circuit, layer: str, neuron: int) -> Image.Image:
+    page = Image.new("RGB", (_NODE, _ROW - 4), "white")
+    page.paste(text(f"neuron {neuron}", size=12))
+    page.paste(value := text(f"{circuit.reliance[layer][neuron]:.2g}", size=12, colour=MUTED), (_NODE - value.width, 0))
+    page.paste("#eaeef2", (0, 16, _NODE, 16 + _CROP))
+    for place, pixels in enumerate(circuit.crops[layer].of(neuron) if layer in circuit.crops else ()):
+        page.paste(to_image(pixels, _CROP), (place * (_CROP + 2), 16))
+    return page
+
+
+def _heaviest(circuit: Circuit) -> dict[str, float]:
+    """By lower layer. Reliance has another size in each layer, so each pair of layers gets its own scale."""
+    return {edge.lower_layer: abs(edge.weight) for edge in sorted(circuit.edges, key=lambda edge: abs(edge.weight))}
+
+
+def _scale_note(circuit: Circuit) -> str:
+    weights = " and ".join(f"{_heaviest(circuit)[layer]:.2g}" for layer in circuit.nodes if layer in _heaviest(circuit))
+    return f" The widest, from left to right: {weights}. Those under {_FAINTEST:.0%} of that are not drawn." * bool(
+        weights
+    )
+
+
+def _curves(circuit: Circuit, lefts: dict[str, int], size: tuple[int, int]) -> Image.Image:
+    page, heaviest = Image.new("RGB", (size[0] * _SMOOTHING, size[1] * _SMOOTHING), "white"), _heaviest(circuit)
+    pen = ImageDraw.Draw(page, "RGBA")
+    for edge in sorted(circuit.edges, key=lambda edge: abs(edge.weight)):
+        if (share := abs(edge.weight) / heaviest[edge.lower_layer]) >= _FAINTEST:
+            outline = _band(circuit, edge, lefts[edge.lower_layer] + _NODE + 2, _THICKEST * share) * _SMOOTHING
+            pen.polygon(outline.ravel().tolist(), (*(_FOR if edge.weight > 0 else _AGAINST), round(70 + 150 * share)))
+    return page.reduce(_SMOOTHING)
+
+
+def _band(circuit: Circuit, edge: Edge, left: int, thickness: float) -> np.ndarray:
+    """The ``(points, 2)`` outline of a curve that is as thick where it is steep as where it is level."""
+    start, end = (
+        _HEAD + circuit.nodes[layer].index(neuron) * _ROW + 16 + _CROP / 2
+        for layer, neuron in ((edge.lower_layer, edge.lower), (edge.upper_layer, edge.upper))
+    )
+    along = np.linspace(0, 1, 48)
+    middle = np.stack([left + along * (_GAP - 4), start + (end - start) * along**2 * (3 - 2 * along)], axis=1)
+    across = np.gradient(middle, axis=0)[:, ::-1] * [-1, 1]
+    across *= thickness / 2 / np.linalg.norm(across, axis=1, keepdims=True)
+    return np.concatenate([middle + across, (middle - across)[::-1]])
