@@ -33,7 +33,7 @@ from hint_lightning.hint.crops import Crops, PackedCrops, Peaks
 from hint_lightning.hint.edges import check_chain, edge_sums
 from hint_lightning.hint.image_choice import ImageChoice
 from hint_lightning.hint.readability import FEWEST_IMAGES
-from hint_lightning.hint.reliance import ClassGroups, EffectSums, EffectTally
+from hint_lightning.hint.reliance import ClassGroups, EffectSums, EffectTally, Use
 from hint_lightning.hint.saliency import Probe
 from hint_lightning.hint.thumbnails import Thumbnails
 
@@ -176,7 +176,7 @@ class _Tracer:
                     tallies[layer].update(found.effects, labels.to(self._device))
         return {layer: sums for layer, tally in tallies.items() if (sums := tally.merged(Ranks()))}
 
-    def _counts(self, sums: EffectSums, use: Any) -> tuple[int, int]:
+    def _counts(self, sums: EffectSums, use: Use) -> tuple[int, int]:
         images, concept = int(use.images), self._hierarchy.concepts[0]
         others = int(sums.counts.sum()) - images
         found = f"{images} usable images of {concept!r} and {others} of other classes"

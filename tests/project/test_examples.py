@@ -135,6 +135,25 @@ def test_the_readability_benchmark_runs_briefly(shared_data, run_example):
     assert float(re.search(r"midranks: within (\S+)", output)[1]) < 1e-9
 
 
+@pytest.mark.slow
+def test_the_reliance_benchmark_runs_briefly(shared_data, run_example):
+    small = ["--images", 12, "--concepts", 1, "--rounds", 1, "--steps", 2, "--circuit-images", 4, "--top", 2]
+    parts = ["--parts", "neurons", "edges", "--models", "resnet50"]
+    output = run_example("benchmarks/reliance.py", shared_data / "imagenet-sample", *small, *parts)
+    assert re.search(r"^mean( +-?[\d.]+){8}$", output, re.M)
+    assert float(re.search(r"layer4, 4 edges: Pearson (\S+),", output)[1]) >= 0.8
+
+
+@pytest.mark.release
+def test_the_reliance_benchmark(shared_data, run_example):
+    parts = ["--parts", "neurons", "edges", "--models", "resnet50"]
+    output = run_example("benchmarks/reliance.py", shared_data / "imagenet-sample", *parts)
+    against_shapley, against_others = map(float, re.search(r"([\d.]+)x Shapley's loss, and ([\d.]+)x", output).groups())
+    assert against_shapley >= 2
+    assert against_others == pytest.approx(1.59, abs=0.05)  # as documented; it misses the target of 1.8
+    assert [float(value) >= 0.8 for value in re.findall(r"Pearson (\S+),", output)] == [True] * 2
+
+
 @pytest.mark.release
 def test_the_readability_benchmark(shared_data, run_example):
     output = run_example("benchmarks/readability.py", shared_data / "tiny-imagenet-20")
