@@ -10,6 +10,7 @@ nav:
   - The explorer: explorer.md
   - How to:
       - how-to/results.md
+      - how-to/reliance.md
       - how-to/hierarchy.md
       - how-to/models.md
       - how-to/attributes.md

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from hint_lightning.concepts import ConceptHierarchy
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
     from hint_lightning.core.snapshot import Snapshot
-    from hint_lightning.hint import Change, History, LayerResult, ablate, explain
+    from hint_lightning.hint import Change, Circuit, History, LayerResult, ablate, compare_runs, explain, trace_circuit
+    from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
 
 __all__ = [
     "CausalConceptCallback",
     "Change",
+    "Circuit",
     "ConceptGroundingCallback",
     "ConceptHierarchy",
     "ConfigurationError",
@@ -28,8 +30,11 @@ __all__ = [
     "Snapshot",
     "StoreError",
     "ablate",
+    "compare_runs",
     "explain",
     "load_history",
+    "plot_history",
+    "trace_circuit",
 ]
 
 # Names load on first use: TensorBoard imports this package at every start, and must not wait for torch.
@@ -41,7 +46,8 @@ _HOMES = {
     "concepts": ["ConceptHierarchy"],
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
     "core.snapshot": ["Snapshot"],
-    "hint": ["Change", "History", "LayerResult", "ablate", "explain"],
+    "hint": ["Change", "Circuit", "History", "LayerResult", "ablate", "compare_runs", "explain", "trace_circuit"],
+    "reporting.figures": ["plot_history"],
     "reporting.methods": ["load_history"],
 }
 

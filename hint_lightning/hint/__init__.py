@@ -13,6 +13,7 @@ from hint_lightning.hint.onset import Onset
 from hint_lightning.hint.order import Order
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import Score
+from hint_lightning.hint.seeds import compare_runs
 from hint_lightning.hint.standalone import ablate, explain
 from hint_lightning.hint.targets import Targets
 from hint_lightning.hint.tracing import trace_circuit
@@ -35,6 +36,7 @@ __all__ = [
     "SharedNeuron",
     "Targets",
     "ablate",
+    "compare_runs",
     "explain",
     "trace_circuit",
 ]

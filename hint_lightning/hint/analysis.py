@@ -134,13 +134,18 @@ class _LayerAnalysis:
             seed=options.seed,
             sample=None if options.classifier == "least_squares" else _stored_rows(self._fit_rows),
             gallery=gallery,
-            gallery_labels=tuple(plan.class_names[label] for label in gallery.labels.tolist()) if gallery else (),
+            gallery_labels=self._captions(gallery.labels.tolist()) if gallery else (),
             crops=patches,
             image_scores=image_scores,
             use=evidence.effects.use() if evidence.effects else None,
             logits_fn=options.logits_fn,
             regions=self._kind.regions,
         )
+
+    def _captions(self, labels: list[int]) -> tuple[str, ...]:
+        """One class would mislead where an image has many."""
+        has_many = self._kind.overlap or self._kind.by_position
+        return tuple(f"image {n}" if has_many else self._plan.class_names[label] for n, label in enumerate(labels, 1))
 
     def _for_concepts(self, class_covariance: Tensor) -> Tensor:
         if not self._kind.overlap:

@@ -66,6 +66,10 @@ class Curves:
         """Name a row in a sentence."""
         return "the start" if self.has_start and row % len(self.stamps) == 0 else self.when(row)
 
+    def label(self, row: int) -> str:
+        """Name a row on an axis."""
+        return "start" if self.stamps[row].step == 0 else self.when(row).partition(" ")[2]
+
     def when(self, row: int) -> str:
         """A row's epoch, as in ``"epoch 3"``, or its step if an epoch has several rows."""
         unit = time_unit(self.stamps)

@@ -36,12 +36,14 @@ class Gallery:
         labels: ``(images,)``: each one's first class.
         regions: ``(images, h, w)`` in [0, 1]: the responsible regions.
         margins: ``(concepts, images, h, w)``: each classifier's logit less its cut-off.
+        holds: ``(concepts, images)``: whether the image's labels include the concept. Older files lack it.
     """
 
     images: Tensor
     labels: Tensor
     regions: Tensor
     margins: Tensor
+    holds: Tensor | None = None
 
     def masks(self, concept: int, size: tuple[int, int] | None = None) -> Tensor:
         """The concept in that column as ``(images, H, W)`` maps in [0, 1], by default at the images' size."""
@@ -60,10 +62,15 @@ def make_gallery(
         thumbnails: Holds the candidates' pictures.
         ranks: The processes that hold the other candidates.
     """
-    firsts = to_host([image.labels[0] for image in kept.values()])
-    own = {number: int(label) for number, label in zip(kept, firsts, strict=True) if label >= 0}
+    parts = to_host([part for image in kept.values() for part in (image.labels, image.region.any().long())])
+    own = {
+        n: slots
+        for n, slots, has_region in zip(kept, parts[::2], parts[1::2], strict=True)
+        if slots[0] >= 0 or has_region
+    }
     labels = {number: label for part in ranks.gather(own) for number, label in part.items()}
-    chosen = _varied(labels, membership)
+    holds = {number: membership[found[found >= 0]].any(0) for number, found in labels.items()}
+    chosen = _varied(holds, with_absence=any((found >= 0).sum() != 1 for found in labels.values()))
     mine = [number for number in chosen if number in own]
     mapped = to_host([_maps(kept[number], margins) for number in mine])
     tiles = {number: (thumbnails.picture(number), tile) for number, tile in zip(mine, mapped, strict=True)}
@@ -74,10 +81,9 @@ def make_gallery(
         torch.cat([resize(tiles[number][side][None], tiles[chosen[0]][side].shape[1:]) for number in chosen])
         for side in (0, 1)
     )
-    classes = torch.tensor([labels[number] for number in chosen], device="cpu")
-    return Gallery(
-        pictures.round().byte(), classes, maps[:, 0].half(), maps[:, 1:].transpose(0, 1).clamp(-1e4, 1e4).half()
-    )
+    classes, held = torch.stack([labels[n][0] for n in chosen]), torch.stack([holds[n] for n in chosen], dim=1)
+    scaled = maps[:, 1:].transpose(0, 1).clamp(-1e4, 1e4).half()
+    return Gallery(pictures.round().byte(), classes, maps[:, 0].half(), scaled, held)
 
 
 def _maps(image: KeptImage, margins: Margins) -> Tensor:
@@ -85,10 +91,15 @@ def _maps(image: KeptImage, margins: Margins) -> Tensor:
     return shrink(maps, _GRID)[0]
 
 
-def _varied(labels: Mapping[int, int], membership: Tensor) -> list[int]:
-    """Pick greedily, preferring concepts that have been shown least, then sort in the hierarchy's order."""
-    numbers = sorted(labels)
-    concepts = membership[[labels[number] for number in numbers]].float()
+def _varied(holds: Mapping[int, Tensor], *, with_absence: bool) -> list[int]:
+    """Pick greedily, preferring concepts that have been shown least, then sort in the hierarchy's order.
+
+    Where images have several labels, a concept's absence must be shown too, or the fullest images would fill the gallery.
+    """
+    if not (numbers := sorted(holds)):
+        return []
+    concepts = torch.stack([holds[number] for number in numbers]).float()
+    concepts = torch.cat([concepts, 1 - concepts], dim=1) if with_absence else concepts
     picked: list[int] = []
     for _ in range(min(IMAGES, len(numbers))):
         novelty = concepts @ 0.1 ** concepts[picked].sum(0)

@@ -1,6 +1,7 @@
 """A run of HINT snapshots, read over time."""
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -17,6 +18,9 @@ from hint_lightning.hint.onset import Onset, find_onsets
 from hint_lightning.hint.order import Order, emergence_order
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.score import SCORE_NAMES
+
+if TYPE_CHECKING:
+    import pandas
 
 _TOP = 10
 
@@ -132,6 +136,26 @@ class History(BaseHistory[LayerResult]):
     ) -> list[Comparison]:
         """Say, concept by concept, how another run on the same images differs from this one."""
         return compare_curves(self._judged(layer), other._judged(other_layer or layer), threshold)
+
+    def to_dataframe(self, *, baseline: bool = False) -> "pandas.DataFrame":
+        """Give one row for each snapshot, layer and concept, with the fields of `Score`.
+
+        ``snapshot`` is the index in the history. With ``baseline``, the `baseline` comes first, as -1. A failed
+        snapshot has no rows.
+        """
+        import pandas
+
+        parts = [(index, self.stamps[index], self._digest_at(index)) for index in range(len(self))]
+        if baseline and self.baseline:
+            parts.insert(0, (BASELINE, self.baseline.stamp, self._digest(self.baseline)))
+        rows = [
+            [index, stamp.epoch, stamp.step, stamp.stage, layer, concept, *scores]
+            for index, stamp, digests in parts
+            for layer, digest in digests.items()
+            for concept, scores in zip(digest.hierarchy.concepts, digest.scores.T.tolist(), strict=True)
+        ]
+        frame = pandas.DataFrame(rows, columns=["snapshot", "epoch", "step", "stage", "layer", "concept", *SCORE_NAMES])
+        return frame[[*frame.columns[:6], *sorted(SCORE_NAMES, key=lambda name: not name.startswith("readability"))]]
 
     def _judged(self, layer: str) -> Curves:
         curves = self.curves(layer, baseline=True)

@@ -9,12 +9,12 @@ from torch import nn
 from tqdm.auto import tqdm
 
 from hint_lightning.core.batches import BatchFn, check_label_range, read_batch
-from hint_lightning.core.errors import check_count, warn
+from hint_lightning.core.errors import ConfigurationError, check_count, warn
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.labels import checked_slots, class_slots, unlabelled_notes
 from hint_lightning.core.logits import LogitsFn, inputs_to_model
 from hint_lightning.core.options import from_keywords
-from hint_lightning.core.outputs import find_head
+from hint_lightning.core.outputs import Head, find_head
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.scope import isolated, observing
 from hint_lightning.core.snapshot import Snapshot, Stamp
@@ -98,6 +98,7 @@ def ablate(
                 (class_slots if head else checked_slots)(batch.labels, classes),
             )
             head = head or find_head(model, inputs, logits_fn or result.logits_fn, classes)
+            _check_classifies(head, result)
             tally.update(model, inputs, labels.clamp_max(classes - 1), head.logits_fn)
             largest.append(labels.amax(1))
         highest = torch.cat(largest).tolist() if largest else []  # read at the end: no wait for each batch
@@ -106,3 +107,14 @@ def ablate(
     for note in (*(head.notes if head else ()), *unlabelled_notes(highest.count(-1), len(highest))):
         warn(note)
     return ablations
+
+
+def _check_classifies(head: Head, result: LayerResult) -> None:
+    """A result that was made without the model's logits need not be of its classes."""
+    classes, scores = len(result.hierarchy.classes), result.image_scores
+    is_apart = result.regions != "saliency" or (scores is not None and scores.truth is not None)
+    if is_apart and max(2, head.outputs) != classes:
+        raise ConfigurationError(
+            f"ablate measures the model's accuracy, so it needs the model's own classes. The result has {classes} "
+            f"classes, attributes or segments, and the model {head.outputs} outputs."
+        )

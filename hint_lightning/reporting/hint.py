@@ -1,13 +1,14 @@
 """HINT's scalars, pictures and tables."""
 
 from functools import partial
+from itertools import compress
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from hint_lightning.core.colours import resize
-from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.core.snapshot import Snapshot, time_unit
 from hint_lightning.hint import Curves, History, LayerResult
 from hint_lightning.hint.localization import METRICS
 from hint_lightning.reporting import hint_tables
@@ -20,13 +21,18 @@ from hint_lightning.reporting.sankey import sankey
 HISTORY = History
 _LOGGED = ("readability", "selectivity", "f1", *METRICS)
 _ROWS, _COLUMNS, _MASK_ROWS, _TILE, _CHARTS = 64, 48, 12, 84, 12
+_HOLDS = "#1a9f4b"
 
 
 def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> Report:
     """Everything to log for one snapshot; with the history that it ends, a picture of that too."""
     found = Report(summary(snapshot))
     for layer, result in snapshot.items():
-        tag, when = tag_part(layer), "untrained" if snapshot.step == 0 and history else f"epoch {snapshot.epoch}"
+        unit = time_unit(history.stamps if history else ())
+        tag, when = (
+            tag_part(layer),
+            "untrained" if snapshot.step == 0 and history else f"{unit} {getattr(snapshot, unit)}",
+        )
         title = f"{layer}, {when}" if history else layer
         for name in _LOGGED:
             values = zip(result.concepts, result.scores[name].tolist(), strict=True)
@@ -114,12 +120,22 @@ def mask_grid(result: LayerResult, title: str) -> Image.Image:
         [None if gap else tiles[row] for gap, tiles in zip(gaps, drawn, strict=True)]
         for row, gaps in enumerate(undefined)
     ]
+    labels, fires = indented(result.hierarchy, columns), "where each concept's classifier fires."
+    if result.regions == "saliency":
+        labels, fires = (
+            ["responsible region", *labels],
+            f"the region that the image's own label depends on (second row), and {fires}",
+        )
+    if result.regions != "saliency" and gallery.holds is not None:
+        rows, fires = rows[1:], f"{fires} A green corner: the image's labels include the concept."
+        for row, holds in zip(rows, gallery.holds[columns].tolist(), strict=True):
+            for tile in filter(None, compress(row, holds)):
+                ImageDraw.Draw(tile).polygon([(0, 0), (13, 0), (0, 13)], _HOLDS, "white")
     return image_grid(
         [images, *rows],
         title=f"Concept masks: {title}",
-        note="Held-out images. Bright and outlined: the region that the image's own label depends on (second row), "
-        f"and where each concept's classifier fires.{_cut_note(columns, result)}",
-        row_labels=["image", "responsible region", *indented(result.hierarchy, columns)],
+        note=f"Held-out images. Bright and outlined: {fires}{_cut_note(columns, result)}",
+        row_labels=["image", *labels],
         column_labels=result.gallery_labels,
     )
 
@@ -130,11 +146,11 @@ def history_map(curves: Curves, layer: str) -> Image.Image:
     rows = np.linspace(0, len(curves.stamps) - 1, min(760, len(curves.stamps))).round().astype(int)
     return heat_map(
         curves.headline()[rows][:, columns].T,
-        title=f"{curves.measure.capitalize()} by epoch: {layer}",
+        title=f"{curves.measure.capitalize()} by {time_unit(curves.stamps)}: {layer}",
         note="How well each concept can be told from the other classes by this layer. Grey is undefined."
         f"{_cut_note(columns, curves)}",
         row_labels=indented(curves.hierarchy, columns),
-        column_labels=[curves.stamps[row].label for row in rows.tolist()],
+        column_labels=[curves.label(row) for row in rows.tolist()],
         limits=(0.5, 1),
         legend="held-out ROC area; 0.5 is chance",
     )

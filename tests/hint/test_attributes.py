@@ -10,7 +10,7 @@ from sklearn.preprocessing import scale
 from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
-from hint_lightning import ConceptHierarchy, ConfigurationError, HintCallback, LayerResult, explain
+from hint_lightning import ConceptHierarchy, ConfigurationError, HintCallback, LayerResult, ablate, explain
 from hint_lightning.hint import ridge
 from tests import tiny
 
@@ -160,3 +160,14 @@ def test_a_bad_value_in_a_late_batch_is_not_passed_over():
 def test_options_that_cannot_work_are_refused(options, message):
     with pytest.raises(ConfigurationError, match=message):
         HintCallback(**options)
+
+
+def test_the_gallery_knows_every_attribute_of_its_images_and_ablation_is_refused():
+    batch = coloured()
+    result = found(batch, tiny.network(), layers="late", attributes=["red", "odd"])
+    red, odd = result.gallery.holds
+    assert 4 <= red.sum() <= 6
+    assert 4 <= odd.sum() <= 6
+    assert ((result.gallery.images[:, 0] > 150).float().mean((1, 2)) > 0.15).equal(red)
+    with pytest.raises(ConfigurationError, match="model's own classes"):
+        ablate(tiny.network(), [(batch["image"], batch["attributes"])], result, progress=False)

@@ -177,6 +177,7 @@ def _gallery(gallery: Gallery) -> Part:
     return {
         "sheet": _sheet(gallery.images[None]),
         "labels": gallery.labels.tolist(),
+        "holds": None if gallery.holds is None else gallery.holds.int().tolist(),
         "margins": packed((margins.nan_to_num(0) * _MARGIN_STEPS).round().clamp(-127, 127).to(torch.int8)),
         "steps": _MARGIN_STEPS,
         "defined": (~margins.isnan().flatten(1).any(1)).tolist(),

@@ -72,11 +72,11 @@ function masks(scene) {
   const { concept, pictures } = scene;
   const { gallery } = pictures;
   const figure = (name, image) => {
-    const className = concept.labels.includes(gallery.labels[image]) ? "member" : "";
+    const className = (gallery.holds?.[concept.column][image] ?? concept.labels.includes(gallery.labels[image])) ? "member" : "";
     return h("figure", { className, title: name }, mask(gallery, concept.column, image), h("figcaption", {}, name));
   };
   return [
-    h("h3", {}, "Masks", h("small", {}, "on held-out images; its own classes in bold")),
+    h("h3", {}, "Masks", h("small", {}, "on held-out images; those that hold it in bold")),
     partNotice(pictures, scene, "masks and crops"),
     gallery?.defined[concept.column]
       ? h("div", { className: "masks" }, gallery.names.map(figure))

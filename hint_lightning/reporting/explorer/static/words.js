@@ -13,7 +13,7 @@ export const fullMoment = (stamp) => `${moment(stamp)}, step ${stamp.step}${stam
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 
 /** What became of a concept over the run. A bare epoch is that of its emergence. */
-export const story = (concept) => concept.story.replace(/^epoch/, "emerged at epoch");
+export const story = (concept) => concept.story.replace(/^(epoch|step)/, "emerged at $1");
 
 /** One of a frame's scores of the layer's measure: readability, or selectivity for a run that was stored without it. */
 export const headline = ({ measure }, score, part) =>

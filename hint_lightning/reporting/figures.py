@@ -1,0 +1,111 @@
+"""Matplotlib figures for a paper. They are made without pyplot, so the user's backend is not involved."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from hint_lightning.core.errors import ConfigurationError, unknown_name
+from hint_lightning.core.snapshot import time_unit
+from hint_lightning.hint import Curves, History
+from hint_lightning.hint.seeds import Groups, all_concepts, grouped_curves, values_of
+from hint_lightning.reporting.hint import shown_columns
+
+_PANELS, _IN_A_ROW = 12, 4
+_COLOURS = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"  # safe for the colour-blind
+
+
+def plot_history(
+    history_or_groups: History | Groups, layer: str, concepts: str | Sequence[str] | None = None
+) -> Figure:
+    """Draw readability over training, with a panel for each concept.
+
+    One run is drawn with its 95% intervals. A group is drawn as its mean, in a band from its lowest to its highest
+    seed, at the times that all its seeds have.
+
+    Args:
+        history_or_groups: A history, or a mapping from a group's name to the histories of its seeds.
+        layer: The layer's name.
+        concepts: By default, the twelve broadest.
+
+    Example: ``plot_history({"adam": [a0, a1], "sgd": [s0, s1]}, "net.layer4").savefig("readability.pdf")``.
+    """
+    is_alone = isinstance(history_or_groups, History)
+    groups, measure = grouped_curves({"": history_or_groups} if is_alone else history_or_groups, layer)  # type: ignore[arg-type, dict-item]
+    runs = [run for own in groups.values() for run in own]
+    unit = "step" if any(time_unit(run.stamps) == "step" for run in runs) else "epoch"
+    names, known = _chosen(runs[0], concepts), all_concepts(groups)
+    for stray in (name for name in names if name not in known):
+        raise unknown_name("concept", stray, known)
+    across = min(_IN_A_ROW, len(names))
+    down = math.ceil(len(names) / across)
+    figure = Figure(figsize=(max(4.5, 2.3 * across), 1.8 * down + 1.1), layout="constrained")
+    panels = [figure.add_subplot(down, across, place + 1) for place in range(len(names))]
+    lowest = 0.5
+    for place, (group, own) in enumerate(groups.items()):
+        times, *lines = _band(group, own, measure, names, unit)
+        style = {"color": _COLOURS[place % len(_COLOURS)], "ls": ("-", "--", ":")[place // len(_COLOURS) % 3]}
+        lowest = np.fmin.reduce(lines[1], axis=None, initial=lowest)
+        for panel, middle, low, high in zip(panels, *(line.T for line in lines), strict=True):
+            panel.plot(times, middle, marker="." if len(times) < 20 else None, **style)
+            panel.fill_between(times, low, high, color=style["color"], alpha=0.2, lw=0)
+    for place, (panel, name) in enumerate(zip(panels, names, strict=True)):
+        _finish(panel, name, lowest, is_first_in_row=place % across == 0)
+    figure.supxlabel(f"{unit}s trained", fontsize=10)
+    figure.supylabel(f"{measure} in {layer}", fontsize=10, parse_math=False)
+    if not is_alone:
+        labels = [f"{name} ({len(own)} seed{'s' * (len(own) > 1)})" for name, own in groups.items()]
+        legend = figure.legend(
+            panels[0].lines[: len(labels)], labels, loc="outside upper center", ncols=3, frameon=False
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return figure
+
+
+def _chosen(first: Curves, concepts: str | Sequence[str] | None) -> list[str]:
+    if concepts is None:
+        return [first.hierarchy.concepts[column] for column in shown_columns(first, _PANELS)]
+    if not len(concepts):
+        raise ConfigurationError("concepts must name at least one concept, or be None.")
+    names = [concepts] if isinstance(concepts, str) else concepts
+    return [first.hierarchy.resolve(name) if name in first.hierarchy else name for name in names]
+
+
+def _band(group: str, runs: list[Curves], measure: str, names: list[str], unit: str) -> tuple[np.ndarray, ...]:
+    """The times, and the ``(times, concepts)`` middle, lower and upper lines."""
+    rows = [{_time(run, row, unit): row for row in range(len(run.stamps))} for run in runs]
+    times = sorted(set(rows[0]).intersection(*rows))
+    if not times:
+        raise ConfigurationError(f"The runs of group {group!r} have no snapshot after the same number of {unit}s.")
+    parts = (
+        [measure]
+        if len(runs) > 1
+        else [measure, *(f"readability_{end}" if measure == "readability" else end for end in ("low", "high"))]
+    )
+    values = np.stack(
+        [
+            values_of(run, part, names)[[own[time] for time in times]]
+            for run, own in zip(runs, rows, strict=True)
+            for part in parts
+        ]
+    )
+    return np.array(times), *((values.mean(0), values.min(0), values.max(0)) if len(runs) > 1 else values)
+
+
+def _time(run: Curves, row: int, unit: str) -> int:
+    """How much training came before a row. A snapshot of ``fit`` follows its epoch, and the baseline does not."""
+    stamp = run.stamps[row]
+    return stamp.step if unit == "step" else stamp.epoch + (stamp.step > 0 and run.indices[row] >= 0)
+
+
+def _finish(panel: Axes, name: str, lowest: float, *, is_first_in_row: bool) -> None:
+    panel.set_title(name if len(name) <= 28 else f"{name[:27]}\N{HORIZONTAL ELLIPSIS}", fontsize=10, parse_math=False)
+    panel.axhline(0.5, color="0.6", lw=0.8, ls=":")
+    panel.set_ylim(lowest - 0.02, 1.02)
+    panel.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+    panel.tick_params(labelsize=8, labelleft=is_first_in_row)
+    panel.spines[["top", "right"]].set_visible(False)
