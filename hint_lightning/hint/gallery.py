@@ -94,7 +94,7 @@ def _maps(image: KeptImage, margins: Margins) -> Tensor:
 def _varied(holds: Mapping[int, Tensor], *, with_absence: bool) -> list[int]:
     """Pick greedily, preferring concepts that have been shown least, then sort in the hierarchy's order.
 
-    Where images have several labels, a concept's absence must be shown too, or the fullest images would fill the gallery.
+    Where images have several labels, a concept's absence counts too, or the fullest images would fill the gallery.
     """
     if not (numbers := sorted(holds)):
         return []

@@ -9,7 +9,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from hint_lightning.core.errors import ConfigurationError, unknown_name
-from hint_lightning.core.snapshot import time_unit
 from hint_lightning.hint import Curves, History
 from hint_lightning.hint.seeds import Groups, all_concepts, grouped_curves, values_of
 from hint_lightning.reporting.hint import shown_columns
@@ -36,7 +35,7 @@ def plot_history(
     is_alone = isinstance(history_or_groups, History)
     groups, measure = grouped_curves({"": history_or_groups} if is_alone else history_or_groups, layer)  # type: ignore[arg-type, dict-item]
     runs = [run for own in groups.values() for run in own]
-    unit = "step" if any(time_unit(run.stamps) == "step" for run in runs) else "epoch"
+    unit = "epoch" if all(map(_ends_epochs, runs)) else "step"
     names, known = _chosen(runs[0], concepts), all_concepts(groups)
     for stray in (name for name in names if name not in known):
         raise unknown_name("concept", stray, known)
@@ -94,6 +93,20 @@ def _band(group: str, runs: list[Curves], measure: str, names: list[str], unit: 
         ]
     )
     return np.array(times), *((values.mean(0), values.min(0), values.max(0)) if len(runs) > 1 else values)
+
+
+def _ends_epochs(run: Curves) -> bool:
+    """Whether each snapshot came after whole epochs, all of one length."""
+    return (
+        len(
+            {
+                stamp.step / (stamp.epoch + 1)
+                for stamp, index in zip(run.stamps, run.indices, strict=True)
+                if stamp.step and index >= 0
+            }
+        )
+        <= 1
+    )
 
 
 def _time(run: Curves, row: int, unit: str) -> int:

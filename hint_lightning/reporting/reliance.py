@@ -7,6 +7,7 @@ import torch
 from PIL import Image, ImageDraw
 
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.snapshot import time_unit
 from hint_lightning.hint import Curves, LayerResult
 from hint_lightning.hint.emergence import PRESENT
 from hint_lightning.hint.onset import is_known, is_used, levels
@@ -61,12 +62,12 @@ def onset_map(curves: Curves, columns: Sequence[int], layer: str) -> Image.Image
     states = torch.where(is_known(curves), (levels(curves) >= PRESENT) + 2 * is_used(curves), 4)
     grid = image_grid(
         [[tiles[state] for state in own] for own in states[rows][:, list(columns)].T.tolist()],
-        title=f"Readable and used, by epoch: {layer}",
+        title=f"Readable and used, by {time_unit(curves.stamps)}: {layer}",
         note=f"Readable: a readability of at least {PRESENT}, among siblings too. Used: the logits of the concept's "
         "classes at least double the odds on their own images, and the network relies on this layer's neurons for it. "
         "Blue before purple is a concept that could be read before the network used it.",
         row_labels=indented(curves.hierarchy, columns),
-        column_labels=[curves.stamps[row].label for row in rows],
+        column_labels=[curves.label(row) for row in rows],
     )
     return _with_key(grid, key, indent=12)
 

@@ -111,3 +111,11 @@ def test_groups_are_drawn_as_bands_and_their_names_stay_text(run):
     assert np.unique(panel.collections[0].get_paths()[0].vertices[:, 1].round(3)).tolist() == [0.6, 0.7, 0.9]
     assert [text.get_text() for text in figure.legends[0].get_texts()] == [r"_$\frac$ (2 seeds)", "b (1 seed)"]
     figure.savefig(io.BytesIO(), format="pdf")
+
+
+def test_snapshots_within_epochs_are_drawn_at_their_steps(trained):
+    history = History()
+    for epoch, step in ((2, 100), (4, 200)):
+        history.append(Snapshot({"late": trained[-1].result}, Stamp(epoch, step, "fit")))
+    figure = plot_history(history, "late", "dog")
+    assert (figure.axes[0].lines[0].get_xdata().tolist(), figure.get_supxlabel()) == ([100, 200], "steps trained")
