@@ -97,16 +97,8 @@ def _band(group: str, runs: list[Curves], measure: str, names: list[str], unit: 
 
 def _ends_epochs(run: Curves) -> bool:
     """Whether each snapshot came after whole epochs, all of one length."""
-    return (
-        len(
-            {
-                stamp.step / (stamp.epoch + 1)
-                for stamp, index in zip(run.stamps, run.indices, strict=True)
-                if stamp.step and index >= 0
-            }
-        )
-        <= 1
-    )
+    trained = [stamp for stamp, index in zip(run.stamps, run.indices, strict=True) if stamp.step and index >= 0]
+    return len({stamp.step / (stamp.epoch + 1) for stamp in trained}) <= 1
 
 
 def _time(run: Curves, row: int, unit: str) -> int:
