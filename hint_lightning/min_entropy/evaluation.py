@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torchmetrics.detection import MeanAveragePrecision
 from torchmetrics.functional.classification import binary_average_precision
+from torchvision.ops import box_iou
 
 from hint_lightning.core.boxes import best_box_iou
 from hint_lightning.core.colours import natural_colours, widest_range
@@ -17,6 +18,8 @@ from hint_lightning.min_entropy.findings import Finding
 from hint_lightning.min_entropy.result import RegionExample, RegionResult
 
 _REGIONS_DRAWN = 3
+
+Boxes = dict[str, Tensor]
 
 
 def evaluate(
@@ -75,7 +78,7 @@ def _average_precisions(logits: Tensor, labels: Tensor) -> Tensor:
 def _detection_precision(findings: Sequence[Finding]) -> float:
     """Mean average precision at IoU 0.5, without the images whose objects are not all boxed and named."""
     complete = [
-        (f.detections, f.truth)
+        without_difficult(f.detections, f.truth)
         for f in findings
         if f.detections is not None and set(f.labels.nonzero()[:, 0].tolist()) <= set(f.truth["labels"].tolist())
     ]
@@ -85,6 +88,19 @@ def _detection_precision(findings: Sequence[Finding]) -> float:
     metric.update([found for found, _ in complete], [truth for _, truth in complete])
     value = float(metric.compute()["map_50"])
     return value if value >= 0 else math.nan
+
+
+def without_difficult(found: Boxes, truth: Boxes) -> tuple[Boxes, Boxes]:
+    """Drop an image's difficult objects, and the detections that find them: VOC's devkit counts neither.
+
+    A detection finds the object of its class that it overlaps most, from an IoU of 0.5. COCO's crowds are no
+    substitute, as they also excuse any small box inside them.
+    """
+    if len(truth["boxes"]):
+        own_class = found["labels"][:, None] == truth["labels"]
+        best, nearest = (box_iou(found["boxes"].float(), truth["boxes"]).nan_to_num(0) * own_class).max(1)
+        found = {name: values[(best < 0.5) | ~truth["difficult"][nearest]] for name, values in found.items()}
+    return found, {name: truth[name][~truth["difficult"]] for name in ("boxes", "labels")}
 
 
 def _movement(keys: Tensor, chosen: Tensor, previous: RegionResult | None) -> float:

@@ -30,7 +30,7 @@ class Finding:
         measures: A value for each of its true classes, by name; NaN where undefined.
         chosen: The region that contributes most to each true class, ``(true classes, 4)``.
         scale: Its width and height, twice; boxes are in pixels.
-        truth: Its true ``boxes``, ``labels`` and ``iscrowd``, as torchmetrics takes them.
+        truth: Its true ``boxes``, ``labels`` and ``difficult``.
         outside: How many true boxes lay wholly off it.
         detections: Likewise ``boxes``, ``scores`` and ``labels``; None if the batch had no true boxes.
         colours: The range of each of its channels.
@@ -101,7 +101,7 @@ def _thumbnail(image: Tensor) -> Tensor:
 
 
 def _truth(objects: Objects, image: int) -> dict[str, Tensor]:
-    named = {"boxes": objects.boxes, "labels": objects.labels, "iscrowd": objects.difficult.long()}
+    named = {"boxes": objects.boxes, "labels": objects.labels, "difficult": objects.difficult}
     return _on_cpu({name: values[image, has_area(objects.boxes[image])] for name, values in named.items()})
 
 
@@ -120,10 +120,13 @@ def _measures(scores: RegionScores, objects: Objects, size: Sequence[int], share
     }
     classes = torch.arange(scores.logits.shape[1], device=scores.logits.device)
     labels = objects.labels[..., None]
-    belongs = (((labels == classes) | (labels == UNKNOWN)) & has_area(objects.boxes)[..., None]).float()
+    belongs = ((labels == classes) | (labels == UNKNOWN)) & has_area(objects.boxes)[..., None]
+    plain, difficult = ((belongs & side[..., None]).float() for side in (~objects.difficult, objects.difficult))
 
     def hits(boxes: Tensor) -> Tensor:
-        return ((overlaps(boxes, objects.boxes) > 0.5).float() @ belongs > 0).float()
+        """1 or 0 for each box and class; NaN for a box that finds only a difficult object."""
+        close = (overlaps(boxes, objects.boxes) > 0.5).float()
+        return torch.where(close @ plain > 0, 1.0, torch.where(close @ difficult > 0, torch.nan, 0.0))
 
     hit, whole = hits(scores.boxes), scores.boxes.new_tensor([0, 0, size[1], size[0]]).expand(len(belongs), 1, 4)
     located = hit.gather(1, scores.localized().argmax(1, keepdim=True))[:, 0]
@@ -131,7 +134,7 @@ def _measures(scores: RegionScores, objects: Objects, size: Sequence[int], share
         "corloc": hit.gather(1, scores.log_contributions.argmax(1, keepdim=True))[:, 0],
         "corloc_localization_branch": located if len(scores.localization) else located * torch.nan,
         "corloc_whole_image": hits(whole)[:, 0],
-        "corloc_random_proposal": hit.sum(1) / has_area(scores.boxes).sum(1, keepdim=True),
-        "corloc_best_proposal": hit.amax(1),
+        "corloc_random_proposal": hit.nansum(1) / (has_area(scores.boxes)[..., None] & ~hit.isnan()).sum(1),
+        "corloc_best_proposal": hit.nan_to_num(0).amax(1),
     }
-    return measures | {name: values.where(belongs.any(1), torch.nan) for name, values in corloc.items()}
+    return measures | {name: values.where(plain.any(1), torch.nan) for name, values in corloc.items()}

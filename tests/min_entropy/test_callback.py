@@ -72,6 +72,26 @@ def test_a_missed_object_costs_map_unless_it_is_difficult(wired, measure, diffic
     assert result.metrics["map_50"] == pytest.approx(expected)
 
 
+def test_a_difficult_object_is_neither_a_hit_nor_a_miss(wired, measure):
+    """The model always picks the left box. Two images count: a hit and a miss."""
+    hard, easy = torch.tensor([True]), torch.tensor([False])
+    counted = [lit(0, 0, LEFT, difficult=easy), lit(0, 0, RIGHT, difficult=easy)]
+    ignored = [lit(0, 0, LEFT, difficult=hard), lit(0, 0, RIGHT, difficult=hard), lit(0, 0, RIGHT, difficult=hard)]
+    found_instead = lit(0, 0, LEFT, RIGHT, difficult=torch.tensor([True, False]))
+    metrics = measure(wired, [*counted, *ignored, found_instead]).metrics
+    assert metrics["corloc"] == 1 / 2
+    assert metrics["corloc_random_proposal"] == pytest.approx((1 / 3 + 1 / 3 + 1 / 2) / 3)
+
+
+@pytest.mark.parametrize(("hard", "expected"), [(LEFT, 1), (WHOLE, 1 / 2)], ids=["found", "merely around it"])
+def test_only_a_detection_that_finds_a_difficult_object_is_excused(wired, measure, hard, expected):
+    """The first image's detection has the higher score, so as a false one it halves the precision."""
+    second = lit(0, 0, LEFT, difficult=torch.tensor([False]))
+    second["image"] *= 0.7
+    result = measure(wired, [lit(0, 0, hard, difficult=torch.tensor([True])), second])
+    assert result.metrics["map_50"] == pytest.approx(expected)
+
+
 def test_another_classs_box_is_no_hit(wired, measure):
     result = measure(wired, [lit(0, [1, 1], LEFT, RIGHT, box_labels=torch.tensor([1, 0]))])
     assert result.per_class["corloc"][0] == 0
