@@ -38,6 +38,7 @@ from hint_lightning.hint.saliency import Probe
 from hint_lightning.hint.thumbnails import Thumbnails
 
 _CPU_PIXELS, _GPU_PIXELS = 8 * 224**2, 32 * 224**2  # per micro-batch
+_OUTSIZED = 20  # times the median channel's root mean square
 
 
 def trace_circuit(
@@ -127,6 +128,8 @@ class _Tracer:
         self._device, self._is_on_cpu = statistics_device(images.device), images.device.type == "cpu"
         self._groups = ClassGroups.of(self._hierarchy, self._device)
         self._kept: list[tuple[Indices, Batch]] = []
+        lower = list(infos)[:-1]
+        self._squares: dict[str, Any] = {name: 0 for name in lower if infos[name].layout.kind.startswith("tokens")}
 
     def keep(self, batches: Iterable[Batch], feed: Feed, selection: Selection) -> None:
         """Hold on to the chosen images, so that both passes see the same ones, whatever the loader does."""
@@ -155,6 +158,7 @@ class _Tracer:
         images, others = self._counts(*next(zip(sums.values(), uses.values(), strict=True)))
         reliance = {layer: _highest(use.reliance[:, 0], top) for layer, use in uses.items()}
         nodes = {layer: list(own) for layer, own in reliance.items()}
+        self.notes += self._outsized_notes(nodes)
         edges, crops = self._edges(nodes, {layer: own.means for layer, own in sums.items()}, images, others, progress)
         return Circuit(self._hierarchy.concepts[0], nodes, reliance, edges, crops, images, others)
 
@@ -172,6 +176,8 @@ class _Tracer:
             with observing(probe.model):
                 probed = probe(images, labels, ordinals)
             for layer, found in probed.items():
+                if layer in self._squares:
+                    self._squares[layer] += found.features.float().square().mean((2, 3)).nan_to_num(0, 0).sum(0)
                 if found.effects is not None:
                     tallies[layer].update(found.effects, labels.to(self._device))
         return {layer: sums for layer, tally in tallies.items() if (sums := tally.merged(Ranks()))}
@@ -187,6 +193,15 @@ class _Tracer:
         if (broken := self._labelled - images - others) > 0:
             self.notes.append(f"{broken} images have NaN or infinite activations or gradients and were left out.")
         return images, others
+
+    def _outsized_notes(self, nodes: Mapping[str, Sequence[int]]) -> Iterator[str]:
+        """A few channels of a transformer are huge. Replacing one moves the next layer norm, and with it all others."""
+        for layer, squares in zip(self._squares, to_host(list(self._squares.values())), strict=True):
+            if found := [neuron for neuron in nodes[layer] if squares[neuron] > _OUTSIZED**2 * squares.median()]:
+                yield (
+                    f"In {layer}, neurons {listing(found)} are over {_OUTSIZED} times as large as most. Their reliance "
+                    "and edges are first-order estimates, and may be far from what replacing them does."
+                )
 
     def _edges(
         self, nodes: dict[str, list[int]], means: dict[str, Tensor], own: int, others: int, progress: bool

@@ -94,7 +94,7 @@ function neurons({ concept, frame, pictures }, update) {
       shareBar(item, top[0].share),
       h("span", { className: "crops" }, crops(pictures, item.neuron, 32)),
     );
-  return top.length > 0 && [h("h3", {}, "Top neurons by Shapley value", signKey()), h("div", { className: "shares neurons" }, top.map(row))];
+  return top.length > 0 && [h("h3", {}, "Top by Shapley value", signKey()), h("div", { className: "shares neurons" }, top.map(row))];
 }
 
 function reliedOn({ concept, frame, pictures }, update) {
@@ -110,7 +110,7 @@ function reliedOn({ concept, frame, pictures }, update) {
     );
   const absence = top ? "No neuron was seen to be relied on for it." : "This snapshot has no reliance, which needs the plain gradient of a head.";
   return [
-    h("h3", {}, "Top neurons by reliance", h("small", {}, "those the network uses, in logits")),
+    h("h3", {}, "Top by reliance", h("small", {}, "what the network uses, in logits")),
     top?.length ? h("div", { className: "shares relied-on" }, top.map(row)) : note(absence),
   ];
 }
