@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
     from hint_lightning.core.snapshot import Snapshot
     from hint_lightning.hint import Change, Circuit, History, LayerResult, ablate, compare_runs, explain, trace_circuit
+    from hint_lightning.reporting.circuit import draw_circuit
     from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
+    from hint_lightning.reporting.reliance import draw_reliance
 
 __all__ = [
     "CausalConceptCallback",
@@ -31,6 +33,8 @@ __all__ = [
     "StoreError",
     "ablate",
     "compare_runs",
+    "draw_circuit",
+    "draw_reliance",
     "explain",
     "load_history",
     "plot_history",
@@ -47,8 +51,10 @@ _HOMES = {
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
     "core.snapshot": ["Snapshot"],
     "hint": ["Change", "Circuit", "History", "LayerResult", "ablate", "compare_runs", "explain", "trace_circuit"],
+    "reporting.circuit": ["draw_circuit"],
     "reporting.figures": ["plot_history"],
     "reporting.methods": ["load_history"],
+    "reporting.reliance": ["draw_reliance"],
 }
 
 
