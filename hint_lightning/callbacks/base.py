@@ -4,41 +4,35 @@ import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from lightning.pytorch import LightningModule, Trainer
 from torch import Tensor
 from torch.nn.parameter import is_lazy
 
 from hint_lightning.callbacks import trainer as facts
 from hint_lightning.callbacks.archive import H
-from hint_lightning.callbacks.keeping import KeepingCallback
+from hint_lightning.callbacks.publishing import PublishingCallback
 from hint_lightning.callbacks.run import Run
 from hint_lightning.core.batches import BatchFn, split_batch
 from hint_lightning.core.copies import fingerprint
 from hint_lightning.core.errors import ConfigurationError, check_count, describe, warn
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.observer import Observer
-from hint_lightning.core.private import logging_step
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.stopwatch import Stopwatch
-from hint_lightning.reporting.loggers import check_event_files, log_pictures_and_tables, log_scalars
 from hint_lightning.reporting.methods import METHODS, method_module
 from hint_lightning.reporting.report import Report
-from hint_lightning.reporting.worker import Backlog
 
-_SECONDS_AFTER_CTRL_C, _SECONDS_AFTER_ERROR = 2, 60  # how long to wait for pictures
 _SHARED_OTHERWISE = (
     "Which ranks see the same images showed only after this run had begun; the next one allows for it. To lose no "
     "run, give each rank its own part of the stream, or leave num_sanity_val_steps above 0."
 )
 
 
-class ObservingCallback(KeepingCallback[H]):
+class ObservingCallback(PublishingCallback[H]):
     """Watches validation and test runs, and never changes or kills the training.
 
     A subclass sets ``history_type``, registers its method, and supplies `observer`. All of its code runs outside
@@ -67,7 +61,6 @@ class ObservingCallback(KeepingCallback[H]):
         self.every_n_epochs, self.dataloader_idx = every_n_epochs, dataloader_idx
         self._run: Run | None = None
         self._observer: Observer | None = None
-        self._backlog = Backlog()
         self._rehearsed = False
         self._resumed_at: int | None = None
         self._places: dict[bool, int] = {}  # how long the validation and the test stream turned out to be
@@ -189,15 +182,11 @@ class ObservingCallback(KeepingCallback[H]):
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self._run = self._continuity.restored = None
         self.release()
-        self._backlog.finish(_SECONDS_AFTER_ERROR if isinstance(exception, Exception) else _SECONDS_AFTER_CTRL_C)
-        self._backlog.failures()  # the error that ended the run matters more
+        super().on_exception(trainer, pl_module, exception)
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._continuity.restored, self._continuity.notes = None, []
-        self._backlog.finish()
-        self._tell_logging_failures()
-        with self._guarded("log everything"):
-            check_event_files(trainer.loggers, self.prefix)
+        super().teardown(trainer, pl_module, stage)
 
     on_test_start = on_validation_start
     on_test_batch_start = on_validation_batch_start
@@ -259,18 +248,6 @@ class ObservingCallback(KeepingCallback[H]):
             self.publish(run.trainer, Report({"seconds": run.stopwatch.seconds} if run.trainer.is_global_zero else {}))
         return summary
 
-    def publish(self, trainer: Trainer, report: Report) -> None:
-        """Log a report on the step axis of the user's own scalars: its scalars now, the rest beside the training."""
-        loggers, step = list(trainer.loggers), logging_step(trainer)
-        self._tell_logging_failures()
-        where: dict[str, Any] = {"prefix": self.prefix, "step": step, "reserve": self._reserve}
-        with self._guarded("log its scalars"):
-            log_scalars(loggers, report.scalars, **where)
-        if loggers and (report.pictures or report.tables):
-            for logger in loggers:
-                getattr(logger, "experiment", None)  # it is made on first use, which two threads must not share
-            self._backlog.add(partial(log_pictures_and_tables, loggers, report, **where))
-
     def _settings(self) -> object:
         return self.dataloader_idx, self.every_n_epochs, self.identity()
 
@@ -326,29 +303,10 @@ class ObservingCallback(KeepingCallback[H]):
             if found != run.feed.first_alike and not run.trainer.sanity_checking:
                 raise RuntimeError(_SHARED_OTHERWISE)
 
-    def _tell_logging_failures(self) -> None:
-        for error in self._backlog.failures():
-            with self._guarded("log a picture or a table"):
-                raise error
-
     def _is_wanted(self, trainer: Trainer) -> bool:
         if trainer.global_step == self._resumed_at:  # Lightning may repeat the run that the checkpoint followed
             return False
         return self.is_due(trainer) or (self.every_n_epochs > 0 and bool(self._awaited(trainer)))
-
-    def _awaited(self, trainer: Trainer) -> dict[str, str]:
-        watched = facts.monitored(trainer).items()
-        return {k: mode for k, mode in watched if k.startswith(f"{self.prefix}/") and k not in trainer.callback_metrics}
-
-    def _offer(self, trainer: Trainer, module: LightningModule, summary: Mapping[str, float]) -> None:
-        values = {f"{self.prefix}/{tag}": value for tag, value in summary.items() if math.isfinite(value)}
-        # A monitor raises on a missing value and stops training on NaN, so it gets the worst finite one.
-        for key, mode in self._awaited(trainer).items():
-            if key not in values and (not summary or key.removeprefix(f"{self.prefix}/") in summary):
-                values[key] = 1e30 if mode == "min" else -1e30
-        for key, value in values.items():
-            tensor = torch.tensor(value, dtype=torch.float32, device=module.device)
-            module.log(key, tensor, logger=False, sync_dist=trainer.world_size > 1, add_dataloader_idx=False)
 
     @contextmanager
     def _deferred(self, run: Run) -> Iterator[None]:

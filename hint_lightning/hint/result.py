@@ -1,7 +1,7 @@
 """What HINT found in one layer at one moment."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
 from pathlib import Path
@@ -19,22 +19,20 @@ from hint_lightning.core.layouts import Layout, folded
 from hint_lightning.core.logits import Inputs, LogitsFn
 from hint_lightning.core.snapshot import Record
 from hint_lightning.hint import associations
-from hint_lightning.hint.ablation import Ablation, ablations_from_meta, ablations_to_meta
+from hint_lightning.hint.ablation import Ablation
 from hint_lightning.hint.changes import Change, changes_between
 from hint_lightning.hint.crops import Crops, PackedCrops
-from hint_lightning.hint.fit import ConceptClassifier, Fit, describe_classifier, prior_logits, rebuild_classifier
+from hint_lightning.hint.fit import ConceptClassifier, Fit, prior_logits, rebuild_classifier
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.image_scores import ImageScores
 from hint_lightning.hint.localization import concept_boxes
+from hint_lightning.hint.records import fields_in, record_of
 from hint_lightning.hint.reliance import NO_RELIANCE, RANKINGS, Use
 from hint_lightning.hint.samples import Rows
-from hint_lightning.hint.score import Score, ScoreColumns
+from hint_lightning.hint.score import Score
 
 if TYPE_CHECKING:
     import pandas
-
-_PARTS: dict[str, Any] = {"fit": Fit, "sample": Rows, "gallery": Gallery, "image_scores": ImageScores, "use": Use}
-_PARTS |= {"crops": Crops, "packed_crops": PackedCrops}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -246,50 +244,12 @@ class LayerResult:
 
     def to_record(self) -> Record:
         """Take the result apart for storing."""
-        meta = {name: getattr(self, name) for name in ("layer", "grid", "counts", "method", "seed", "gallery_labels")}
-        meta |= {
-            "layout": str(self.layout),
-            "hierarchy": self.hierarchy.to_json(),
-            "classifier": self.classifier
-            if isinstance(self.classifier, dict)
-            else describe_classifier(self.classifier),
-            "scores": list(self.scores),
-            "regions": self.regions,
-            **ablations_to_meta(self.ablations),
-        }
-        tensors = {"shapley": self.shapley, "shapley_error": self.shapley_error}
-        tensors |= {"neurons": torch.tensor(self.neurons), "scores": torch.stack(list(self.scores.values()))}
-        for name, kind in _PARTS.items():
-            if isinstance(part := getattr(self, name.removeprefix("packed_")), kind):
-                tensors |= {f"{name}.{key}": tensor for key, tensor in vars(part).items() if tensor is not None}
-        return Record(meta, tensors)
+        return record_of(self)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         """Undo `to_record`."""
-        meta, tensors = record.meta, record.tensors
-        parts = {
-            name.removeprefix("packed_"): part(**_under(name, part, tensors))
-            for name, part in _PARTS.items()
-            if f"{name}.{fields(part)[0].name}" in tensors
-        }
-        size = len(tensors["neurons"]), tensors["scores"].shape[1]
-        if tensors["shapley"].shape != size or not {"images", "other_images", "fit_images"} <= set(meta["scores"]):
-            raise ValueError("its matrix, neurons and scores do not belong together")
-        return cls(
-            **{name: meta[name] for name in ("layer", "counts", "method", "seed", "classifier")},
-            layout=Layout.parse(meta["layout"]),
-            grid=tuple(meta["grid"]),
-            hierarchy=ConceptHierarchy.from_json(meta["hierarchy"]),
-            neurons=tuple(tensors["neurons"].tolist()),
-            shapley=tensors["shapley"],
-            shapley_error=tensors["shapley_error"],
-            scores=ScoreColumns(zip(meta["scores"], tensors["scores"], strict=True)),
-            gallery_labels=tuple(meta["gallery_labels"]),
-            ablations=ablations_from_meta(meta),
-            regions=meta.get("regions", "saliency"),
-            **parts,
-        )
+        return cls(**fields_in(record))
 
     def __repr__(self) -> str:
         return f"LayerResult({self.layer!r}, {len(self.neurons)} neurons, {len(self.concepts)} concepts)"
@@ -332,13 +292,3 @@ class LayerResult:
         images = checked_images(inputs, self.layout)
         features = layer_features(model, inputs, self.layer, self.layout, logits_fn=logits_fn or self.logits_fn)
         return map_size(self.layer, self.layout, self.grid, images.shape), images.device, features
-
-
-def _under(name: str, part: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """A stored part's tensors by field. One that has a default may be missing."""
-    keys = {
-        item.name: f"{name}.{item.name}"
-        for item in fields(part)
-        if item.default is not None or f"{name}.{item.name}" in tensors
-    }
-    return {field: tensors[key] for field, key in keys.items()}

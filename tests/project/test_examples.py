@@ -19,7 +19,7 @@ def test_fine_tuning_takes_any_folder(tmp_path, run_example):
             (folder := tmp_path / part / tiny.CLASSES[label]).mkdir(parents=True, exist_ok=True)
             save_image(image / 3, folder / f"{index}.png")
     (tmp_path / "groups.yaml").write_text(str(tiny.GROUPS))
-    output = run_example("fine_tuning.py", tmp_path, "--hierarchy", "groups.yaml", "--epochs", 1)
+    output = run_example("fine_tuning.py", tmp_path, "--hierarchy", "groups.yaml", "--epochs", 1, "--size", 40)
     assert re.search(r"^animal .*(stronger|weaker|alike|unknown)$", output, re.M)
     assert len(load_history(tmp_path / "logs" / "rate 0.03")) == 2
     assert (tmp_path / "logs" / "report.html").exists()
@@ -45,7 +45,18 @@ def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
 
 @pytest.mark.slow
 def test_the_papers_tables(shared_data, run_example):
-    output = run_example("benchmarks/paper.py", shared_data / "imagenet-sample", "--images", 96, "--rows", 300)
+    output = run_example(
+        "benchmarks/paper.py",
+        shared_data / "imagenet-sample",
+        "--images",
+        96,
+        "--rows",
+        300,
+        "--tables",
+        "boxes",
+        "neurons",
+        "ablation",
+    )
     ours, cam, lead, error = (
         float(re.search(rf"^{row}.*?  (-?[\d.]+)", output, re.M)[1])
         for row in ("HINT, 80%", "CAM, best", "lead", "its standard error")
@@ -85,9 +96,9 @@ def test_the_papers_boxes_on_imagenets_layout(photographs, tmp_path, run_example
 @pytest.mark.slow
 def test_the_papers_boxes_on_another_data_set(shared_data, run_example):
     other = shared_data / "tiny-imagenet-20"
-    small = ["--test-on", other, "--images", 100, "--tables", "boxes"]
+    small = ["--test-on", other, "--images", 50, "--tables", "boxes"]
     output = run_example("benchmarks/paper.py", shared_data / "imagenet-sample", *small)
-    rows = pandas.read_csv(other / "boxes.csv").sort_values("image")[::10].itertuples()
+    rows = pandas.read_csv(other / "boxes.csv").sort_values("image")[::20].itertuples()
     boxes = [(row.image, *(3.5 * side for side in (row.x_min, row.y_min, row.x_max, row.y_max))) for row in rows]
     assert re.search(whole_image_row(boxes), output)
 

@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from hint_lightning import HintWarning
-from hint_lightning.callbacks import base
+from hint_lightning.callbacks import publishing
 from hint_lightning.reporting import worker
 from tests import tiny
 from tests.contract.conftest import NAMES, Case
@@ -91,7 +91,7 @@ def test_the_pictures_of_a_run_that_fails_still_arrive(tmp_path):
 
 def test_ctrl_c_does_not_wait_for_a_logger_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *handler: None)  # Lightning would leave Ctrl-C ignored
-    monkeypatch.setattr(base, "_SECONDS_AFTER_CTRL_C", 0.1)
+    monkeypatch.setattr(publishing, "_SECONDS_AFTER_CTRL_C", 0.1)
     logger = Held()
     with pytest.raises(SystemExit):
         tiny.fit(tmp_path, [tiny.hint(), stopping_with(KeyboardInterrupt)], logger=logger, max_epochs=3)
