@@ -136,7 +136,7 @@ def test_mlflows_file_store_gets_every_value_picture_and_table(tmp_path, monkeyp
     assert stored["hint/net.late/f1 - _732b"] == report.scalars["net.late/f1/猫"]
     found = [value for key, value in stored.items() if key.startswith("hint/") and key != "hint/seconds"]
     assert sorted(found) == sorted(value for value in report.scalars.values() if value == value)
-    assert [len(list(tmp_path.rglob(f"00000002.{suffix}"))) for suffix in ("png", "md")] == [4, 1]
+    assert [len(list(tmp_path.rglob(f"00000002.{suffix}"))) for suffix in ("png", "md")] == [6, 1]
 
 
 def test_offline_wandb_gets_every_value_picture_and_table(tmp_path, monkeypatch):
@@ -162,5 +162,5 @@ def test_offline_wandb_gets_every_value_picture_and_table(tmp_path, monkeypatch)
     records = next(tmp_path.rglob("*.wandb")).read_bytes()
     missing = [tag for tag, value in report.scalars.items() if value == value and f"hint/{tag}".encode() not in records]
     assert len(missing) <= len(records) // 2**15  # a record may be cut in two at the end of a block
-    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/images/**/*.png")}) == 4
+    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/images/**/*.png")}) == 6
     assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/table/**/*.json")}) == 2

@@ -37,7 +37,7 @@ def test_training_goes_on_meanwhile_and_all_have_arrived_when_it_returns(tmp_pat
 
     trainer = tiny.fit(tmp_path, [LambdaCallback(on_train_end=look), *hints], logger=logger)
     assert seen == [(0, True, 4)]  # no picture yet, while scalars and snapshots are there
-    assert logger.steps == [2] * 8 + [5] * 8
+    assert logger.steps == [2] * 12 + [5] * 12
     for count, evaluate in enumerate([trainer.validate, trainer.test], start=3):
         evaluate(trainer.lightning_module, tiny.loader(), verbose=False)
         assert len(logger.steps) == 8 * count
@@ -86,7 +86,7 @@ def test_the_pictures_of_a_run_that_fails_still_arrive(tmp_path):
         tiny.fit(
             tmp_path, [tiny.hint(), stopping_with(FloatingPointError, logger.released.set)], logger=logger, max_epochs=3
         )
-    assert logger.steps == [2] * 4 + [5] * 4
+    assert logger.steps == [2] * 6 + [5] * 6
 
 
 def test_ctrl_c_does_not_wait_for_a_logger_that_hangs(tmp_path, monkeypatch):
@@ -99,7 +99,7 @@ def test_ctrl_c_does_not_wait_for_a_logger_that_hangs(tmp_path, monkeypatch):
     logger.released.set()
     (backlog := worker.Backlog()).add(lambda: None)
     backlog.finish()
-    assert logger.steps == [2] * 4  # what had not begun was given up
+    assert logger.steps == [2] * 6  # what had not begun was given up
 
 
 @pytest.mark.parametrize("name", NAMES)
