@@ -18,22 +18,24 @@ def tensor_bytes():
     return sum({storage.data_ptr(): storage.nbytes() for storage in storages}.values())
 
 
-@pytest.mark.slow
-def test_memory_is_flat_over_100_epochs(tmp_path):
+@pytest.mark.parametrize(
+    "epochs", [pytest.param(30, marks=pytest.mark.slow), pytest.param(100, marks=pytest.mark.release)]
+)
+def test_memory_is_flat_over_the_epochs(tmp_path, epochs):
     sizes = []
 
     def measure(trainer, module):
-        if trainer.current_epoch in (19, 99):
+        if trainer.current_epoch in (epochs // 5 - 1, epochs - 1):
             hint.teardown(trainer, module, "fit")  # up to four snapshots may be waiting for their pictures
             sizes.append((tensor_bytes(), psutil.Process().memory_info().rss))
 
     hint, logger = tiny.hint(layers=["net.early", "net.late"], strict=True), pl.loggers.TensorBoardLogger(tmp_path)
     meter = pl.callbacks.LambdaCallback(on_train_epoch_end=measure)
-    module = tiny.fit(tmp_path, [hint, meter], max_epochs=100, logger=logger).lightning_module
+    module = tiny.fit(tmp_path, [hint, meter], max_epochs=epochs, logger=logger).lightning_module
     (tensors, process), (tensors_later, process_later) = sizes
-    assert (tensors_later - tensors) / 80 < 4000  # the curves of two layers; one snapshot is 70 kB
+    assert (tensors_later - tensors) / (0.8 * epochs) < 4000  # the curves of two layers; one snapshot is 70 kB
     assert process_later - process < 20e6
-    assert len(hint.history) == 100
+    assert len(hint.history) == epochs
     assert hint.history[3].result.shapley.isfinite().all()
     assert tiny.hooks_on(module) == 0
 

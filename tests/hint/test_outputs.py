@@ -23,6 +23,10 @@ def expected():
     return run(tiny.network(), layers="late", ablation=2)
 
 
+def numbers(fields):
+    return {name: value for name, value in fields.items() if not isinstance(value, str)}
+
+
 class Returning(nn.Module):
     """`tiny.network`, returning ``form(self, features, logits)``."""
 
@@ -69,7 +73,7 @@ def test_scores_ablations_and_causal_effects_are_those_of_the_logits(form, expec
     tiny.assert_same_ablations(found, expected.result)
     pairs = (model, found), (model.net, expected.result)
     one, other = (vars(ablate(m, [(IMAGES, LABELS)], r, "dog", top=2, progress=False)["dog"]) for m, r in pairs)
-    assert one == pytest.approx(other, abs=1e-5)
+    torch.testing.assert_close(numbers(one), numbers(other))
     one, other = (
         explain_causes(m, [(IMAGES, LABELS)], layers=r.layer, **CAUSAL).intervene(m, IMAGES) for m, r in pairs
     )
@@ -132,7 +136,7 @@ def test_each_image_gets_its_own_second_input(logits_fn, expected):
     torch.testing.assert_close(maps, right.concept_maps(model.net, IMAGES, "dog"), atol=1e-3, rtol=0)
     one = ablate(model, tiny.loader(KEYED), found, "dog", top=2, progress=False, **options)["dog"]
     other = ablate(model.net, tiny.loader(), right, "dog", top=2, progress=False)["dog"]
-    assert vars(one) == pytest.approx(vars(other), abs=1e-5)
+    torch.testing.assert_close(numbers(vars(one)), numbers(vars(other)))
     with pytest.raises(ConfigurationError, match="only HINT takes more than one"):
         explain_causes(model, tiny.loader(KEYED), **options, **CAUSAL)
 

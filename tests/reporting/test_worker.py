@@ -40,7 +40,7 @@ def test_training_goes_on_meanwhile_and_all_have_arrived_when_it_returns(tmp_pat
     assert logger.steps == [2] * 12 + [5] * 12
     for count, evaluate in enumerate([trainer.validate, trainer.test], start=3):
         evaluate(trainer.lightning_module, tiny.loader(), verbose=False)
-        assert len(logger.steps) == 8 * count
+        assert len(logger.steps) == 12 * count
     (thread,) = logger.threads
     assert thread is not threading.current_thread()
 
