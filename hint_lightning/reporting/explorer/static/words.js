@@ -22,6 +22,6 @@ export const headline = ({ measure }, score, part) =>
 const METHODS = { causal: "causal concepts", bottleneck: "concept bottleneck", min_entropy: "min-entropy regions" };
 
 export function runOptions(runs) {
-  const options = runs.map(({ id, name, method }) => [id, method === "hint" ? name : `${name} · ${METHODS[method]}`]);
+  const options = runs.map(({ id, name, method }) => [id, method === "hint" ? name : `${name} · ${METHODS[method] ?? method}`]);
   return options.sort((a, b) => a[1].localeCompare(b[1], "en", { numeric: true }));
 }
