@@ -40,7 +40,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     demo = commands.add_parser("demo", help="train a small model offline, with a callback watching")
     demo.add_argument("--logdir", type=Path, default=Path("logs"), help="where to write (default: logs)")
-    demo.add_argument("--method", choices=["hint", "causal", "bottleneck", "min-entropy"], default="hint")
+    demo.add_argument("--method", choices=["hint", "causal", "bottleneck", "min-entropy", "shortcuts"], default="hint")
     demo.add_argument("--data", type=Path, help="for hint: a folder with train/ and val/, each with a folder per class")
     demo.add_argument("--epochs", type=_positive)
     demo.add_argument("--seed", type=int, default=0)

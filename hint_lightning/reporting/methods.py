@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from hint_lightning.hint import History
 
 # Modules are named and not imported: TensorBoard reads this at its start, and must not wait for torch.
-METHODS = {name: f"hint_lightning.reporting.{name}" for name in ("hint", "causal", "bottleneck", "min_entropy")}
+_BUILT_IN = ("hint", "causal", "bottleneck", "min_entropy", "shortcuts")
+METHODS = {name: f"hint_lightning.reporting.{name}" for name in _BUILT_IN}
 
 
 def register_method(name: str, module: str) -> None:
@@ -41,7 +42,7 @@ def load_history(log_dir: Place, method: str = "hint", *, name: str | None = Non
 
     Args:
         log_dir: The logger's folder, a callback's ``dirpath``, or any parent with one run in it. A path or a URL.
-        method: ``"hint"``, ``"causal"``, ``"bottleneck"`` or ``"min_entropy"``.
+        method: ``"hint"``, ``"causal"``, ``"bottleneck"``, ``"min_entropy"`` or ``"shortcuts"``.
         name: The callback's ``name``, where a run had several.
     """
     return method_module(method).HISTORY.load(log_dir, name=name)

@@ -1,0 +1,79 @@
+"""Where in each image the model finds its label.
+
+A position's reliance is the sum over neurons of (activation - the neuron's mean) x gradient: to first order, what the
+label's margin loses when that position is replaced by the mean.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from hint_lightning.core.colours import resize
+from hint_lightning.core.devices import to_host
+from hint_lightning.shortcuts.editing import squares
+from hint_lightning.shortcuts.passes import Passes
+
+_FOR_THE_MEAN = 24  # images
+_GRID = 32  # the peak is placed to this fraction of the image
+
+
+@dataclass(frozen=True)
+class RelianceMaps:
+    """One row an image, on the CPU.
+
+    Attributes:
+        predicted: The class that the model sees.
+        centres: ``(images, 2)``: (y, x), from 0 to 1, of the square that the label relies on most.
+        peaks: The reliance there.
+        neurons: ``(images, neurons)``: each neuron's reliance within that square.
+        outside: The share of the positive reliance that lies outside the object.
+        area: The share of the image that does; 1 without a box or mask.
+    """
+
+    predicted: Tensor
+    centres: Tensor
+    peaks: Tensor
+    neurons: Tensor
+    outside: Tensor
+    area: Tensor
+
+
+def measure_reliance(passes: Passes, pictures: Tensor, labels: Tensor, objects: Tensor, usual: Tensor) -> RelianceMaps:
+    """Run the pictures forwards, and backwards as far as the layer. It waits for the device at the end only.
+
+    Args:
+        passes: The model.
+        pictures: ``(images, channels, H, W)``.
+        labels: ``(images,)``.
+        objects: ``(images, H, W)`` boolean.
+        usual: Pictures of many classes; the first few give each neuron's mean.
+    """
+    usual = usual[:_FOR_THE_MEAN]
+    anything = labels.new_zeros(len(usual))
+    means = passes.in_parts(usual, lambda rows: passes.gradients(usual[rows], anything[rows])[1].mean((2, 3)))
+    mean = torch.cat(means).mean(0)[:, None, None]
+
+    def measure(rows: slice) -> tuple[Tensor, ...]:
+        logits, features, gradient = passes.gradients(pictures[rows], labels[rows])
+        return _summarise(logits, (features - mean) * gradient, objects[rows])
+
+    is_finite, *fields = to_host([torch.cat(parts) for parts in zip(*passes.in_parts(pictures, measure), strict=True)])
+    if not is_finite.all():
+        raise FloatingPointError("The model's logits or gradients are not finite, so nothing can be said of shortcuts.")
+    return RelianceMaps(*fields)
+
+
+def _summarise(logits: Tensor, reliance: Tensor, objects: Tensor) -> tuple[Tensor, ...]:
+    maps, grid = reliance.sum(1, keepdim=True), reliance.shape[2:]
+    positive = maps.clamp_min(0)
+    smooth = functional.avg_pool2d(resize(positive, (_GRID, _GRID)), 7, 1, 3, count_include_pad=False)
+    peaks, places = smooth.flatten(1).max(1)
+    centres = (torch.stack([places // _GRID, places % _GRID], dim=1) + 0.5) / _GRID
+    inside = resize(squares(centres, (_GRID, _GRID))[:, None], grid)
+    background = 1 - resize(objects[:, None], grid)
+    outside = (positive * background).sum((1, 2, 3)) / positive.sum((1, 2, 3))
+    area = (~objects).float().mean((1, 2))
+    is_finite = (logits.sum(1) + maps.sum((1, 2, 3))).isfinite()
+    return is_finite, logits.argmax(1), centres, peaks, (reliance * inside).sum((2, 3)), outside, area

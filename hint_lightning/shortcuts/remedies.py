@@ -1,0 +1,122 @@
+"""Take a suspect's part out of its class's images, and put it into any image."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hint_lightning.core.colours import resize
+from hint_lightning.core.devices import from_host
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.selection import Indices
+from hint_lightning.shortcuts.editing import cover, grow, paste, squares
+from hint_lightning.shortcuts.passes import Passes
+from hint_lightning.shortcuts.pool import KeptImages
+from hint_lightning.shortcuts.reliance import measure_reliance
+from hint_lightning.shortcuts.result import Suspect
+from hint_lightning.shortcuts.trials import full_size, has_background, on_backgrounds
+
+_AT_ONCE = 64  # images to search for a mark
+_MARKED, _COVERED, _SWAPPED = 0.2, 0.6, 0.9  # shares of a training batch
+
+
+class Remedy:
+    """Edits that make one suspect's part say nothing of the class.
+
+    Args:
+        suspect: The class and its part.
+        passes: The model before the repair.
+        kept: The images to tune on; those of the class supply the part.
+        random: Chooses among them.
+    """
+
+    def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
+        self.suspect, self._passes, self._kept, self._random = suspect, passes, kept, random
+
+    def without(self, images: KeptImages, rows: Indices) -> Tensor:
+        """Those images of the class, without the part."""
+        raise NotImplementedError
+
+    def with_part(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        """Any pictures, with the part."""
+        raise NotImplementedError
+
+    def mixed(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        """A training batch in which every class has the part equally often."""
+        raise NotImplementedError
+
+    def _some(self, share: float, count: int) -> Tensor:
+        return from_host(self._random.permutation(count)[: round(share * count)], self._passes.device)
+
+
+class PatchRemedy(Remedy):
+    """For a recurring mark, or for the square that each image relies on most."""
+
+    def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
+        super().__init__(suspect, passes, kept, random)
+        rows = np.flatnonzero(kept.labels == suspect.label)
+        pictures, masks = kept.take(rows)[0], self._locate(kept, rows)
+        has_it, mark = masks.flatten(1).any(1), suspect.mark
+        self._donors = pictures[has_it], masks[has_it]
+        if mark is not None and not len(self._donors[0]):  # a clean loader
+            size, device = pictures.shape[2:], passes.device
+            pixels = resize(cover(mark.pixels[None], ~mark.mask[None]), size)
+            self._donors = pixels.to(device), full_size(mark.mask[None], size).to(device)
+
+    def without(self, images: KeptImages, rows: Indices) -> Tensor:
+        return cover(images.take(rows)[0], grow(self._locate(images, rows)))
+
+    def with_part(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        return paste(pictures, *self._draw(len(pictures)))
+
+    def mixed(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        """Other classes are covered too, or the smooth spot would become the next shortcut."""
+        covered, marked = (self._some(share, len(pictures)) for share in (_COVERED, _MARKED))
+        pictures = pictures.index_copy(0, covered, cover(pictures[covered], grow(self._draw(len(covered))[1])))
+        return pictures.index_copy(0, marked, paste(pictures[marked], *self._draw(len(marked))))
+
+    def _draw(self, count: int) -> tuple[Tensor, Tensor]:
+        pictures, masks = self._donors
+        rows = from_host(self._random.integers(len(masks), size=count), self._passes.device)
+        return pictures[rows], masks[rows]
+
+    def _locate(self, images: KeptImages, rows: Indices) -> Tensor:
+        """The part's ``(rows, H, W)`` masks; empty where an image lacks the mark."""
+        (pictures, objects), mark, device = images.take(rows), self.suspect.mark, self._passes.device
+        if mark is None:
+            labels = from_host(images.labels[rows], device)
+            centres = measure_reliance(self._passes, pictures, labels, objects, images.pictures).centres
+            return squares(centres.to(device), pictures.shape[2:])
+        found = map(mark.locate, resize(pictures, mark.mask.shape).cpu().split(_AT_ONCE))
+        masks = torch.cat([masks & has_it[:, None, None] for has_it, masks in found])
+        return full_size(masks.to(device), pictures.shape[2:])
+
+
+class BackgroundRemedy(Remedy):
+    """For all that lies outside the objects. Images without a box or mask stay as they are."""
+
+    def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
+        super().__init__(suspect, passes, kept, random)
+        usable, is_own = (
+            has_background((~kept.objects).float().mean((1, 2)).cpu().numpy()),
+            kept.labels == suspect.label,
+        )
+        self._own, self._others = np.flatnonzero(usable & is_own), np.flatnonzero(usable & ~is_own)
+        if not len(self._own) or not len(self._others):
+            raise ConfigurationError(
+                f"Class {suspect.name!r} is suspected of its backgrounds, so the loader needs boxes or masks for its "
+                f"images and for those of other classes."
+            )
+
+    def without(self, images: KeptImages, rows: Indices) -> Tensor:
+        return self._swapped(*images.take(rows), self._others)
+
+    def with_part(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        return self._swapped(pictures, objects, self._own)
+
+    def mixed(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        rows, sources = self._some(_SWAPPED, len(pictures)), np.concatenate([self._own, self._others])
+        return pictures.index_copy(0, rows, self._swapped(pictures[rows], objects[rows], sources))
+
+    def _swapped(self, pictures: Tensor, objects: Tensor, sources: Indices) -> Tensor:
+        stays = objects | ~objects.flatten(1).any(1)[:, None, None]
+        return on_backgrounds(pictures, stays, *self._kept.take(self._random.choice(sources, len(pictures))))

@@ -1,0 +1,159 @@
+"""What the search for shortcuts found."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, Self, TypeVar
+
+from torch import Tensor
+
+from hint_lightning.core.history import BaseHistory
+from hint_lightning.core.snapshot import Record
+from hint_lightning.shortcuts.matching import Mark
+from hint_lightning.shortcuts.trials import Cause
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Exhibit:
+    """Pictures of one suspect's test, as ``(images, 3, h, w)`` bytes. Those that changed class come first.
+
+    Attributes:
+        own: Images of the class.
+        masks: ``(images, h, w)`` boolean: the suspected part of each.
+        removed: The same images without it.
+        before: Images of other classes.
+        after: The same images with it.
+        seen: For each of those four fields' names, the class that the model sees in each image.
+    """
+
+    own: Tensor
+    masks: Tensor
+    removed: Tensor
+    before: Tensor
+    after: Tensor
+    seen: dict[str, list[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Suspect:
+    """The part of a class's images that the model relies on most, and what moving it does.
+
+    Attributes:
+        label: The class's index.
+        name: Its name.
+        alarm: Whether the part is taken for a shortcut.
+        strength: From 0 to 1. For a recurring mark, ``flipped`` or ``lost`` beyond its control, whichever is more.
+            Any other part may be a real feature, and gets 3/8 of ``flipped`` beyond its control. A patch that is
+            most of the annotated object gets 0.
+        cause: ``"patch"`` or ``"background"``: which part the other fields describe.
+        flipped: The share of other classes' images that are taken for this class once the part is pasted in.
+        trials: How many were tried.
+        control: The same share when that place is only covered. It is NaN for the weaker suspects.
+        lost: The share of the class's recognised images that are no longer recognised without the part. Likewise.
+        lost_control: The share of other classes' images whose class changes when that place is covered. Likewise.
+        share: The share of the class's images that have a recurring mark; 0 if none was found.
+        patches: ``(images, 3, 32, 32)`` bytes: the part, cut from some of the class's images.
+        layer: Where reliance was measured.
+        neurons: That layer's neurons which the class relies on most within its patches, the strongest first.
+        background_reliance: The share of the class's reliance that lies outside its boxes or masks; NaN without any.
+        background_area: The share of its images' area that does.
+        background_flipped: The share of other classes' objects that are taken for this class on its backgrounds.
+        exhibit: Pictures of the test, for the stronger suspects.
+        mark: The recurring mark, if there is one.
+    """
+
+    label: int
+    name: str
+    alarm: bool
+    strength: float
+    cause: Cause
+    flipped: float
+    trials: int
+    control: float
+    lost: float
+    lost_control: float
+    share: float
+    patches: Tensor = field(repr=False)
+    layer: str
+    neurons: list[int]
+    background_reliance: float = math.nan
+    background_area: float = math.nan
+    background_flipped: float = math.nan
+    exhibit: Exhibit | None = field(default=None, repr=False)
+    mark: Mark | None = field(default=None, repr=False)
+
+    @property
+    def finding(self) -> str:
+        """The measurements in a sentence or two."""
+        if self.cause == "background":
+            part = f"Its backgrounds, which hold {self.background_reliance:.0%} of its reliance, turn"
+        elif self.mark is not None:
+            part = f"A mark that recurs in {self.share:.0%} of its images turns"
+        else:
+            part = "The patches that it relies on most turn"
+        lost = "" if math.isnan(self.lost) else f" Without that, {self.lost:.0%} of its recognised images are lost."
+        return f"{part} {self.flipped:.0%} of other classes' images into this class.{lost}"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {'SHORTCUT' if self.alarm else 'no alarm'}. {self.finding}"
+
+
+@dataclass(frozen=True, eq=False)
+class ShortcutResult:
+    """One search for shortcuts.
+
+    Attributes:
+        suspects: One for each class that was examined: the alarms first, and then by strength.
+        unexamined: The names of the classes of which nothing can be said.
+    """
+
+    suspects: list[Suspect]
+    unexamined: list[str]
+
+    @property
+    def alarms(self) -> list[Suspect]:
+        """The suspects that raise an alarm."""
+        return [suspect for suspect in self.suspects if suspect.alarm]
+
+    def to_record(self) -> Record:
+        """Take the result apart."""
+        tensors: dict[str, Tensor] = {}
+        suspects = [_packed(suspect, f"{index}/", tensors) for index, suspect in enumerate(self.suspects)]
+        return Record({"suspects": suspects, "unexamined": self.unexamined}, tensors)
+
+    @classmethod
+    def from_record(cls, record: Record) -> Self:
+        """Put it together again."""
+        metas = enumerate(record.meta["suspects"])
+        return cls([_unpacked(Suspect, meta, f"{i}/", record.tensors) for i, meta in metas], record.meta["unexamined"])
+
+
+class ShortcutHistory(BaseHistory[ShortcutResult]):
+    """A run's searches for shortcuts."""
+
+    method = "shortcuts"
+    result_type = ShortcutResult
+
+
+_PARTS = {"exhibit": Exhibit, "mark": Mark}
+
+
+def _packed(value: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    """Move a dataclass's tensors to ``tensors``, and give the rest."""
+    meta = {}
+    for name, part in vars(value).items():
+        if isinstance(part, Tensor):
+            tensors[prefix + name] = part
+        elif part is not None:
+            meta[name] = _packed(part, f"{prefix}{name}/", tensors) if name in _PARTS else part
+    return meta
+
+
+def _unpacked(kind: type[T], meta: Mapping[str, Any], prefix: str, tensors: Mapping[str, Tensor]) -> T:
+    names = [part.name for part in fields(kind)]  # type: ignore[arg-type]
+    parts: dict[str, Any] = {name: tensors[prefix + name] for name in names if prefix + name in tensors}
+    for name in meta.keys() & names:
+        parts[name] = _unpacked(_PARTS[name], meta[name], f"{prefix}{name}/", tensors) if name in _PARTS else meta[name]
+    return kind(**parts)
