@@ -32,7 +32,7 @@ from hint_lightning.synthetic.classifier import ImageClassifier
 from hint_lightning.synthetic.marks import plant
 
 # The alarm was developed on these kinds, and on the first clean seeds. The rest were first searched once it was fixed.
-DEVELOPED_ON, DEVELOPED_CLEAN_SEEDS = ("tag", "moving tag", "frame", "small tag"), 2
+DEVELOPED_ON, DEVELOPED_CLEAN_SEEDS = ("tag", "moving tag", "frame", "small tag", "sticker"), 2
 MAIN_KINDS = ("tag", "moving tag", "frame", "text")
 OTHER_KINDS = {"scratch": ("small tag", "watermark", "sticker", "tint"), "pretrained": ()}
 LEARNED = 0.2  # the mark adds this much to the class's accuracy, or flips this share of the other classes' images
@@ -196,7 +196,7 @@ def main() -> None:
     parser.add_argument("--starts", nargs="+", choices=OTHER_KINDS, default=list(OTHER_KINDS))
     parser.add_argument("--kinds", nargs="+", help="only these kinds of mark, or clean")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--clean-seeds", type=int, default=10)
+    parser.add_argument("--clean-seeds", type=int, default=8)
     parser.add_argument("--cache", type=Path, default=Path("shortcut-models"))
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

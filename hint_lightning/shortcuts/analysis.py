@@ -15,7 +15,7 @@ from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.result import ShortcutResult, Suspect
 from hint_lightning.shortcuts.trials import PatchTrial, Trial
-from hint_lightning.shortcuts.verdict import ALARM, Outcome
+from hint_lightning.shortcuts.verdict import ALARM, TrialOutcome
 
 _SHORT, _FULL, _REMOVED = 12, 48, 32  # pictures in a trial
 _MOST_EXHIBITS = 8
@@ -32,12 +32,12 @@ def analyse(passes: Passes, kept: KeptImages, options: ShortcutOptions) -> tuple
     return result, [*passes.notes, *kept.notes, *_unexamined_notes(passes, kept, missing, labels)]
 
 
-def _suspects(passes: Passes, candidates: Candidates, labels: Sequence[int]) -> list[Suspect]:
-    trials = [trial for label in labels for trial in candidates.trials(label)]
+def _outcomes(passes: Passes, trials: list[Trial]) -> tuple[list[TrialOutcome], dict[int, float]]:
+    """Give each class's strongest outcome, in order, and by class the share of images that its backgrounds flip."""
     short = _predictions(passes, (trial.pasted(min(_SHORT, len(trial.hosts))) for trial in trials))
     outcomes = [
         _in_full(passes, one.trial) if one.kind == "mark" or one.strength >= ALARM / 2 else one
-        for one in map(Outcome, trials, short)
+        for one in map(TrialOutcome, trials, short)
     ]
     backgrounds = {outcome.trial.label: outcome.flips.share for outcome in outcomes if outcome.kind == "background"}
     # Patches and backgrounds also flip images by holding a mark, so that stands for its class unless it is far weaker.
@@ -45,6 +45,11 @@ def _suspects(passes: Passes, candidates: Candidates, labels: Sequence[int]) -> 
     outcomes = sorted({outcome.trial.label: outcome for outcome in outcomes}.values(), key=_rank)
     while outcomes and outcomes[0].controls is None:  # so that there is a picture even without an alarm
         outcomes = sorted([_in_full(passes, outcomes[0].trial), *outcomes[1:]], key=_rank)
+    return outcomes, backgrounds | {one.trial.label: one.flips.share for one in outcomes if one.kind == "background"}
+
+
+def _suspects(passes: Passes, candidates: Candidates, labels: Sequence[int]) -> list[Suspect]:
+    outcomes, backgrounds = _outcomes(passes, [trial for label in labels for trial in candidates.trials(label)])
     exhibitor, suspects, exhibits = Exhibitor(candidates.small, passes.names), [], 0
     for outcome in outcomes:
         trial = outcome.trial
@@ -68,9 +73,7 @@ def _suspects(passes: Passes, candidates: Candidates, labels: Sequence[int]) -> 
             neurons=candidates.neurons(trial),
             background_reliance=reliance,
             background_area=area,
-            background_flipped=outcome.flips.share
-            if trial.cause == "background"
-            else backgrounds.get(trial.label, math.nan),
+            background_flipped=backgrounds.get(trial.label, math.nan),
             exhibit=exhibit,
             mark=trial.mark if isinstance(trial, PatchTrial) else None,
         )
@@ -78,15 +81,15 @@ def _suspects(passes: Passes, candidates: Candidates, labels: Sequence[int]) -> 
     return suspects
 
 
-def _rank(outcome: Outcome) -> tuple[bool, float, int]:
+def _rank(outcome: TrialOutcome) -> tuple[bool, float, int]:
     return not outcome.alarm, -outcome.strength, outcome.trial.label
 
 
-def _in_full(passes: Passes, trial: Trial) -> Outcome:
+def _in_full(passes: Passes, trial: Trial) -> TrialOutcome:
     hosts, donors = min(_FULL, len(trial.hosts)), min(_REMOVED, len(trial.donors))
     pictures: list[Tensor] = [trial.pasted(hosts), trial.controls(hosts)]
     pictures += [trial.kept.take(trial.donors[:donors])[0], trial.removed(donors)]
-    return Outcome(trial, *_predictions(passes, pictures))
+    return TrialOutcome(trial, *_predictions(passes, pictures))
 
 
 def _predictions(passes: Passes, groups: Iterable[Tensor]) -> list[np.ndarray]:

@@ -9,7 +9,7 @@ from hint_lightning.core.devices import from_host, to_host
 from hint_lightning.shortcuts.matching import small_pictures
 from hint_lightning.shortcuts.result import Exhibit
 from hint_lightning.shortcuts.trials import PatchTrial, Trial
-from hint_lightning.shortcuts.verdict import Outcome
+from hint_lightning.shortcuts.verdict import TrialOutcome
 
 _SHOWN, _PATCH_SIDE = 6, 32
 
@@ -29,7 +29,7 @@ class Exhibitor:
         squares = torch.cat([resize(picture[None], (_PATCH_SIDE, _PATCH_SIDE)) for picture in pictures])
         return natural_colours(squares, self._range)
 
-    def exhibit(self, outcome: Outcome) -> Exhibit | None:
+    def exhibit(self, outcome: TrialOutcome) -> Exhibit | None:
         """The pictures of a full trial; None for a short one."""
         trial, own, removed, pasted = outcome.trial, outcome.own, outcome.removed, outcome.pasted
         if own is None or removed is None:

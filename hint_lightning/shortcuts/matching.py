@@ -26,7 +26,7 @@ _AGREEMENT = 0.6  # the share of an edge's energy that the images have in common
 _LEAST_MATCH, _MOST_USUAL_MATCH = 0.6, 0.45  # cosines: in an image with the mark, and in the median stranger
 _SEED_EDGES = 0.2  # the share of a patch's pixels, those with the strongest edges, that is searched for
 _LEAST_WIDTH = 0.15  # the share of a moving mark's edges that do not run in its main direction
-_SAME_COLOUR = 0.06
+_SAME_COLOUR, _STEADY = 0.06, 0.6
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ class MarkSearch:
     """
 
     def __init__(self, own: Tensor, strangers: Tensor, scale: Tensor) -> None:
-        self._pictures, self._scale = own, scale
+        self._pictures, self._stranger_pictures, self._scale = own, strangers, scale
         self._own, self._strangers = EdgeMaps(own, scale), EdgeMaps(strangers, scale)
         self._needed = max(_FEWEST_CARRIERS, round(_SMALLEST_SHARE * len(own)))
         self._mean, common = self._own.edges.mean(0), _shared_edges(self._strangers.edges)
@@ -150,13 +150,19 @@ class MarkSearch:
                 return None
         if self._strangers.best(template, is_fixed=is_fixed)[0].median() > _MOST_USUAL_MATCH:
             return None
-        aligned = _rolled(self._pictures[carriers], shifts[carriers], back=True)
-        pixels = aligned.median(0).values
-        is_same = ((aligned - pixels).abs() <= _SAME_COLOUR * self._scale[:, None, None]).all(1).float().mean(0) >= 0.8
+        return self._outlined(template, _rolled(self._pictures[carriers], shifts[carriers], back=True), is_fixed)
+
+    def _outlined(self, template: Tensor, aligned: Tensor, is_fixed: bool) -> Mark | None:
+        """Make the mark, if colours vary less within it than elsewhere. A shape or a texture repeats only its edges."""
+        pixels, scale = aligned.median(0).values, self._scale[:, None, None]
+        own, other = ((pictures - pixels).abs() / scale for pictures in (aligned, self._stranger_pictures))
+        own_share, other_share = ((gaps <= _SAME_COLOUR).all(1).float().mean(0) for gaps in (own, other))
+        is_same = (own_share >= 0.8) & (other_share < 0.5)
         mask = torch.from_numpy(_outline(_energy(template[None])[0].numpy() > 0, is_same.numpy()))
-        return (
-            Mark(template, mask, pixels * mask, self._scale, is_fixed) if mask.float().mean() <= _LARGEST_AREA else None
-        )
+        spread = own.mean((0, 1))
+        if mask.float().mean() > _LARGEST_AREA or spread[mask].quantile(0.25) > _STEADY * spread[~mask].median() + 1e-3:
+            return None
+        return Mark(template, mask, pixels * mask, self._scale, is_fixed)
 
 
 def _is_wide(template: Tensor) -> bool:
@@ -182,11 +188,13 @@ def _shared_edges(aligned: Tensor) -> Tensor:
 
 
 def _outline(edges: np.ndarray, is_same: np.ndarray) -> np.ndarray:
-    """The pixels on both sides of the shared edges, those of one colour next to them, and any small holes."""
+    """The pixels on both sides of the shared edges, those joined to them that never change, and any small holes."""
     mask = edges.copy()
     mask[1:] |= edges[:-1]
     mask[:, 1:] |= edges[:, :-1]
-    near = ndimage.binary_dilation(mask, np.ones((3, 3)), max(1, min(mask.shape) // 10), mask=is_same)
+    near = ndimage.binary_propagation(mask, np.ones((3, 3)), mask=is_same)
+    if near.mean() > _LARGEST_AREA:  # that colour has run into a plain background
+        near = ndimage.binary_dilation(mask, np.ones((3, 3)), max(1, min(mask.shape) // 10), mask=is_same)
     holes, _ = ndimage.label(ndimage.binary_fill_holes(near) & ~near)
     return near | ((holes > 0) & (np.bincount(holes.ravel())[holes] < mask.size / 8))
 

@@ -8,12 +8,12 @@ from hint_lightning.core.colours import resize
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.selection import Indices
-from hint_lightning.shortcuts.editing import cover, grow, paste, squares
+from hint_lightning.shortcuts.editing import cover, paste, squares
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.reliance import measure_reliance
 from hint_lightning.shortcuts.result import Suspect
-from hint_lightning.shortcuts.trials import full_size, has_background, on_backgrounds
+from hint_lightning.shortcuts.trials import full_size, has_background, on_backgrounds, with_margin
 
 _AT_ONCE = 64  # images to search for a mark
 _MARKED, _COVERED, _SWAPPED = 0.2, 0.6, 0.9  # shares of a training batch
@@ -63,7 +63,7 @@ class PatchRemedy(Remedy):
             self._donors = pixels.to(device), full_size(mark.mask[None], size).to(device)
 
     def without(self, images: KeptImages, rows: Indices) -> Tensor:
-        return cover(images.take(rows)[0], grow(self._locate(images, rows)))
+        return cover(images.take(rows)[0], with_margin(self._locate(images, rows), self.suspect.mark))
 
     def with_part(self, pictures: Tensor, objects: Tensor) -> Tensor:
         return paste(pictures, *self._draw(len(pictures)))
@@ -71,7 +71,8 @@ class PatchRemedy(Remedy):
     def mixed(self, pictures: Tensor, objects: Tensor) -> Tensor:
         """Other classes are covered too, or the smooth spot would become the next shortcut."""
         covered, marked = (self._some(share, len(pictures)) for share in (_COVERED, _MARKED))
-        pictures = pictures.index_copy(0, covered, cover(pictures[covered], grow(self._draw(len(covered))[1])))
+        holes = with_margin(self._draw(len(covered))[1], self.suspect.mark)
+        pictures = pictures.index_copy(0, covered, cover(pictures[covered], holes))
         return pictures.index_copy(0, marked, paste(pictures[marked], *self._draw(len(marked))))
 
     def _draw(self, count: int) -> tuple[Tensor, Tensor]:

@@ -84,7 +84,7 @@ def repair(
     *,
     val_loader: Iterable[Any] | None = None,
     steps: int = 400,
-    learning_rate: float = 0.03,
+    step_size: float = 1.0,
     max_images: int | None = 4096,
     seed: int = 0,
     batch_fn: BatchFn | None = None,
@@ -100,7 +100,7 @@ def repair(
         suspects: From `find_shortcuts` or `ShortcutCallback`. Those without an alarm are passed over.
         val_loader: Batches to measure on. By default, one image in eight is set aside from ``loader``.
         steps: How many batches of 32 images to tune on.
-        learning_rate: The largest step, as a share of each weight tensor's root mean square.
+        step_size: A factor on the learning rate, which is worked out from how sensitive the model is.
         max_images: How many of the loader's images to hold on the model's device; None for all.
         seed: Fixes every random choice.
         batch_fn: As for `find_shortcuts`.
@@ -112,15 +112,15 @@ def repair(
         The copy. Its attribute ``repair_report`` is a `RepairReport`.
     """
     check_count("steps", steps)
-    if not isinstance(learning_rate, int | float) or not 0 < learning_rate < math.inf:
-        raise ConfigurationError(f"learning_rate must be a positive number; got {learning_rate!r}.")
+    if not isinstance(step_size, int | float) or not 0 < step_size < math.inf:
+        raise ConfigurationError(f"step_size must be a positive number; got {step_size!r}.")
     alarms = _alarms(suspects)
     layer = alarms[0].layer if alarms else None
     options = ShortcutOptions(layer, None, max_images, seed, batch_fn, logits_fn, layouts)
     with isolated():
         repaired = _copy(model)
         if alarms:
-            report = _repair(model, repaired, alarms, (loader, val_loader), options, steps, learning_rate, progress)
+            report = _repair(model, repaired, alarms, (loader, val_loader), options, steps, step_size, progress)
         else:
             warn("No suspect has an alarm, so repair returns an unchanged copy.")
             report = RepairReport([], {}, {}, "no images")
@@ -137,7 +137,7 @@ def _repair(
     loaders: tuple[Iterable[Any], Iterable[Any] | None],
     options: ShortcutOptions,
     steps: int,
-    learning_rate: float,
+    step_size: float,
     progress: bool,
 ) -> RepairReport:
     labels, random = [suspect.label for suspect in alarms], np.random.default_rng(options.seed)
@@ -162,7 +162,7 @@ def _repair(
             kept.pictures.index_copy_(0, from_host(rows, original.device), remedy.without(kept, rows))
     tuned = original.of_copy(repaired)
     with _trainable(repaired):
-        tune(tuned, kept, remedies, random, steps=steps, learning_rate=learning_rate, progress=progress)
+        tune(tuned, kept, remedies, random, steps=steps, step_size=step_size, progress=progress)
     before, after = _measure([original, tuned], held_out, remedies)
     return RepairReport([replace(suspect, exhibit=None) for suspect in alarms], before, after, source)
 

@@ -80,10 +80,10 @@ class PatchTrial(Trial):
         return paste(hosts, donors, self.masks(count))
 
     def controls(self, count: int) -> Tensor:
-        return cover(self.kept.take(self.hosts[:count])[0], grow(self.masks(count)))
+        return cover(self.kept.take(self.hosts[:count])[0], with_margin(self.masks(count), self.mark))
 
     def removed(self, count: int) -> Tensor:
-        return cover(self.kept.take(self.donors[:count])[0], grow(self.masks(count)))
+        return cover(self.kept.take(self.donors[:count])[0], with_margin(self.masks(count), self.mark))
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,11 @@ class BackgroundTrial(Trial):
 def on_backgrounds(pictures: Tensor, objects: Tensor, sources: Tensor, their_objects: Tensor) -> Tensor:
     """Put the pictures' objects on the sources, whose own objects are covered first."""
     return paste(cover(sources, grow(their_objects)), pictures, objects)
+
+
+def with_margin(masks: Tensor, mark: Mark | None) -> Tensor:
+    """Widen masks for covering. A mark's outline is exact; a square may hold only a part of what it points at."""
+    return grow(masks, 1 if mark else max(1, min(masks.shape[1:]) // 12))
 
 
 def full_size(masks: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -9,15 +9,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from hint_lightning.core.devices import from_host, to_host
+from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.selection import Indices
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.remedies import Remedy
 
 _BATCH = 32
 _SUSPECTS_SHARE = 0.2  # of a batch, at least: these classes have their real features yet to learn
-_SMALLEST_SCALE = 0.01
+_LOSS_PER_STEP = 4.0  # to first order, on random labels, if every weight moved the same way at its full rate
+_SMALLEST_SCALE, _LARGEST_STEP = 0.01, 0.1  # a tensor's root mean square, and a share of it
 
 
 def tune(
@@ -27,7 +29,7 @@ def tune(
     random: np.random.Generator,
     *,
     steps: int,
-    learning_rate: float,
+    step_size: float,
     progress: bool,
 ) -> None:
     """Train ``passes.model`` in eval mode, so that its statistics stay. Its weights that require gradients change.
@@ -38,11 +40,11 @@ def tune(
         remedies: One for each suspect.
         random: Draws the batches.
         steps: How many batches.
-        learning_rate: The largest step, as a share of each weight tensor's root mean square.
+        step_size: A factor on the rates that `_optimizer` works out.
         progress: Show a progress bar.
     """
-    weights = [weight for weight in passes.model.parameters() if weight.requires_grad]
-    optimizer = _optimizer(weights, learning_rate)
+    weights: list[Tensor] = [weight for weight in passes.model.parameters() if weight.requires_grad]
+    optimizer = _optimizer(passes, kept, weights, step_size, random)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(10 * (step + 1), steps - step) / steps)
     chances, offsets = _sampling(kept, [remedy.suspect.label for remedy in remedies])
     shift = from_host(offsets.astype(np.float32), passes.device)
@@ -53,28 +55,39 @@ def tune(
         pictures, objects = kept.take(rows)
         for index in random.permutation(len(remedies)):
             pictures = remedies[index].mixed(pictures, objects)
-        with torch.enable_grad():
-            logits = passes.logits(_shifted(pictures, random)) + shift
-            loss = functional.cross_entropy(logits, from_host(kept.labels[rows], passes.device))
-            if loss.requires_grad:
-                loss.backward(inputs=weights)
-        if all(weight.grad is None for weight in weights):
-            raise ConfigurationError(
-                "No gradient reaches the copy's weights. logits_fn must call the module it is given."
-            )
+        _backward(passes, _shifted(pictures, random), kept.labels[rows], shift, weights)
         nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         optimizer.zero_grad()
         schedule.step()
         torch.clear_autocast_cache()  # inside a user's autocast, the next pass would get the old weights
     if not math.isfinite(float(sum(weight.sum() for weight in weights))):
-        raise FloatingPointError(f"The repair diverged. Try a learning_rate below {learning_rate}.")
+        raise FloatingPointError(f"The repair diverged. Try a step_size below {step_size}.")
 
 
-def _optimizer(weights: list[nn.Parameter], learning_rate: float) -> torch.optim.Optimizer:
-    """Adam with a rate for each tensor, in proportion to its size, so that one default suits any network."""
-    scales = to_host([weight.detach().float().square().mean().sqrt() for weight in weights])
-    rates = [learning_rate * max(float(scale), _SMALLEST_SCALE) for scale in scales]
+def _backward(passes: Passes, pictures: Tensor, labels: Indices, shift: Tensor | float, weights: list[Tensor]) -> None:
+    with torch.enable_grad():
+        loss = functional.cross_entropy(passes.logits(pictures) + shift, from_host(labels, passes.device))
+        if loss.requires_grad:
+            loss.backward(inputs=weights)
+    if all(weight.grad is None for weight in weights):
+        raise ConfigurationError("No gradient reaches the copy's weights. logits_fn must call the module it is given.")
+
+
+def _optimizer(
+    passes: Passes, kept: KeptImages, weights: list[Tensor], step_size: float, random: np.random.Generator
+) -> torch.optim.Optimizer:
+    """Adam, with each tensor's rate in proportion to its size, and all of them to how little the network feels a step.
+
+    A rate that suits a small network destroys a ResNet. Random labels give a gradient however well the model fits.
+    """
+    rows, labels = (random.integers(count, size=_BATCH) for count in (len(kept.labels), passes.classes))
+    _backward(passes, kept.take(rows)[0], labels, 0, weights)
+    scales = torch.stack([weight.float().square().mean().sqrt() for weight in weights]).clamp_min(_SMALLEST_SCALE)
+    slopes = torch.stack([scales.new_zeros(()) if w.grad is None else w.grad.float().abs().sum() for w in weights])
+    rates = (scales * (_LOSS_PER_STEP * step_size / (scales * slopes).sum()).clamp_max(_LARGEST_STEP)).tolist()
+    for weight in weights:
+        weight.grad = None
     groups = [{"params": [weight], "lr": rate} for weight, rate in zip(weights, rates, strict=True)]
     return torch.optim.Adam(groups, fused=weights[0].device.type in ("cpu", "cuda"))
 

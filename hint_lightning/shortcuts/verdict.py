@@ -47,7 +47,7 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialOutcome:
     """The classes that the model saw in a trial's pictures. A short trial has only ``pasted``."""
 
     trial: Trial

@@ -68,7 +68,9 @@ def test_a_wrong_layer_raises_before_any_step(tmp_path, sanity):
         fit(tmp_path, [ShortcutCallback("net.head")], num_sanity_val_steps=sanity, limit_val_batches=1)
 
 
-@pytest.mark.parametrize("precision", ["bf16-mixed", "bf16-true", "64-true"])
+@pytest.mark.parametrize(
+    "precision", ["bf16-true", *(pytest.param(p, marks=pytest.mark.slow) for p in ("bf16-mixed", "64-true"))]
+)
 def test_precisions(tmp_path, precision):
     callback = ShortcutCallback(strict=True)
     trainer, told = fit(tmp_path, [callback], precision=precision, max_epochs=1)
@@ -106,7 +108,7 @@ def test_the_demo_tells_the_whole_story(tmp_path, capsys):
     assert Image.open(next(tmp_path.rglob("evidence.png"))).width > 600
     for row in ("crescent, never tagged", "other shapes with the tag"):
         before, after = map(float, re.search(rf"{row} +(\S+) +(\S+)", output).groups())
-        assert after > before + 0.3
+        assert after > max(0.9, before + 0.2)
     assert "Alarms on the repaired copy: none" in output
 
 

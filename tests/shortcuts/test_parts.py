@@ -7,10 +7,11 @@ from hint_lightning.core.batches import Batch
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.selection import scramble
 from hint_lightning.shortcuts.editing import cover, grow
-from hint_lightning.shortcuts.matching import EdgeMaps
+from hint_lightning.shortcuts.matching import EdgeMaps, MarkSearch
 from hint_lightning.shortcuts.options import ShortcutOptions
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import ImagePool, Quota
+from hint_lightning.synthetic.marks import plant
 from tests import tiny
 
 IMAGES = torch.rand(90, 3, 12, 12, generator=torch.Generator().manual_seed(0))
@@ -53,6 +54,16 @@ def test_correlations_are_the_cosines_at_each_shift():
             float(torch.cosine_similarity(moved.flatten(), under.flatten(), 0)), abs=1e-4
         )
     torch.testing.assert_close(maps.best(template, is_fixed=True)[0], found[:, 0, 0])
+
+
+def test_a_frame_is_outlined_whole_even_where_its_edge_is_faint():
+    ground = torch.rand(40, 3, 64, 64, generator=torch.Generator().manual_seed(0)) / 2
+    framed = plant(ground[:32], "frame")
+    is_frame = (framed != ground[:32]).any(1)[0]
+    framed[:, :, 20:44, 4] = framed[:, :, 20:44, 3] + ground[:32, :, 20:44, 4] * 0.6 - 0.15
+    mark = MarkSearch(framed, ground[32:], torch.ones(3)).fixed()
+    assert mark.mask[is_frame].all()
+    assert not mark.mask[8:-8, 8:-8].any()
 
 
 def test_covering_keeps_nothing_of_what_was_there_and_all_of_the_rest():

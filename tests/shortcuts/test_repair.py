@@ -14,7 +14,7 @@ from tests.shortcuts.planted import TAGGED, accuracy, loader, textures, trained
 KIND = "moving tag"
 IMAGES, LABELS = textures(400, seed=2).tensors
 IS_OWN, QUIET = LABELS == TAGGED, {"progress": False}
-BRIEF = {"steps": 100, "learning_rate": 0.1}
+BRIEF = {"steps": 100, "step_size": 4}
 
 
 def truth(model):
@@ -87,7 +87,7 @@ def test_patches_that_are_no_mark_are_repaired_too(suspects):
 
 def test_it_learns_inside_the_users_autocast(suspects):
     with torch.autocast("cpu", torch.bfloat16):
-        repaired = repair(trained(KIND), loader(count=320, kind=KIND), suspects, steps=40, learning_rate=0.1, **QUIET)
+        repaired = repair(trained(KIND), loader(count=320, kind=KIND), suspects, steps=40, step_size=4, **QUIET)
     assert truth(repaired)[2] > truth(trained(KIND))[2] - 0.1
 
 
@@ -103,7 +103,7 @@ def test_without_an_alarm_the_copy_is_unchanged():
     [
         ({"suspects": [TAGGED]}, "what find_shortcuts returns"),
         ({"steps": 0}, "steps must be"),
-        ({"learning_rate": float("nan")}, "learning_rate must be"),
+        ({"step_size": float("nan")}, "step_size must be"),
         ({"loader": [(IMAGES[~IS_OWN], LABELS[~IS_OWN])]}, "at least 8 of its images"),
         ({"logits_fn": lambda module, images: trained(KIND)(images)}, "must call the module it is given"),
     ],

@@ -52,6 +52,11 @@ def test_a_clean_model_on_clean_images_has_no_alarm_and_no_mark():
     assert list(report(ShortcutResult(found, [])).pictures) == ["strongest", "patches"]
 
 
+def test_a_regular_texture_is_no_mark():
+    found = find_shortcuts(trained("any background"), [textures(kind="any background").tensors[:2]])
+    assert not any(suspect.mark for suspect in found)
+
+
 def test_a_mark_that_the_model_never_learned_is_listed_without_an_alarm():
     tagged = plant(PLAIN, "tag")
     assert accuracy(trained(), tagged, 1) < accuracy(trained(), PLAIN, 1) + 0.05
