@@ -106,7 +106,7 @@ def _patches(suspects: Sequence[Suspect]) -> Image.Image:
         [[to_image(patch, _PATCH_SIDE) for patch in suspect.patches] for suspect in shown],
         title="What each class relies on most",
         note="The strongest suspects, each with the share of other classes' images that its part flips.",
-        row_labels=[f"{s.flipped:.0%} {'ALARM ' * s.alarm}{_short(s.name)}" for s in shown],
+        row_labels=[f"{'ALARM: ' * s.alarm}{_short(s.name)} ({s.flipped:.0%})" for s in shown],
     )
 
 

@@ -101,9 +101,7 @@ def _unexamined_notes(passes: Passes, kept: KeptImages, missing: list[int], trie
     reasons: dict[str, list[str]] = {}
     for label in missing:
         if label in tried:
-            reason = (
-                f"fewer than {FEWEST_IMAGES} images of other classes are there to flip; the model may see only these"
-            )
+            reason = f"fewer than {FEWEST_IMAGES} images that the model takes for other classes are there to flip"
         elif kept.counts[label] >= FEWEST_IMAGES:
             reason = f"max_images leaves each fewer than {FEWEST_IMAGES} images. Raise it, or choose some with classes="
         else:

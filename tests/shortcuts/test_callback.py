@@ -85,7 +85,7 @@ def test_it_examines_the_averaged_weights_that_validation_saw(tmp_path):
     assert_same(callback.suspects, find_shortcuts(trainer.lightning_module, loader(kind=KIND)))
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_two_processes_give_the_result_of_one(tmp_path, request):
     torch.save(trained(KIND), tmp_path / "model.pt")
     command = [sys.executable, "-m", "tests.shortcuts.two_processes", str(tmp_path)]
