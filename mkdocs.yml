@@ -20,6 +20,7 @@ nav:
       - how-to/checkpoints.md
   - Methods:
       - methods/hint.md
+      - methods/shortcuts.md
       - methods/causal.md
       - methods/bottleneck.md
       - methods/min-entropy.md

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from hint_lightning.callbacks.causal import CausalConceptCallback
     from hint_lightning.callbacks.hint import HintCallback
     from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
+    from hint_lightning.callbacks.shortcuts import ShortcutCallback
     from hint_lightning.concepts import ConceptHierarchy
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
     from hint_lightning.core.snapshot import Snapshot
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
     from hint_lightning.reporting.reliance import draw_reliance
+    from hint_lightning.shortcuts import Suspect, find_shortcuts, repair
 
 __all__ = [
     "CausalConceptCallback",
@@ -29,15 +31,19 @@ __all__ = [
     "History",
     "LayerResult",
     "RegionEntropyCallback",
+    "ShortcutCallback",
     "Snapshot",
     "StoreError",
+    "Suspect",
     "ablate",
     "compare_runs",
     "draw_circuit",
     "draw_reliance",
     "explain",
+    "find_shortcuts",
     "load_history",
     "plot_history",
+    "repair",
     "trace_circuit",
 ]
 
@@ -47,6 +53,7 @@ _HOMES = {
     "callbacks.causal": ["CausalConceptCallback"],
     "callbacks.hint": ["HintCallback"],
     "callbacks.min_entropy": ["RegionEntropyCallback"],
+    "callbacks.shortcuts": ["ShortcutCallback"],
     "concepts": ["ConceptHierarchy"],
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
     "core.snapshot": ["Snapshot"],
@@ -55,6 +62,7 @@ _HOMES = {
     "reporting.figures": ["plot_history"],
     "reporting.methods": ["load_history"],
     "reporting.reliance": ["draw_reliance"],
+    "shortcuts": ["Suspect", "find_shortcuts", "repair"],
 }
 
 

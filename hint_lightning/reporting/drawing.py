@@ -123,6 +123,7 @@ def text(words: str, *, size: int = 13, bold: bool = False, colour: str = INK) -
 @lru_cache(maxsize=2048)
 def label(words: str, width: int = _LONGEST_LABEL * 8) -> Image.Image:
     """Render a label, cut short with an ellipsis if it is wider than ``width`` pixels."""
+    words = " ".join(words.splitlines())
     shown, kept = words, min(len(words), _LONGEST_LABEL * 3)
     while kept and (len(shown) > _LONGEST_LABEL * 3 or _font(13, False).getlength(shown) > width):
         kept -= 1

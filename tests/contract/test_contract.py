@@ -165,9 +165,11 @@ def test_wrong_shared_options_raise_at_once(case, option):
 
 
 @pytest.mark.slow
-def test_two_processes_train_as_without_it_and_one_writes(case, request):
-    command = [sys.executable, "-m", "tests.contract.two_processes", request.node.callspec.id, str(case.folder)]
-    subprocess.run(command, check=True, timeout=600, cwd=request.config.rootpath)
-    plain, watched = (torch.load(case.folder / f"{name}.pt") for name in ("plain", "watched"))
-    torch.testing.assert_close(plain, watched, rtol=0, atol=0)
-    assert [bool(snapshot) for snapshot in load_history(case.folder, case.method)] == [True, True]
+def test_two_processes_train_as_without_it_and_one_writes(tmp_path, request):
+    """One test for all cases, as starting the processes takes most of the time."""
+    command = [sys.executable, "-m", "tests.contract.two_processes", str(tmp_path)]
+    subprocess.run(command, check=True, timeout=900, cwd=request.config.rootpath)
+    for case in (Case(name, tmp_path / name) for name in NAMES):
+        plain, watched = (torch.load(case.folder / f"{name}.pt") for name in ("plain", "watched"))
+        torch.testing.assert_close(plain, watched, rtol=0, atol=0)
+        assert [bool(snapshot) for snapshot in load_history(case.folder, case.method)] == [True, True]

@@ -1,4 +1,4 @@
-"""The search for shortcuts and the repair, on the stand-in accelerator. test_shortcuts.py runs this file."""
+"""The search for shortcuts and the repair, on the stand-in accelerator. test_stand_in.py runs this file."""
 
 import copy
 

@@ -3,6 +3,7 @@ import re
 import subprocess
 import sys
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from PIL import Image
 from hint_lightning import ConfigurationError, load_history
 from hint_lightning.callbacks.shortcuts import ShortcutCallback
 from hint_lightning.cli import main
+from hint_lightning.demos import shortcuts as demo
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 from hint_lightning.shortcuts import find_shortcuts, repair
 from tests import tiny
@@ -118,3 +120,11 @@ def test_the_benchmark_catches_and_repairs_a_frame_in_photographs(shared_data, r
     output = run_example("benchmarks/shortcuts.py", shared_data, "--parts", "alarms", "repair", *small)
     assert re.search(r"^development +frame +scratch +2 +2 +2 +0 +0$", output, re.M)
     assert min(map(float, re.search(r"^scratch +all .*", output, re.M)[0].split()[-2:])) > 2 / 3
+
+
+@pytest.mark.slow
+def test_the_demo_runs_briefly(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(demo, "repair", partial(demo.repair, steps=10))
+    assert main(["demo", "--method", "shortcuts", "--epochs", "2", "--logdir", str(tmp_path)]) == 0
+    assert [suspect.name for suspect in last(tmp_path) if suspect.alarm] == ["crescent"]
+    assert "crescent, never tagged" in capsys.readouterr().out
