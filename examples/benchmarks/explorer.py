@@ -38,7 +38,8 @@ def write_run(folder: Path, snapshots: int) -> None:
     model = nn.Sequential(nn.Conv2d(3, 1024, 16, 16), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Conv2d(1024, 90, 1))
     hierarchy = ConceptHierarchy.from_dict({f"group {g}": [f"class {g}.{c}" for c in range(9)] for g in range(10)})
     batches = [
-        (nn.functional.interpolate(torch.rand(90, 3, 8, 8), 112, mode="bilinear"), torch.arange(90)) for _ in range(20)
+        (nn.functional.interpolate(torch.rand(90, 3, 8, 8), 112, mode="bilinear"), torch.arange(90))
+        for _ in range(min(20, 2 * snapshots))
     ]
     result = explain(model, batches, layers="1", hierarchy=hierarchy, concepts="all", progress=False).result
     history = History()

@@ -32,6 +32,13 @@ class Remedy:
     def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
         self.suspect, self._passes, self._kept, self._random = suspect, passes, kept, random
 
+    @property
+    def is_frame(self) -> bool:
+        """Whether the part is a mark that takes up most of the image's border."""
+        if (mark := self.suspect.mark) is None:
+            return False
+        return bool(torch.cat([mark.mask[[0, -1]].flatten(), mark.mask[:, [0, -1]].flatten()]).float().mean() > 0.5)
+
     def without(self, images: KeptImages, rows: Indices) -> Tensor:
         """Those images of the class, without the part."""
         raise NotImplementedError

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm.auto import tqdm
 
+from hint_lightning.core.colours import resize
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.selection import Indices
@@ -17,6 +18,7 @@ from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.remedies import Remedy
 
 _BATCH = 32
+_ZOOMING = 0.6  # the share of steps in which every other batch is zoomed; the rest bring back the usual scale
 _SUSPECTS_SHARE = 0.2  # of a batch, at least: these classes have their real features yet to learn
 _LOSS_PER_STEP = 4.0  # to first order, on random labels, if every weight moved the same way at its full rate
 _SMALLEST_SCALE, _LARGEST_STEP = 0.01, 0.1  # a tensor's root mean square, and a share of it
@@ -51,11 +53,15 @@ def tune(
     batches = np.repeat(
         np.arange(len(chances)), np.diff(np.r_[0, chances.cumsum() * steps * _BATCH].round().astype(int))
     )
-    for rows in tqdm(random.permutation(batches).reshape(steps, _BATCH), desc="Repair", disable=not progress):
+    has_frame, order = any(remedy.is_frame for remedy in remedies), random.permutation(batches).reshape(steps, _BATCH)
+    for step, rows in enumerate(tqdm(order, desc="Repair", disable=not progress)):
         pictures, objects = kept.take(rows)
         for index in random.permutation(len(remedies)):
             pictures = remedies[index].mixed(pictures, objects)
-        _backward(passes, _shifted(pictures, random), kept.labels[rows], shift, weights)
+        pictures = (
+            _zoomed(pictures) if has_frame and step % 2 and step < _ZOOMING * steps else _shifted(pictures, random)
+        )
+        _backward(passes, pictures, kept.labels[rows], shift, weights)
         nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         optimizer.zero_grad()
@@ -108,3 +114,10 @@ def _shifted(pictures: Tensor, random: np.random.Generator) -> Tensor:
     reach = max(1, min(height, width) // 16)
     top, left = random.integers(2 * reach + 1, size=2)
     return functional.pad(pictures, (reach,) * 4, "reflect")[:, :, top : top + height, left : left + width]
+
+
+def _zoomed(pictures: Tensor) -> Tensor:
+    """Cut off a covered frame. Otherwise a sharp border would speak against the class that had one."""
+    height, width = pictures.shape[2:]
+    top, left = height // 9, width // 9
+    return resize(pictures[:, :, top : height - top, left : width - left], (height, width)).to(pictures)

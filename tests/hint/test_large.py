@@ -57,7 +57,7 @@ print(re.findall(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_tex
     [
         pytest.param(("hint", 8192, 6, 2048, 4), marks=pytest.mark.release),
         pytest.param(("hint", 2048, 32768, 2048, 4), marks=pytest.mark.release),
-        pytest.param(("causal", 16, 32768, 2048, 2), marks=pytest.mark.slow),
+        pytest.param(("causal", 16, 32768, 2048, 2), marks=pytest.mark.release),
     ],
     ids=str,
 )

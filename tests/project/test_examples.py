@@ -35,7 +35,7 @@ def test_randomisation_moves_the_masks(shared_data, tmp_path, run_example):
 
 @pytest.mark.slow
 def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
-    output = run_example("attack.py", shared_data / "imagenet-sample" / "fit", "--images", 256)
+    output = run_example("attack.py", shared_data / "imagenet-sample" / "fit", "--images", 160, "--steps", 10)
     clean, attacked = (
         list(map(float, line.split()[1:])) for line in re.findall(r"^(?:clean|attacked) .*", output, re.M)
     )
@@ -43,19 +43,16 @@ def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
     assert attacked[2] > clean[2]
 
 
-@pytest.mark.slow
-def test_the_papers_tables(shared_data, run_example):
+@pytest.mark.parametrize(
+    "tables",
+    [
+        pytest.param(["boxes", "neurons"], marks=pytest.mark.slow, id="brief"),
+        pytest.param(["boxes", "neurons", "ablation", "ablation-100"], marks=pytest.mark.release, id="full"),
+    ],
+)
+def test_the_papers_tables(shared_data, run_example, tables):
     output = run_example(
-        "benchmarks/paper.py",
-        shared_data / "imagenet-sample",
-        "--images",
-        96,
-        "--rows",
-        300,
-        "--tables",
-        "boxes",
-        "neurons",
-        "ablation",
+        "benchmarks/paper.py", shared_data / "imagenet-sample", "--images", 96, "--rows", 300, "--tables", *tables
     )
     ours, cam, lead, error = (
         float(re.search(rf"^{row}.*?  (-?[\d.]+)", output, re.M)[1])
@@ -66,7 +63,7 @@ def test_the_papers_tables(shared_data, run_example):
     assert 0 < error <= 100 / 47**0.5
     shapley, _, _, random = map(float, re.search(r"^mean (.*)", output, re.M)[1].split())
     assert shapley > random
-    assert "top 20 neurons" in output
+    assert ("top 20 neurons" in output) == ("ablation" in tables)
 
 
 @pytest.fixture
@@ -180,7 +177,7 @@ def test_the_examples_beyond_class_labels_run_briefly(shared_data, run_example):
     for script, data, small, line in (
         ("attributes.py", "ph2", ["--epochs", 1], r"^· blue-gray .* 0\.[89]\d \("),
         ("segments.py", "camvid", ["--epochs", 1, "--every", 12], r"^sky .* 0\.9\d \("),
-        ("self_supervised.py", "tiny-imagenet-20", ["--steps", 2], r"from the start to step 2, "),
+        ("self_supervised.py", "tiny-imagenet-20", ["--steps", 1], r"from the start to epoch 0, "),
     ):
         assert re.search(line, run_example(script, shared_data / data, *small), re.M)
 

@@ -21,3 +21,7 @@ def test_overlays_keep_the_inside_dim_the_rest_and_outline_the_edge():
 @pytest.mark.parametrize("words", ["long-horned beetle", "illicit little lilies", "W" * 500])
 def test_a_shortened_label_fits_with_its_ellipsis(words):
     assert all(width - 14 <= label(words, width).width <= width + 1 for width in range(20, 90))
+
+
+def test_a_long_label_with_line_breaks_is_drawn_on_one_line():
+    assert label("two\nlines " * 20).tobytes() == label("two lines " * 20).tobytes()

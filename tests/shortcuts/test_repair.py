@@ -1,12 +1,14 @@
 import copy
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from hint_lightning import ConfigurationError, HintWarning
 from hint_lightning.shortcuts import find_shortcuts, repair
+from hint_lightning.shortcuts.remedies import Remedy
 from hint_lightning.synthetic.marks import plant
 from tests import tiny
 from tests.shortcuts.planted import TAGGED, accuracy, loader, textures, trained
@@ -112,3 +114,11 @@ def test_wrong_input_is_named(suspects, options, message):
     with pytest.raises(ConfigurationError, match=message):
         repair(trained(KIND), **{"loader": loader(kind=KIND), "suspects": suspects, **QUIET, **options})
     assert all(weight.grad is None for weight in trained(KIND).parameters())
+
+
+@pytest.mark.parametrize(("rows", "expected"), [(slice(2, -2), True), (slice(2, None), True), (slice(0, 0), False)])
+def test_only_a_mark_along_most_of_the_border_is_a_frame(rows, expected):
+    mask = torch.ones(16, 16, dtype=torch.bool)
+    mask[rows, 2:-2] = False
+    mask[:, 4:] &= expected  # otherwise a stripe down one side
+    assert Remedy(SimpleNamespace(mark=SimpleNamespace(mask=mask)), None, None, None).is_frame == expected
