@@ -1,10 +1,11 @@
 """The neurons that a network relies on for one concept, layer by layer, and the edges that join them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from hint_lightning.hint.crops import Crops, PackedCrops
+from hint_lightning.hint.names import NeuronName
 
 if TYPE_CHECKING:
     import pandas
@@ -34,6 +35,7 @@ class Circuit:
         crops: The nodes' most activating patches, for the layers whose positions lie on a picture.
         images: How many of the concept's images it rests on.
         other_images: How many others.
+        names: The nodes' names by layer and channel, where they are known.
     """
 
     concept: str
@@ -43,6 +45,7 @@ class Circuit:
     crops: Mapping[str, Crops | PackedCrops]
     images: int
     other_images: int
+    names: Mapping[str, Mapping[int, NeuronName]] = field(default_factory=dict)
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """One row an edge."""

@@ -15,6 +15,7 @@ from hint_lightning.hint.crops import Crops, PackedCrops
 from hint_lightning.hint.fit import Fit, describe_classifier
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.image_scores import ImageScores
+from hint_lightning.hint.names import NeuronNames
 from hint_lightning.hint.reliance import Use
 from hint_lightning.hint.samples import Rows
 from hint_lightning.hint.score import ScoreColumns
@@ -34,10 +35,13 @@ def record_of(result: Any) -> Record:
         else describe_classifier(result.classifier),
         "scores": list(result.scores),
         "regions": result.regions,
+        "phrases": result.phrases,
         **ablations_to_meta(result.ablations),
     }
     tensors = {"shapley": result.shapley, "shapley_error": result.shapley_error}
     tensors |= {"neurons": torch.tensor(result.neurons), "scores": torch.stack(list(result.scores.values()))}
+    if result.names:
+        tensors["names"] = NeuronNames.from_names(result.names).packed
     for name, kind in _PARTS.items():
         if isinstance(part := getattr(result, name.removeprefix("packed_")), kind):
             tensors |= {f"{name}.{key}": tensor for key, tensor in vars(part).items() if tensor is not None}
@@ -67,6 +71,8 @@ def fields_in(record: Record) -> dict[str, Any]:
         gallery_labels=tuple(meta["gallery_labels"]),
         ablations=ablations_from_meta(meta),
         regions=meta.get("regions", "saliency"),
+        names=NeuronNames(tensors["names"]) if "names" in tensors else {},
+        phrases=tuple(meta.get("phrases", ())),
         **parts,
     )
 

@@ -26,6 +26,7 @@ from hint_lightning.hint.fit import ConceptClassifier, Fit, prior_logits, rebuil
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.image_scores import ImageScores
 from hint_lightning.hint.localization import concept_boxes
+from hint_lightning.hint.names import NeuronName
 from hint_lightning.hint.records import fields_in, record_of
 from hint_lightning.hint.reliance import NO_RELIANCE, RANKINGS, Use
 from hint_lightning.hint.samples import Rows
@@ -58,6 +59,8 @@ class LayerResult:
         image_scores: Each image's score from the readability probes, for `changes_since`.
         use: What `reliance` comes from, and the neurons' means. None where there is no head.
         regions: Where an image's concepts were taken to hold: ``"saliency"``, ``"image"`` or ``"segments"``.
+        names: Each neuron's name by channel, if the ``names`` option was set.
+        phrases: The concepts whose labels came from a language model, and not from the data.
     """
 
     layer: str
@@ -82,11 +85,18 @@ class LayerResult:
     logits_fn: LogitsFn | None = None
     use: Use | None = None
     regions: str = "saliency"
+    names: Mapping[int, NeuronName] = field(default_factory=dict)
+    phrases: tuple[str, ...] = ()
 
     @property
     def concepts(self) -> list[str]:
         """The concepts' names, in column order."""
         return list(self.hierarchy.concepts)
+
+    @property
+    def model_labelled(self) -> bool:
+        """Whether any concept's labels came from a language model. `phrases` says which."""
+        return bool(self.phrases)
 
     @property
     def signs(self) -> Tensor:
