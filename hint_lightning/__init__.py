@@ -13,6 +13,9 @@ if TYPE_CHECKING:
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
     from hint_lightning.core.snapshot import Snapshot
     from hint_lightning.hint import Change, Circuit, History, LayerResult, ablate, compare_runs, explain, trace_circuit
+    from hint_lightning.hint.layer_names import name_neurons
+    from hint_lightning.hint.names import NeuronName
+    from hint_lightning.language import LanguageModel
     from hint_lightning.reporting.circuit import draw_circuit
     from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
@@ -29,7 +32,9 @@ __all__ = [
     "HintCallback",
     "HintWarning",
     "History",
+    "LanguageModel",
     "LayerResult",
+    "NeuronName",
     "RegionEntropyCallback",
     "ShortcutCallback",
     "Snapshot",
@@ -42,6 +47,7 @@ __all__ = [
     "explain",
     "find_shortcuts",
     "load_history",
+    "name_neurons",
     "plot_history",
     "repair",
     "trace_circuit",
@@ -58,6 +64,9 @@ _HOMES = {
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
     "core.snapshot": ["Snapshot"],
     "hint": ["Change", "Circuit", "History", "LayerResult", "ablate", "compare_runs", "explain", "trace_circuit"],
+    "hint.layer_names": ["name_neurons"],
+    "hint.names": ["NeuronName"],
+    "language": ["LanguageModel"],
     "reporting.circuit": ["draw_circuit"],
     "reporting.figures": ["plot_history"],
     "reporting.methods": ["load_history"],

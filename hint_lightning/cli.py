@@ -48,20 +48,23 @@ def build_parser() -> argparse.ArgumentParser:
     analyze = commands.add_parser("analyze", help="run HINT on saved checkpoints")
     analyze.add_argument("checkpoints", type=Path, help="a checkpoint, or a folder of them")
     _add_model(analyze)
-    analyze.add_argument(
-        "--data",
-        required=True,
-        help="a folder with a folder per class, or module:name of a loader, data set or DataModule",
-    )
+    _add_data(analyze)
     analyze.add_argument("--logdir", type=Path, default=Path("logs"), help="where to write (default: logs)")
     analyze.add_argument("--layers", nargs="+", help="default: the last three stages")
     analyze.add_argument("--hierarchy", help="a file, or a ready-made name such as imagenet or cifar100")
     analyze.add_argument("--concepts", nargs="+", help="names, or all")
     analyze.add_argument("--options", type=Path, help="a YAML file with any other options of HintCallback")
-    analyze.add_argument("--batch-size", type=_positive, default=64)
-    analyze.add_argument("--device", help="default: cuda if there is one")
-    analyze.add_argument("--mean", type=float, nargs=3, help="for a folder of images (default: ImageNet's)")
-    analyze.add_argument("--std", type=float, nargs=3, help="for a folder of images (default: ImageNet's)")
+
+    name = commands.add_parser("name", help="name one layer's neurons in words; needs the extra 'language'")
+    _add_model(name)
+    _add_data(name)
+    name.add_argument("--layer", required=True, help="as 'hint-lightning layers' lists it")
+    name.add_argument("--checkpoint", type=Path, help="the weights, unless --model gives a trained model")
+    name.add_argument("--vocabulary", type=Path, help="a text file with a term on each line (default: everyday words)")
+    name.add_argument("--language-model", help="a hub name or a folder (default: SigLIP)")
+    name.add_argument("--cache", type=Path, help="a folder that keeps the language model's embeddings for next time")
+    name.add_argument("--max-images", type=_positive, default=2048, help="default: 2048")
+    name.add_argument("-o", "--output", type=Path, default=Path("names.csv"), help="default: names.csv")
 
     layers = commands.add_parser("layers", help="list a model's layers and their shapes")
     _add_model(layers)
@@ -81,6 +84,15 @@ def _add_model(parser: argparse.ArgumentParser) -> None:
         "--model", required=True, help="module:name or file.py:name of a model's class, or of a function that builds it"
     )
     parser.add_argument("--image-size", type=_positive, default=224, help="default: 224")
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    sources = "a folder with a folder per class, or module:name of a loader, data set or DataModule"
+    parser.add_argument("--data", required=True, help=sources)
+    parser.add_argument("--batch-size", type=_positive, default=64)
+    parser.add_argument("--device", help="default: cuda if there is one")
+    parser.add_argument("--mean", type=float, nargs=3, help="for a folder of images (default: ImageNet's)")
+    parser.add_argument("--std", type=float, nargs=3, help="for a folder of images (default: ImageNet's)")
 
 
 def _positive(text: str) -> int:

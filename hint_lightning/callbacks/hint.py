@@ -1,7 +1,7 @@
 """HINT in a Trainer."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from hint_lightning.hint.accumulator import Accumulator
 from hint_lightning.hint.kinds import Data
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import Plan, check_names, make_plan
+from hint_lightning.language import LanguageModel
 from hint_lightning.reporting import hint as reporting
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.report import Report, tag_part
@@ -60,6 +61,13 @@ class HintCallback(WithProbeData[History]):
             boxes. 255 and negative labels are ignored.
         regions: Where an image's concepts hold: ``"saliency"``, as in the paper; ``"image"``, at every position, which
             needs no head and no gradient; or ``"segments"``. None chooses, and prints its choice.
+        names: Give each neuron a name in words, in every snapshot. It needs the extra ``language``, as do ``phrases``.
+        vocabulary: The terms for names: a list, or a text file with one on each line. By default, about 3,400 everyday
+            words and the run's own concepts.
+        phrases: Concepts by description, such as ``["striped", "a street at night"]``. A language model labels them.
+        language_model: A hub name, a folder or a `LanguageModel`; by default, SigLIP.
+        normalisation: The ``(mean, std)`` that the images were normalised with, for the language model, if their data
+            set does not show it.
         probe_data: A labelled data set or loader to use after each training epoch, in place of validation.
         every_n_steps: Use ``probe_data`` after every n-th step, in place of ``every_n_epochs``.
         baseline: Also analyse the model as ``fit`` received it, in the first validation run, as ``history.baseline``.
@@ -96,6 +104,11 @@ class HintCallback(WithProbeData[History]):
         attributes: list[str] | None = None,
         segments: list[str] | None = None,
         regions: str | None = None,
+        names: bool = False,
+        vocabulary: list[str] | str | Path | None = None,
+        phrases: list[str] | None = None,
+        language_model: LanguageModel | str | Path | None = None,
+        normalisation: Sequence[Sequence[float] | float] | None = None,
         probe_data: Dataset | DataLoader | None = None,
         every_n_steps: int | None = None,
         baseline: bool = True,
@@ -132,6 +145,8 @@ class HintCallback(WithProbeData[History]):
 
     def observer(self, run: Run, weights: dict[str, Tensor] | None = None) -> Accumulator:
         precision = forward_precision(run.trainer)
+        if self.options.describer is not None:
+            self.options.describer.progress = run.trainer.is_global_zero
         return Accumulator(
             run.module,
             self.options,
@@ -153,6 +168,11 @@ class HintCallback(WithProbeData[History]):
             )
         return results
 
+    def release(self) -> None:
+        super().release()
+        if self.options.describer is not None:
+            self.options.describer.release()
+
     def report(self, snapshot: Snapshot[LayerResult]) -> Report:
         return reporting.report(snapshot, self.history)
 
@@ -170,14 +190,14 @@ class HintCallback(WithProbeData[History]):
                 print(f"\n{table.to_text()}")
 
     def _rehearse_on_training(self, trainer: Trainer, module: LightningModule, batch: Any) -> None:
-        if self.options.attributes is None and self.options.segments is None:
+        if self.options.attributes is None and self.options.segments is None and self.options.phrases is None:
             super()._rehearse_on_training(trainer, module, batch)
             return
         try:
             found = self.options.read(batch)[0][0]
         except MissingPartError:  # training batches may have a form of their own
             return
-        labels = found.labels.round() if self.options.attributes is not None else found.labels  # they may be mixed up
+        labels = found.labels.round() if self.options.segments is None else found.labels  # they may be mixed up
         plan = self._plan_untested(trainer, module, found.inputs, labels)
         plan.chosen_targets(self.options).check(labels, len(plan.hierarchy.classes))
 

@@ -9,15 +9,14 @@ from typing import Any
 import torch
 import yaml
 from lightning.pytorch.loggers import TensorBoardLogger
-from torch.utils.data import DataLoader, Dataset
 from tqdm.auto import tqdm
 
-from hint_lightning.commands.loading import build_model, imported, load_weights, read_checkpoint
+from hint_lightning.commands.loading import build_model, imported, load_data, load_weights, read_checkpoint
 from hint_lightning.core.errors import ConfigurationError, warn
-from hint_lightning.core.folders import MEAN, STD, image_folder
 from hint_lightning.core.snapshot import Snapshot, Stamp
 from hint_lightning.core.store import Series
 from hint_lightning.hint import History, explain
+from hint_lightning.language.model import DEFAULT_MODEL, LanguageModel
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.hint import report
 from hint_lightning.reporting.loggers import log_report
@@ -44,10 +43,9 @@ def run(
     stamps = _in_training_order(checkpoints)
     network = build_model(model, read_checkpoint(next(iter(stamps))))
     network.to(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    source = (
-        image_folder(Path(data), image_size, mean=mean or MEAN, std=std or STD) if _is_path(data) else imported(data)
-    )
-    loader = _loader(source, batch_size)
+    loader = load_data(data, image_size, batch_size, mean, std)
+    if settings.get("names") or settings.get("phrases"):  # one memory for all the checkpoints
+        settings["language_model"] = LanguageModel(settings.get("language_model") or DEFAULT_MODEL)
     logger, history = TensorBoardLogger(logdir, name="analyze", default_hp_metric=False), History()
     history.move_to(Series(Path(logger.log_dir, History.method), History.method))
     for path, stamp in tqdm(stamps.items(), desc="Checkpoints", unit="checkpoint"):
@@ -94,16 +92,3 @@ def _read_options(path: Path | None) -> dict[str, Any]:
     if not isinstance(options, dict):
         raise ConfigurationError(f"{path} must map option names to values, as in 'max_images: 512'.")
     return options | {name: imported(options[name]) for name in ("batch_fn", "logits_fn") if options.get(name)}
-
-
-def _is_path(data: str) -> bool:
-    return Path(data).exists() or ":" not in data
-
-
-def _loader(source: Any, batch_size: int) -> Any:
-    source = source() if callable(source) else source
-    if hasattr(source, "val_dataloader"):
-        source.prepare_data()
-        source.setup("validate")
-        source = source.val_dataloader()
-    return DataLoader(source, batch_size=batch_size) if isinstance(source, Dataset) else source

@@ -1,17 +1,19 @@
-"""Find the user's model and checkpoints from what they typed."""
+"""Find the user's model, checkpoints and data from what they typed."""
 
 import inspect
 import pickle
 import pkgutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, Dataset
 
 from hint_lightning.core.errors import ConfigurationError, describe
+from hint_lightning.core.folders import MEAN, STD, image_folder
 from hint_lightning.core.hooks import plain_name
 
 
@@ -68,3 +70,15 @@ def load_weights(model: nn.Module, path: Path) -> None:
         model.load_state_dict({own.get(plain_name(key), key): value for key, value in saved.items()})
     except RuntimeError as error:
         raise ConfigurationError(f"{path} does not fit the model. {' '.join(str(error).split())[:400]}") from error
+
+
+def load_data(data: str, size: int, batch_size: int, mean: Sequence[float] | None, std: Sequence[float] | None) -> Any:
+    """Give a loader for a folder of class folders, or for the ``module:name`` of a loader, data set or DataModule."""
+    is_path = Path(data).exists() or ":" not in data
+    source = image_folder(Path(data), size, mean=mean or MEAN, std=std or STD) if is_path else imported(data)
+    source = source() if callable(source) else source
+    if hasattr(source, "val_dataloader"):
+        source.prepare_data()
+        source.setup("validate")
+        source = source.val_dataloader()
+    return DataLoader(source, batch_size=batch_size) if isinstance(source, Dataset) else source

@@ -114,6 +114,18 @@ def read_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
     return Batch(images, labels, _first(boxes), _first(masks), tuple(extras))
 
 
+def read_inputs(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
+    """`read_batch` where labels are not needed, and the batch may be a bare tensor. Every label is -1."""
+    batch = converted(batch, batch_fn)
+    inputs = batch if isinstance(batch, Tensor) else items_of(batch)[0]
+    images = inputs[0] if isinstance(inputs, tuple | list) and inputs else inputs
+    if not isinstance(images, Tensor) or not images.ndim:
+        raise MissingPartError(
+            f"Could not find images in the batch, {outline(batch)}. Pass batch_fn=lambda batch: images."
+        )
+    return read_batch((inputs, torch.full(images.shape[:1], -1, device=images.device)))
+
+
 def items_of(batch: Any) -> tuple[Any, list[Any]]:
     """A batch's images, and all that may be or hold its labels."""
     if isinstance(batch, tuple | list) and batch:

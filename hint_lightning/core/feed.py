@@ -1,7 +1,7 @@
 """What can be known about a data loader without iterating it."""
 
 import math
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -65,12 +65,10 @@ class Feed:
             self.total = min(self.total, self._unpadded)
 
     @classmethod
-    def alone(cls, loader: Any, batch_fn: BatchFn | None) -> "Feed":
-        """Follow a pass outside any Trainer. The images in a plain list of batches are counted."""
+    def alone(cls, loader: Any, batch_fn: BatchFn | None, read: Callable[[Any, Any], Sized] = split_batch) -> "Feed":
+        """Follow a pass outside any Trainer. The images in a plain list of batches are counted, by ``read``."""
         listed = isinstance(loader, list | tuple)
-        return cls(
-            loader, Ranks(), total=sum(len(split_batch(batch, batch_fn)) for batch in loader) if listed else None
-        )
+        return cls(loader, Ranks(), total=sum(len(read(batch, batch_fn)) for batch in loader) if listed else None)
 
     def advance(self, images: int) -> Indices:
         """Give the places of the next batch's images; padding, and images that another rank counts, get -1."""
@@ -101,13 +99,13 @@ class Feed:
 
 def class_names(loader: Any) -> list[str] | None:
     """Find the class names, in label order, on a loader's data set or on one that it wraps."""
-    found = (getattr(dataset, key, None) for dataset in _datasets(loader) for key in ("wnids", "classes"))
+    found = (getattr(dataset, key, None) for dataset in wrapped_datasets(loader) for key in ("wnids", "classes"))
     return next(([str(name) for name in names] for names in found if isinstance(names, Sized)), None)  # type: ignore[attr-defined]
 
 
 def listed_labels(loader: Any) -> Tensor | None:
     """Find all labels without a pass, where the data set keeps them in the usual way."""
-    for dataset in _datasets(loader):
+    for dataset in wrapped_datasets(loader):
         if isinstance(dataset, ConcatDataset):
             return None
         columns = dataset.tensors[1:2] if isinstance(dataset, TensorDataset) else ()
@@ -117,7 +115,8 @@ def listed_labels(loader: Any) -> Tensor | None:
     return None
 
 
-def _datasets(loader: Any) -> Iterator[Any]:
+def wrapped_datasets(loader: Any) -> Iterator[Any]:
+    """A loader's data set, and those that it wraps, from the outside in."""
     dataset = getattr(loader, "dataset", None)
     for _ in range(8):
         yield dataset

@@ -9,6 +9,8 @@ from hint_lightning.hint.curves import Curves
 from hint_lightning.hint.emergence import Event
 from hint_lightning.hint.fit import ConceptClassifier
 from hint_lightning.hint.history import History
+from hint_lightning.hint.layer_names import name_neurons
+from hint_lightning.hint.names import NeuronName
 from hint_lightning.hint.onset import Onset
 from hint_lightning.hint.order import Order
 from hint_lightning.hint.result import LayerResult
@@ -30,6 +32,7 @@ __all__ = [
     "History",
     "LayerResult",
     "Link",
+    "NeuronName",
     "Onset",
     "Order",
     "Score",
@@ -38,5 +41,6 @@ __all__ = [
     "ablate",
     "compare_runs",
     "explain",
+    "name_neurons",
     "trace_circuit",
 ]

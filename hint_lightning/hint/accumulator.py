@@ -26,6 +26,7 @@ from hint_lightning.hint.analysis import analyse
 from hint_lightning.hint.evidence import Chosen, LayerEvidence, LayerTally, RunEvidence
 from hint_lightning.hint.image_choice import ImageChoice
 from hint_lightning.hint.kinds import Data
+from hint_lightning.hint.language_tally import LanguageTally
 from hint_lightning.hint.localization import Annotation
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import Plan, make_plan
@@ -87,6 +88,8 @@ class Accumulator(Observer):
                 self._plan = make_plan(self._model, inputs, self._options, data)
                 self._on_plan(self._plan)
         self._plan.chosen_targets(self._options).check(batch.labels, len(self._plan.hierarchy.classes))
+        if self._options.describer is not None:
+            self._options.describer.settle(batch.images, self._plan.input_axes, self._feed.loader)
         return self._plan
 
     def add(self, batch: Any) -> None:
@@ -112,6 +115,7 @@ class Accumulator(Observer):
         joined = Batch(images, labels, extras=tuple(extras))
         marks, named = image_marks(images).to(self._device), None if groups[0] is None else np.concatenate(groups)
         chosen = Chosen(np.concatenate(numbers), self._selection, marks, named)
+        joined = self._language.look(joined, chosen)
         annotations = [Annotation.of(part, row, self._axes) for part in parts for row in range(len(part))]
         order = chosen.held_out.argsort(kind="stable")  # the fit images first
         while len(order):
@@ -143,8 +147,14 @@ class Accumulator(Observer):
         self._targets.refuse(worst, self._classes)
         with full_precision(self._device):
             layers = {layer: self._tallies.pop(layer).evidence(ranks) for layer in plan.layers}
-        notes = [*plan.notes, *sorted(self._probe.notes), *self._notes(next(iter(layers.values())))]
-        return RunEvidence(plan, layers, self._thumbnails.settled(ranks), notes, self._feed.is_partial)
+            names = self._language.evidence(ranks)
+        notes = [
+            *plan.notes,
+            *self._language.notes(names, ranks),
+            *sorted(self._probe.notes),
+            *self._notes(next(iter(layers.values()))),
+        ]
+        return RunEvidence(plan, layers, self._thumbnails.settled(ranks), notes, self._feed.is_partial, names)
 
     def finish(self, ranks: Ranks) -> tuple[dict[str, LayerResult], list[str]]:
         """Analyse the evidence. Only an ablation needs the model again."""
@@ -168,6 +178,7 @@ class Accumulator(Observer):
             self._selection, plan.hierarchy if self._targets.has_class_labels else None, self._feed.ranks
         )
         self._worst_labels = torch.zeros(2, dtype=torch.float64, device=self._device)  # read at the end: no wait
+        self._language = LanguageTally(plan, options, self._selection, self._feed.ranks, self._device)
         groups = ClassGroups.of(plan.hierarchy, self._device)
         for name, layer in plan.layers.items():
             self._tallies[name] = LayerTally(layer, self._targets, groups, self._selection, options)
@@ -206,6 +217,7 @@ class Accumulator(Observer):
                 self._worst_labels[:1].clamp_(min=regions.labels.max())
                 regions = replace(regions, labels=regions.labels.clamp_max(self._classes - 1))
                 tally.update(features.to(self._device), regions, chosen, truths)
+                self._language.add_features(name, features, chosen)
                 if effects is not None:
                     tally.add_effects(effects, regions.labels)
             if is_picture(self._axes):

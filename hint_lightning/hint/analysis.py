@@ -26,8 +26,10 @@ from hint_lightning.hint.evidence import RunEvidence
 from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle, prior_logits
 from hint_lightning.hint.gallery import make_gallery
 from hint_lightning.hint.image_scores import parent_columns
+from hint_lightning.hint.naming import fit_names
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.paper_shapley import paper_shapley
+from hint_lightning.hint.phrases import Phrases
 from hint_lightning.hint.readability import FEWEST_IMAGES, readability
 from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.samples import Rows
@@ -49,6 +51,9 @@ def analyse(evidence: RunEvidence, options: Options, ranks: Ranks) -> tuple[dict
     for layer, gathered in evidence.layers.items():
         with full_precision(gathered.fit_images.device):
             results[layer] = _LayerAnalysis(evidence, layer, options, ranks).result()
+            if evidence.names is not None:
+                names = fit_names(evidence.names, layer, results[layer].neurons, seed=options.seed)
+                results[layer] = replace(results[layer], names=names)
     return results, [*evidence.notes, *_notes(list(results.values()), evidence.is_partial)]
 
 
@@ -140,6 +145,7 @@ class _LayerAnalysis:
             use=evidence.effects.use() if evidence.effects else None,
             logits_fn=options.logits_fn,
             regions=self._kind.regions,
+            phrases=self._kind.concepts_in(plan.hierarchy) if isinstance(self._kind, Phrases) else (),
         )
 
     def _captions(self, labels: list[int]) -> tuple[str, ...]:

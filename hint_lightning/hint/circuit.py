@@ -48,10 +48,14 @@ class Circuit:
     names: Mapping[str, Mapping[int, NeuronName]] = field(default_factory=dict)
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """One row an edge."""
+        """One row an edge. Where there are names, it also has ``lower_name`` and ``upper_name``."""
         import pandas
 
-        return pandas.DataFrame(self.edges, columns=Edge._fields)
+        table = pandas.DataFrame(self.edges, columns=Edge._fields)
+        texts = {(layer, neuron): name.text for layer, own in self.names.items() for neuron, name in own.items()}
+        for end in ("lower", "upper") if texts else ():
+            table[f"{end}_name"] = [texts.get(node) for node in zip(table[f"{end}_layer"], table[end], strict=True)]
+        return table
 
     def __repr__(self) -> str:
         nodes = ", ".join(f"{len(neurons)} in {layer}" for layer, neurons in self.nodes.items())

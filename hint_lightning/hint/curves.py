@@ -30,6 +30,7 @@ class Curves:
         read: Gives a row's whole result, or None if that cannot be read any more.
         use: ``"lift"``, as in `Use`, and ``"top_reliance"``, that of the top ten neurons by reliance together. Each is
             ``(snapshots, concepts)``, and NaN where there is no reliance.
+        phrases: The concepts that a language model labelled.
     """
 
     hierarchy: ConceptHierarchy
@@ -39,6 +40,7 @@ class Curves:
     top: Tensor
     read: Callable[[int], LayerResult | None] | None = field(default=None, repr=False, compare=False)
     use: dict[str, Tensor] = field(default_factory=dict)
+    phrases: tuple[str, ...] = ()
 
     @property
     def turnover(self) -> Tensor:

@@ -17,6 +17,7 @@ from hint_lightning.hint.effects import Effects
 from hint_lightning.hint.gallery import KeptImage
 from hint_lightning.hint.localization import Annotation
 from hint_lightning.hint.moments import Moments, Statistics
+from hint_lightning.hint.name_evidence import NameEvidence
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import LayerPlan, Plan
 from hint_lightning.hint.pooled import MAX_IMAGES, Pooled, PooledTally
@@ -73,6 +74,7 @@ class RunEvidence:
     thumbnails: Thumbnails | None
     notes: list[str]
     is_partial: bool
+    names: NameEvidence | None = None
 
 
 @dataclass(frozen=True)

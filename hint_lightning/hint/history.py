@@ -33,6 +33,7 @@ class _Digest:
     scores: Tensor
     top: Tensor
     use: Tensor
+    phrases: tuple[str, ...]
 
 
 class History(BaseHistory[LayerResult]):
@@ -78,7 +79,7 @@ class History(BaseHistory[LayerResult]):
         scores = dict(zip(SCORE_NAMES, torch.stack([digest.scores for digest in digests], dim=1), strict=True))
         top = torch.stack([digest.top for digest in digests])
         use = dict(zip(("lift", "top_reliance"), torch.stack([digest.use for digest in digests], dim=1), strict=True))
-        return Curves(hierarchy, stamps, places, scores, top, _Reader(self, layer, places), use)
+        return Curves(hierarchy, stamps, places, scores, top, _Reader(self, layer, places), use, digests[-1].phrases)
 
     def changes(
         self,
@@ -141,7 +142,7 @@ class History(BaseHistory[LayerResult]):
         """Give one row for each snapshot, layer and concept, with the fields of `Score`.
 
         ``snapshot`` is the index in the history. With ``baseline``, the `baseline` comes first, as -1. A failed
-        snapshot has no rows.
+        snapshot has no rows. A run with phrases also has the column ``model_labelled``.
         """
         import pandas
 
@@ -155,7 +156,9 @@ class History(BaseHistory[LayerResult]):
             for concept, scores in zip(digest.hierarchy.concepts, digest.scores.T.tolist(), strict=True)
         ]
         frame = pandas.DataFrame(rows, columns=["snapshot", "epoch", "step", "stage", "layer", "concept", *SCORE_NAMES])
-        return frame[[*frame.columns[:6], *sorted(SCORE_NAMES, key=lambda name: not name.startswith("readability"))]]
+        frame = frame[[*frame.columns[:6], *sorted(SCORE_NAMES, key=lambda name: not name.startswith("readability"))]]
+        phrases = {phrase for _, _, digests in parts for digest in digests.values() for phrase in digest.phrases}
+        return frame.assign(model_labelled=frame["concept"].isin(phrases)) if phrases else frame
 
     def _judged(self, layer: str) -> Curves:
         curves = self.curves(layer, baseline=True)
@@ -190,7 +193,8 @@ class History(BaseHistory[LayerResult]):
             top = torch.where(values.isnan(), -1, torch.tensor(result.neurons)[rows]).T.int()
             relied_on = result.reliance.topk(len(rows), dim=0).values.clamp_min(0).sum(0)
             use = torch.stack([result.use.lift if result.use else relied_on, relied_on])
-            digests[layer] = _Digest(self._hierarchy, torch.stack([result.scores[n] for n in SCORE_NAMES]), top, use)
+            scores = torch.stack([result.scores[name] for name in SCORE_NAMES])
+            digests[layer] = _Digest(self._hierarchy, scores, top, use, result.phrases)
         return digests
 
 

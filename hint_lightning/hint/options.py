@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from hint_lightning.concepts import ConceptHierarchy, HierarchySpec
@@ -18,13 +19,19 @@ from hint_lightning.core.selection import Indices
 from hint_lightning.hint.attributes import Attributes
 from hint_lightning.hint.class_labels import ClassLabels
 from hint_lightning.hint.image_labels import ImageLabels
+from hint_lightning.hint.phrases import Phrases
 from hint_lightning.hint.regions import AGGREGATIONS
 from hint_lightning.hint.saliency import METHODS
 from hint_lightning.hint.segments import Segments
 from hint_lightning.hint.targets import Targets
+from hint_lightning.language import LanguageModel
+from hint_lightning.language.describer import Describer
+from hint_lightning.language.normalisation import MeanAndStd
+from hint_lightning.language.vocabulary import Vocabulary, checked_terms, read_vocabulary
 
 Neurons = Sequence[int] | Mapping[str, Sequence[int]] | None
-_LATER = ("targets", "attributes", "segments", "regions")
+_LATER = ("targets", "attributes", "segments", "regions", "phrases", "language_model", "normalisation")
+_FOR_NAMES, _FOR_LANGUAGE = ("names", "vocabulary"), ("language_model", "normalisation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +58,11 @@ class Options:
     attributes: Sequence[str] | None = None
     segments: Sequence[str] | None = None
     regions: str | None = None
+    names: bool = False
+    vocabulary: Vocabulary = None
+    phrases: Sequence[str] | None = None
+    language_model: LanguageModel | str | Path | None = None
+    normalisation: MeanAndStd | None = None
 
     def __post_init__(self) -> None:
         check_names("layers", self.layers)
@@ -70,6 +82,7 @@ class Options:
             check_count("ablation", self.ablation)
         if not isinstance(self.targets, Targets | None):
             raise ConfigurationError(f"targets must be an instance of a subclass of Targets; got {self.targets!r}.")
+        self._check_language()
         self._check_kind()
         if self.ablation and not (self.chosen_targets.uses_head and self.chosen_targets.has_class_labels):
             raise ConfigurationError("ablation measures the model's accuracy, so it needs the model's own classes.")
@@ -90,11 +103,22 @@ class Options:
         by_saliency = ClassLabels(self.aggregation, self.threshold)
         if self.segments is not None:
             return Segments(_names("segments", self.segments), overlap=self.regions == "image")
+        placed_by = by_saliency if self.regions == "saliency" else None
         if self.attributes is not None:
-            return Attributes(
-                _names("attributes", self.attributes), by_saliency if self.regions == "saliency" else None
-            )
+            return Attributes(_names("attributes", self.attributes), placed_by)
+        if self.phrases is not None:
+            return Phrases(checked_terms("phrases", self.phrases), placed_by)
         return self.targets or (ImageLabels() if self.regions == "image" else by_saliency)
+
+    @cached_property
+    def describer(self) -> Describer | None:
+        """The language model and what it remembers, if names or phrases need one."""
+        return Describer(self.language_model, self.normalisation) if self.names or self.phrases is not None else None
+
+    @cached_property
+    def given_terms(self) -> tuple[str, ...] | None:
+        """The user's own vocabulary, if there is one."""
+        return None if self.vocabulary is None else read_vocabulary(self.vocabulary)
 
     def read(self, batch: Any) -> tuple[list[Batch], Indices | None]:
         """Read one of the user's batches into parts whose images have one size, and give each image's group."""
@@ -111,14 +135,25 @@ class Options:
         """The options as values that print the same in every process.
 
         Checkpoints are keyed by them, so an option that came after the first release counts only where it is set.
+        Names change no score, so a run may be resumed with or without them.
         """
-        values = {option.name: _stable(getattr(self, option.name)) for option in fields(self)}
+        left_out = _FOR_NAMES if self.phrases is not None else (*_FOR_NAMES, *_FOR_LANGUAGE)
+        values = {own.name: _stable(getattr(self, own.name)) for own in fields(self) if own.name not in left_out}
         return {name: value for name, value in values.items() if name not in _LATER or value is not None}
+
+    def _check_language(self) -> None:
+        if not isinstance(self.names, bool):
+            raise ConfigurationError(f"names must be True or False; got {self.names!r:.80}. Terms go in vocabulary=.")
+        if self.given_terms is not None and not self.names:
+            raise ConfigurationError("vocabulary is for naming neurons, so it needs names=True.")
+        for option in _FOR_LANGUAGE if self.describer is None else ():
+            if getattr(self, option) is not None:
+                raise ConfigurationError(f"{option} is for the language model, so it needs names=True or phrases=.")
 
     def _check_kind(self) -> None:
         if self.regions is not None:
             check_choice("regions", self.regions, ["saliency", "image", "segments"])
-        kinds = [name for name in ("attributes", "segments", "targets") if getattr(self, name) is not None]
+        kinds = [name for name in ("attributes", "segments", "phrases", "targets") if getattr(self, name) is not None]
         if len(kinds) > 1:
             raise ConfigurationError(f"{' and '.join(kinds)} cannot be followed together. Give each its own callback.")
         if self.regions == "segments" and self.segments is None:
@@ -146,6 +181,8 @@ def _check_neurons(subset: Any) -> None:
 
 
 def _stable(value: Any) -> object:
+    if isinstance(value, LanguageModel):
+        return repr(value)
     if isinstance(value, ConceptHierarchy):
         return value.to_json()
     return (

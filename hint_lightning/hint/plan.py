@@ -16,9 +16,10 @@ from hint_lightning.core.input_axes import Size, is_picture
 from hint_lightning.core.layouts import Layout
 from hint_lightning.core.logits import Inputs, LogitsFn, pair_of, split_inputs
 from hint_lightning.core.outputs import LogitsReader, find_head
-from hint_lightning.core.scope import observing
+from hint_lightning.core.scope import isolated, observing
 from hint_lightning.core.stages import largest_stages, last_stages
 from hint_lightning.core.trace import LayerInfo, Trace, trace
+from hint_lightning.hint.attributes import Attributes
 from hint_lightning.hint.image_choice import TOO_FEW
 from hint_lightning.hint.kinds import Data, choose_kind
 from hint_lightning.hint.options import Options
@@ -101,12 +102,15 @@ class Plan:
 
 
 def check_names(model: nn.Module, options: Options) -> None:
-    """Refuse the wrong names that can be found without any data."""
+    """Refuse the wrong names that can be found without any data, the language model's among them."""
     find_modules(model, [*(options.layer_names or ()), *(options.layouts or ())])
     if isinstance(options.neurons, Mapping):
         find_modules(model, options.neurons)
-    if isinstance(options.hierarchy, ConceptHierarchy) and options.attributes is None:
+    if isinstance(options.hierarchy, ConceptHierarchy) and not isinstance(options.chosen_targets, Attributes):
         options.hierarchy.select(options.concepts)
+    if options.describer is not None:
+        with isolated():
+            options.describer.check()
 
 
 def make_plan(model: nn.Module, inputs: Inputs, options: Options, data: Data) -> Plan:

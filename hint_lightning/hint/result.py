@@ -244,9 +244,16 @@ class LayerResult:
         return torch.cat([concept_boxes(classifier, part, size).to(device) for part in batches])
 
     def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
-        """One row per concept and neuron, all or the top ``k`` by Shapley value, with reliance and the scores."""
+        """One row per concept and neuron, all or the top ``k`` by Shapley value, with reliance and the scores.
+
+        With names, it also has ``name`` and ``name_correlation``; with phrases, ``model_labelled``.
+        """
         links = self.links(k or len(self.neurons))
-        return associations.to_dataframe(self.layer, links, self.concepts, self.scores, self.neurons, self.reliance)
+        table = associations.to_dataframe(self.layer, links, self.concepts, self.scores, self.neurons, self.reliance)
+        if self.names:
+            names = [self.names[neuron] for neuron in table["neuron"]]
+            table = table.assign(name=[own.text for own in names], name_correlation=[own.correlation for own in names])
+        return table.assign(model_labelled=table["concept"].isin(self.phrases)) if self.phrases else table
 
     def to_csv(self, path: str | Path, k: int | None = None) -> None:
         """Write `to_dataframe`. A name that a spreadsheet would run as a formula gets a leading apostrophe."""

@@ -23,6 +23,7 @@ from hint_lightning.hint.accumulator import Accumulator
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.plan import check_names
 from hint_lightning.hint.result import LayerResult
+from hint_lightning.language.describer import describing
 
 
 def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, **options: Any) -> Snapshot[LayerResult]:
@@ -32,7 +33,7 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
         model: Any network.
         loader: Its labelled batches, in a fixed order.
         progress: Show a progress bar, and say which layers are analysed.
-        **options: The analysis options of `HintCallback`, from ``layers`` to ``regions``.
+        **options: The analysis options of `HintCallback`, from ``layers`` to ``normalisation``.
 
     Returns:
         A `LayerResult` for each layer, by name.
@@ -41,7 +42,7 @@ def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, *
     check_names(model, settings)
     feed = Feed(loader, Ranks(), total=settings.count(loader))
     accumulator = Accumulator(model, settings, feed, on_plan=lambda plan: progress and tqdm.write(str(plan)))
-    with isolated():
+    with isolated(), describing(settings.describer, progress=progress):
         for batch in tqdm(loader, desc="HINT", unit="batch", disable=not progress):
             accumulator.add(batch)
         results, notes = accumulator.finish(Ranks())

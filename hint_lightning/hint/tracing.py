@@ -32,8 +32,10 @@ from hint_lightning.hint.class_labels import ClassLabels
 from hint_lightning.hint.crops import Crops, PackedCrops, Peaks
 from hint_lightning.hint.edges import check_chain, edge_sums
 from hint_lightning.hint.image_choice import ImageChoice
+from hint_lightning.hint.names import NeuronName
 from hint_lightning.hint.readability import FEWEST_IMAGES
 from hint_lightning.hint.reliance import ClassGroups, EffectSums, EffectTally, Use
+from hint_lightning.hint.result import LayerResult
 from hint_lightning.hint.saliency import Probe
 from hint_lightning.hint.thumbnails import Thumbnails
 
@@ -54,6 +56,7 @@ def trace_circuit(
     batch_fn: BatchFn | None = None,
     logits_fn: LogitsFn | None = None,
     layouts: Mapping[str, str] | None = None,
+    names: Mapping[str, LayerResult | Mapping[int, NeuronName]] | None = None,
     progress: bool = True,
 ) -> Circuit:
     """Find the neurons that the network relies on most for a concept in several layers, and how they are joined.
@@ -72,6 +75,7 @@ def trace_circuit(
         batch_fn: As for `explain`.
         logits_fn: As for `explain`.
         layouts: As for `explain`.
+        names: Names for the nodes: a snapshot that was taken with ``names=True``, or `name_neurons`' results by layer.
         progress: Show progress bars.
     """
     if not isinstance(concept, str):
@@ -80,19 +84,30 @@ def trace_circuit(
     check_count("top", top)
     check_sampling(max_images, seed, fewest=2)
     check_access(batch_fn, logits_fn, layouts)
-    names = [plain_name(name) for name in ([layers] if isinstance(layers, str) else layers or ())]
-    find_modules(model, names)
+    if not isinstance(names, Mapping | None) or not all(isinstance(layer, str) for layer in names or ()):
+        raise ConfigurationError(f"names must be a snapshot, or map layers to their neurons' names; got {names!r:.80}.")
+    wanted = [plain_name(name) for name in ([layers] if isinstance(layers, str) else layers or ())]
+    find_modules(model, wanted)
     with isolated():
-        feed = Feed.alone(loader, lambda batch: replace(read_batch(batch, batch_fn), extras=()))
+        feed = Feed.alone(loader, batch_fn, read=read_batch)
         batches = filter(len, (read_batch(raw, batch_fn) for raw in loader))
         if (first := next(batches, None)) is None:
             raise ConfigurationError("The loader gave no images.")
-        tracer = _Tracer(model, first, names, logits_fn, layouts, hierarchy, class_names(loader), concept)
+        tracer = _Tracer(model, first, wanted, logits_fn, layouts, hierarchy, class_names(loader), concept)
         tracer.keep(chain([first], batches), feed, Selection(feed.total, max_images, seed))
         circuit = tracer.circuit(top, progress)
     for note in tracer.notes:
         warn(note)
-    return circuit
+    return replace(circuit, names=_names_of(circuit.nodes, names or {}))
+
+
+def _names_of(nodes: Mapping[str, Sequence[int]], given: Mapping[str, Any]) -> dict[str, dict[int, NeuronName]]:
+    by_layer = {layer: own.names if isinstance(own, LayerResult) else own for layer, own in given.items()}
+    return {
+        layer: {neuron: by_layer[layer][neuron] for neuron in neurons if neuron in by_layer[layer]}
+        for layer, neurons in nodes.items()
+        if by_layer.get(layer)
+    }
 
 
 class _Tracer:

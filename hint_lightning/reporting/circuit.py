@@ -4,6 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hint_lightning.hint import Circuit, Edge
+from hint_lightning.hint.names import neuron_label
 from hint_lightning.reporting.drawing import MUTED, label, text, titled, to_image
 
 _CROP, _NODE, _ROW, _GAP, _HEAD = 44, 4 * 46 - 2, 68, 190, 24
@@ -34,8 +35,9 @@ def draw_circuit(circuit: Circuit) -> Image.Image:
 
 def _node(circuit: Circuit, layer: str, neuron: int) -> Image.Image:
     page = Image.new("RGB", (_NODE, _ROW - 4), "white")
-    page.paste(text(f"neuron {neuron}", size=12))
-    page.paste(value := text(f"{circuit.reliance[layer][neuron]:.2g}", size=12, colour=MUTED), (_NODE - value.width, 0))
+    value, names = text(f"{circuit.reliance[layer][neuron]:.2g}", size=12, colour=MUTED), circuit.names.get(layer)
+    page.paste(label(neuron_label(neuron, names) if names else f"neuron {neuron}", _NODE - value.width - 4))
+    page.paste(value, (_NODE - value.width, 0))
     page.paste("#eaeef2", (0, 16, _NODE, 16 + _CROP))
     for place, pixels in enumerate(circuit.crops[layer].of(neuron) if layer in circuit.crops else ()):
         page.paste(to_image(pixels, _CROP), (place * (_CROP + 2), 16))

@@ -11,9 +11,11 @@ from hint_lightning.core.colours import resize
 from hint_lightning.core.snapshot import Snapshot, time_unit
 from hint_lightning.hint import Curves, History, LayerResult
 from hint_lightning.hint.localization import METRICS
+from hint_lightning.hint.names import neuron_label
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlays, to_image
 from hint_lightning.reporting.hint_tables import indented
+from hint_lightning.reporting.names import model_labelled, top_names
 from hint_lightning.reporting.reliance import comparable_columns, onset_map, reliance_charts
 from hint_lightning.reporting.report import Picture, Report, tag_part
 from hint_lightning.reporting.sankey import sankey
@@ -53,6 +55,8 @@ def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> R
                 onsets = partial(onset_map, curves, shown_columns(curves, _ROWS), layer)
                 found.pictures[f"{tag}/reliance_history"] = Picture(onsets)
         found.tables[f"{tag}/top_neurons"] = hint_tables.top_neurons(result)
+        if result.names:
+            found.tables[f"{tag}/names"] = top_names(result)
         if result.ablations:
             found.tables[f"{tag}/ablation"] = hint_tables.ablations(result.ablations, layer)
     if len(snapshot) > 1:
@@ -97,7 +101,7 @@ def shapley_map(result: LayerResult, title: str) -> Image.Image:
         note=f"Columns are the top {len(rows)} of {len(result.neurons)} neurons by Shapley value, as channel indices. "
         f"Red speaks for a concept and blue against it.{_cut_note(columns, result)}",
         row_labels=indented(result.hierarchy, columns),
-        column_labels=[str(result.neurons[row]) for row in rows],
+        column_labels=[neuron_label(result.neurons[row], result.names) for row in rows],
         limits=(-limit, limit),
         legend="% of the concept's total Shapley value",
         colours="RdBu_r",
@@ -158,4 +162,5 @@ def history_map(curves: Curves, layer: str) -> Image.Image:
 
 def _cut_note(columns: list[int], result: LayerResult | Curves) -> str:
     total = len(result.hierarchy.concepts)
-    return f" The {len(columns)} broadest of {total} concepts are shown." if len(columns) < total else ""
+    cut = f" The {len(columns)} broadest of {total} concepts are shown." if len(columns) < total else ""
+    return cut + model_labelled(result)

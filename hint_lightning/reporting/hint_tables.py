@@ -10,10 +10,12 @@ from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import Ablation, History, LayerResult
 from hint_lightning.hint.ablation import FILLS
 from hint_lightning.hint.emergence import find_courses
+from hint_lightning.hint.names import neuron_label
 from hint_lightning.hint.onset import Onset, find_onsets
 from hint_lightning.hint.order import emergence_order
 from hint_lightning.hint.reliance import RANKINGS
 from hint_lightning.reporting.findings import findings
+from hint_lightning.reporting.names import model_labelled
 from hint_lightning.reporting.report import Cell, Table
 
 
@@ -50,7 +52,11 @@ def top_neurons(result: LayerResult, k: int = 10) -> Table:
         f"Top neurons of {result.layer}, best first. By Shapley value, those that a concept can be read from; one in "
         "brackets speaks against it. By reliance, those that the network uses for it."
     )
-    return Table(["concept", "readability", "selectivity", "F1", "by Shapley value", "by reliance"], rows, caption)
+    return Table(
+        ["concept", "readability", "selectivity", "F1", "by Shapley value", "by reliance"],
+        rows,
+        caption + model_labelled(result),
+    )
 
 
 def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
@@ -61,7 +67,7 @@ def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
     )
     columns = {f"{layer} {word}": r.scores[name].tolist() for name, word in scores for layer, r in snapshot.items()}
     rows = [list(row) for row in zip(indented(hierarchy), *columns.values(), strict=True)]
-    return Table(["concept", *columns], rows, "Held-out scores by layer.")
+    return Table(["concept", *columns], rows, "Held-out scores by layer." + model_labelled(snapshot.result))
 
 
 def ablations(found: Mapping[str, Ablation], layer: str) -> Table:
@@ -113,8 +119,12 @@ def emergence(history: History, layer: str, limit: int = 40) -> Table:
     title += f": {order.reason}." if order.verdict != "unknown" and curves.measure == "readability" else "."
     columns = ["concept", "change", "learned", "start" if curves.has_start else "first", f"last {curves.measure}"]
     columns += ["siblings", "controls", "turnover (noise)", "top neurons by Shapley value"]
+    if names := getattr(curves.read and curves.read(len(curves.stamps) - 1), "names", None):
+        columns.append("the first one's name")
+        for row, neuron in zip(rows, curves.top[-1, :, 0].tolist(), strict=False):
+            row.append(names[neuron].text if neuron >= 0 else None)
     sentences = [*findings(layer, curves, changes, courses), *_onset_sentence(find_onsets(curves, courses=courses))]
-    return Table(columns, rows, "\n".join([*sentences, "", title]))
+    return Table(columns, rows, "\n".join([*sentences, "", title + model_labelled(curves)]))
 
 
 def comparison(one: History, other: History, layer: str) -> Table:
@@ -150,12 +160,16 @@ def _relied_on(result: LayerResult, concept: str, k: int) -> str | None:
     """A neuron without positive reliance is not used, however it ranks."""
     values = result.reliance[:, result.column(concept)]
     used = result.top_neurons(concept, min(k, int((values > 0).sum())), by="reliance")
-    return ", ".join(map(str, used)) or (None if values.isnan().all() else "none")
+    return ", ".join(neuron_label(neuron, result.names) for neuron in used) or (
+        None if values.isnan().all() else "none"
+    )
 
 
 def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:
     return {
-        concept: ", ".join(str(link.neuron) if link.sign >= 0 else f"({link.neuron})" for link in links)
+        concept: ", ".join(
+            ("{}" if link.sign >= 0 else "({})").format(neuron_label(link.neuron, result.names)) for link in links
+        )
         for concept, links in groupby(result.links(k), key=lambda link: link.concept)
     }
 

@@ -1,5 +1,6 @@
 """Pictures that set what a concept can be read from against what the network uses for it."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.snapshot import time_unit
 from hint_lightning.hint import Curves, LayerResult
 from hint_lightning.hint.emergence import PRESENT
+from hint_lightning.hint.names import neuron_label
 from hint_lightning.hint.onset import is_known, is_used, levels
 from hint_lightning.hint.reliance import NO_RELIANCE
 from hint_lightning.reporting.drawing import LINE, MUTED, image_grid, label, text, titled, to_image
@@ -101,7 +103,10 @@ def _chart(result: LayerResult, column: int, size: tuple[int, int], named: int) 
         pen.ellipse(box, colours[row])
     taken = list(dots.values())
     for row in dict.fromkeys([*readable[:named], *relied_on[:named]]):
-        _name_dot(page, text(str(result.neurons[row]), size=10, colour=colours[row]), dots[row], taken)
+        first = textwrap.shorten(
+            neuron_label(result.neurons[row], result.names).partition(" + ")[0], 22, placeholder=""
+        )
+        _name_dot(page, text(first, size=10, colour=colours[row]), dots[row], taken)
     return page
 
 
@@ -111,7 +116,9 @@ def _name_dot(
     """Write beside a dot, on the first side that is free."""
     (width, height), (left, top, right, bottom) = words.size, dot
     for x, y in ((right + 2, top - 3), (left - width - 1, top - 3), (left, top - height), (left, bottom + 1)):
-        if x > _LEFT and not any(x <= r and x + width > le and y <= b and y + height > t for le, t, r, b in taken):
+        if _LEFT < x <= page.width - width and not any(
+            x <= r and x + width > le and y <= b and y + height > t for le, t, r, b in taken
+        ):
             page.paste(words, (x, y))
             taken.append((x, y, x + width, y + height))
             return
@@ -121,7 +128,7 @@ def _crop_list(result: LayerResult, concept: str, by: str) -> Image.Image:
     page = Image.new("RGB", (4 * 54 + 8, 400), "white")
     page.paste(text("by reliance", colour=RELIED_ON) if by == "reliance" else text("by Shapley value", colour=READABLE))
     for place, neuron in enumerate(result.top_neurons(concept, 5, by)):
-        page.paste(_small(f"neuron {neuron}"), (0, 22 + 74 * place))
+        page.paste(label(f"neuron {neuron_label(neuron, result.names)}", page.width - 10), (0, 22 + 74 * place))
         for number, pixels in enumerate(result.crops.of(neuron) if result.crops else ()):
             page.paste(to_image(pixels, 52), (54 * number, 38 + 74 * place))
     return page

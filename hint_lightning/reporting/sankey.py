@@ -8,7 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hint_lightning.hint import LayerResult, Link
+from hint_lightning.hint.names import neuron_label
 from hint_lightning.reporting.drawing import INK, LINE, label, titled
+from hint_lightning.reporting.names import model_labelled
 
 NEURONS_PER_CONCEPT = 3
 _SPAN, _BAR, _THICKEST = 420, 8, 16
@@ -25,11 +27,12 @@ def sankey(result: LayerResult, columns: Sequence[int], title: str) -> Image.Ima
     neurons = sorted(by_neuron, key=lambda n: np.mean([concepts.index(link.concept) for link in by_neuron[n]]))
     for link in sorted(links, key=lambda link: (concepts.index(link.concept), neurons.index(link.neuron))):
         by_concept[link.concept].append(link)
-    sides = [by_concept, {f"neuron {neuron}": by_neuron[neuron] for neuron in neurons}]
+    sides = [by_concept, {f"neuron {neuron_label(neuron, result.names)}": by_neuron[neuron] for neuron in neurons}]
     height = max(sum(_height(group, scale) + LINE for group in side.values()) for side in sides)
     labels = {name: label(name) for side in sides for name in side}
     left = max((labels[name].width for name in by_concept), default=0) + 6
-    page = Image.new("RGB", (left + _SPAN + 110, int(height) + 2), "white")
+    right = max([110, *(labels[name].width + 8 for name in sides[1])])
+    page = Image.new("RGB", (left + _SPAN + right, int(height) + 2), "white")
     pen = ImageDraw.Draw(page, "RGBA")
     starts, ends = (_stack(side, scale, height) for side in sides)
     for link in links:
@@ -43,7 +46,7 @@ def sankey(result: LayerResult, columns: Sequence[int], title: str) -> Image.Ima
                 words, (x - words.width - 5 if x == left else x + _BAR + 6, round(top + (extent - words.height) / 2))
             )
     note = f"Each concept's top {NEURONS_PER_CONCEPT} neurons by Shapley value. One with several bands is shared."
-    return titled(page, title=f"Concepts and their neurons: {title}", note=note)
+    return titled(page, title=f"Concepts and their neurons: {title}", note=note + model_labelled(result))
 
 
 def _height(links: Sequence[Link], scale: float) -> float:

@@ -8,13 +8,15 @@ from sklearn.tree import DecisionTreeClassifier
 from torch.utils.data import TensorDataset
 from torchvision.models import resnet50
 
-from hint_lightning import ConceptHierarchy, HintCallback, ablate, explain
+from hint_lightning import ConceptHierarchy, HintCallback, ablate, explain, name_neurons
 from hint_lightning.core.boxes import boxes_to_masks
 from hint_lightning.hint import trace_circuit
+from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_batches
 from tests import kinds, tiny
 from tests.contract.conftest import NAMES, Case
 from tests.device import stand_in
 from tests.device.stand_in import DEVICE, meter
+from tests.language.planted import colour_copier
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -97,6 +99,20 @@ def test_each_kind_of_target_gives_the_cpus_result_and_never_waits_for_a_batch(o
     (expected, _), (found, waits), (_, more_waits) = run("cpu", 30), run(DEVICE, 30), run(DEVICE, 10)
     tiny.assert_same_result(found, expected, 1e-2)
     assert waits == more_waits
+
+
+def test_names_and_phrases_give_the_cpus_result():
+    def run(device):
+        batches, model = [batch.to(device) for batch in tinted_batches()], colour_copier().to(device)
+        options = {"language_model": ColourWords(), "progress": False, "vocabulary": WORDS}
+        result = explain(model, batches, layers="copy", phrases=["red"], names=True, permutations=4, **options).result
+        return result, name_neurons(model, batches, "copy", **options)
+
+    (found, alone), (expected, _) = run(DEVICE), run("cpu")
+    tiny.assert_same_result(found, expected, 1e-2)
+    for names in (found.names, alone):
+        assert [name.text for name in names.values()] == [name.text for name in expected.names.values()]
+    assert found.names[0].text == "red"
 
 
 def test_probe_data_goes_to_the_models_device(tmp_path):

@@ -1,0 +1,109 @@
+"""A language model that is loaded only while it has something new to look at."""
+
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from tqdm.auto import tqdm
+
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.language.hub import HubModel
+from hint_lightning.language.memory import Memory, image_keys, text_keys
+
+DEFAULT_MODEL = "google/siglip-base-patch16-224"
+_IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 16, 64
+
+
+class LanguageModel:
+    """Puts images and words in one space, and remembers where. Pass one as ``language_model=``.
+
+    Runs that share an instance share its memory. For a model outside transformers, subclass this and supply
+    `encode_images`, `encode_texts` and `check`.
+
+    Args:
+        name: A SigLIP or CLIP model's name on the Hugging Face hub, or its folder.
+        template: The sentence that each term or phrase is put into, at ``{}``.
+        autocast: A lower precision to run it in, such as ``torch.bfloat16``.
+        cache: A folder that keeps the embeddings for later runs.
+
+    Example:
+        >>> LanguageModel(template="a satellite photo of {}.")  # nothing is loaded yet
+        LanguageModel('google/siglip-base-patch16-224', template='a satellite photo of {}.')
+    """
+
+    def __init__(
+        self,
+        name: str | Path = DEFAULT_MODEL,
+        *,
+        template: str = "a photo of {}.",
+        autocast: torch.dtype | None = None,
+        cache: str | Path | None = None,
+    ) -> None:
+        if not isinstance(name, str | Path):
+            raise ConfigurationError(f"language_model must be a hub name, a folder or a LanguageModel; got {name!r}.")
+        if "{}" not in template:
+            raise ConfigurationError(f"template must hold {{}}, where the term goes; got {template!r}.")
+        self.name, self.template, self.autocast = str(name), template, autocast
+        self.sittings = 0  # in how many runs it has had new images
+        folder = None if cache is None else Path(cache).expanduser() / re.sub(r"[^\w.-]+", "--", self.name)
+        self._memory, self._has_new_images = Memory(folder), False
+        self._loaded: HubModel | None = None
+
+    def check(self) -> None:
+        """Raise a `ConfigurationError` if the model cannot be loaded. This downloads it."""
+        HubModel(self.name, torch.device("cpu"))
+
+    def encode_images(self, pixels: Tensor) -> Tensor:
+        """Embed ``(images, 3, H, W)`` bytes as ``(images, width)``, on their device."""
+        return self._on(pixels.device).images(pixels)
+
+    def encode_texts(self, texts: Sequence[str], device: torch.device) -> Tensor:
+        """Embed sentences as ``(texts, width)``."""
+        return self._on(device).texts(texts)
+
+    def images(self, pixels: Tensor, on_new: Callable[[int], object] = lambda count: None) -> Tensor:
+        """Give images' embeddings of length 1, on the CPU. ``on_new`` is told of each few that were not remembered."""
+        keys = image_keys(pixels)
+        for places in _chunks(self._memory.lacking(keys), _IMAGES_AT_ONCE):
+            with self._precision(pixels.device):
+                self._keep(keys, places, self.encode_images(pixels[places]))
+            self._has_new_images = True
+            on_new(len(places))
+        return self._memory.rows(keys)
+
+    def terms(self, terms: Sequence[str], device: torch.device, *, progress: bool = False) -> Tensor:
+        """Give terms' embeddings of length 1, on the CPU. New ones are made on ``device``."""
+        texts = [self.template.replace("{}", term) for term in terms]
+        keys = text_keys(texts)
+        new = self._memory.lacking(keys)
+        with tqdm(total=len(new), desc="Language model", unit="term", disable=not (progress and new)) as bar:
+            for places in _chunks(new, _TEXTS_AT_ONCE):
+                with self._precision(device):
+                    self._keep(keys, places, self.encode_texts([texts[place] for place in places], device))
+                bar.update(len(places))
+        return self._memory.rows(keys)
+
+    def release(self) -> None:
+        """Free the model's weights. Its embeddings stay."""
+        self._loaded, self.sittings, self._has_new_images = None, self.sittings + self._has_new_images, False
+        self._memory.settle()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r}, template={self.template!r})"
+
+    def _on(self, device: torch.device) -> HubModel:
+        self._loaded = self._loaded or HubModel(self.name, device)
+        return self._loaded
+
+    def _precision(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, self.autocast, enabled=self.autocast is not None)
+
+    def _keep(self, keys: list[str], places: list[int], rows: Tensor) -> None:
+        self._memory.keep([keys[place] for place in places], functional.normalize(rows.detach().float(), dim=1))
+
+
+def _chunks(places: list[int], size: int) -> list[list[int]]:
+    return [places[start : start + size] for start in range(0, len(places), size)]
