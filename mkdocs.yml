@@ -5,12 +5,16 @@ validation:
   omitted_files: warn
 nav:
   - Getting started: index.md
+  - Tutorial: tutorial.md
+  - Which measure, which method?: choosing.md
+  - Glossary: glossary.md
   - Reading the pictures: pictures.md
   - Emergence: emergence.md
   - The explorer: explorer.md
   - How to:
       - how-to/results.md
       - how-to/reliance.md
+      - how-to/names.md
       - how-to/hierarchy.md
       - how-to/models.md
       - how-to/attributes.md

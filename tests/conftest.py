@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests import scripts
+from tests.project import manual
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
@@ -33,5 +34,15 @@ def run_example(request, tmp_path):
 
     def run(script, *arguments):
         return scripts.run(request.config.rootpath / "examples" / script, list(map(str, arguments)), tmp_path)
+
+    return run
+
+
+@pytest.fixture
+def run_documented(run_example, shared_data):
+    """Run a script as the manual says, followed by flags that make it brief."""
+
+    def run(script, *brief, place=0):
+        return run_example(script, *manual.example_commands(script, shared_data)[place], *brief)
 
     return run

@@ -8,22 +8,30 @@ DATA holds imagenet-sample and tiny-imagenet-20. The language model's embeddings
 import argparse
 import time
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
+from unittest.mock import patch
 
 import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.utils.data import ConcatDataset, DataLoader, Dataset
+from torch.utils.data import ConcatDataset, DataLoader, Subset
+from torchvision.datasets import ImageFolder
 
 from hint_lightning import ConceptHierarchy, HintWarning, LanguageModel, NeuronName, explain, name_neurons
 from hint_lightning.core.folders import MEAN, STD, image_folder
+from hint_lightning.hint import analysis
+from hint_lightning.hint.language_tally import LanguageTally
 from hint_lightning.hint.name_evidence import NameEvidence
 from hint_lightning.hint.naming import fit_names
 from hint_lightning.language.describer import Describer
 from hint_lightning.language.vocabulary import with_everyday_terms
 from hint_lightning.reporting.report import Cell, Table
+from hint_lightning.synthetic.colour_words import ColourWords
 
 IMAGENET = ConceptHierarchy.imagenet()
 CLASSES = [IMAGENET.resolve(name) for name in IMAGENET.classes]
@@ -32,13 +40,22 @@ GROUPS |= {"a fruit": "fruit"}
 CPU = torch.device("cpu")
 
 
-def photographs(data: Path, part: str) -> Dataset:
-    ids = sorted(folder.name for folder in (data / "imagenet-sample" / "fit").glob("n*"))
-    return image_folder(data / "imagenet-sample" / part, 224, classes=ids)
+@dataclass(frozen=True)
+class Data:
+    """The folder of data sets, of which every n-th image is used."""
 
+    root: Path
+    every: int
 
-def both_parts(data: Path) -> DataLoader:
-    return DataLoader(ConcatDataset([photographs(data, "fit"), photographs(data, "val")]), 16)
+    def thinned(self, folder: ImageFolder) -> Subset:
+        return Subset(folder, range(0, len(folder), self.every))
+
+    def photographs(self, part: str) -> Subset:
+        ids = sorted(folder.name for folder in (self.root / "imagenet-sample" / "fit").glob("n*"))
+        return self.thinned(image_folder(self.root / "imagenet-sample" / part, 224, classes=ids))
+
+    def both_parts(self) -> DataLoader:
+        return DataLoader(ConcatDataset([self.photographs("fit"), self.photographs("val")]), 16)
 
 
 @cache
@@ -47,20 +64,20 @@ def resnet50(*, pretrained: bool) -> nn.Module:
     return timm.create_model("resnet50.a1_in1k", pretrained=pretrained).eval().to(memory_format=torch.channels_last)
 
 
-def outputs(data: Path, language: LanguageModel) -> None:
+def outputs(data: Data, language: LanguageModel) -> None:
     """Does each of ResNet-50's logits get its own class as its first term?"""
     model = resnet50(pretrained=True)
-    names = name_neurons(model, both_parts(data), "fc", CLASSES, language_model=language, progress=False)
+    names = name_neurons(model, data.both_parts(), "fc", CLASSES, language_model=language, progress=False)
     right = [name for neuron, name in names.items() if name.terms[:1] == (CLASSES[neuron],)]
     print(f"Output neurons with their own class as first term: {len(right) / len(names):.1%}")
 
 
-def hidden(data: Path, language: LanguageModel) -> None:
+def hidden(data: Data, language: LanguageModel) -> None:
     """Choose names for layer4 on the fit images, and score them on the validation images, which they never met."""
-    describer, terms, loader = Describer(language, None), with_everyday_terms(CLASSES), both_parts(data)
+    describer, terms, loader = Describer(language, None), with_everyday_terms(CLASSES), data.both_parts()
     describer.settle(next(iter(loader))[0], "", loader)
     embeddings = torch.cat([describer.embed(images, "", None) for images, _ in loader])
-    presence, count = describer.presence(embeddings, terms, CPU), len(photographs(data, "fit"))
+    presence, count = describer.presence(embeddings, terms, CPU), len(data.photographs("fit"))
     trained, untrained = (_averages(resnet50(pretrained=own), loader) for own in (True, False))
     shuffled = trained[torch.randperm(len(trained), generator=torch.Generator().manual_seed(0))]
     rows: list[list[Cell]] = []
@@ -82,9 +99,9 @@ def hidden(data: Path, language: LanguageModel) -> None:
     print(Table([*columns, "of those, unseen < 0.1"], rows, "Mean correlation on unseen images.").to_text())
 
 
-def phrases(data: Path, language: LanguageModel) -> None:
+def phrases(data: Data, language: LanguageModel) -> None:
     """Set the readability of phrases against that of the true groups, in ResNet-18."""
-    loader = DataLoader(folder := image_folder(data / "tiny-imagenet-20" / "val", 64), 50)
+    loader = DataLoader(data.thinned(folder := image_folder(data.root / "tiny-imagenet-20" / "val", 64)), 50)
     model, hierarchy = timm.create_model("resnet18.a1_in1k", pretrained=True), IMAGENET.with_classes(folder.classes)
     options = {"layers": ["layer2", "layer3", "layer4"], "permutations": 4, "progress": False}
     true = explain(model, loader, regions="image", hierarchy=hierarchy, concepts=list(GROUPS.values()), **options)
@@ -94,7 +111,7 @@ def phrases(data: Path, language: LanguageModel) -> None:
     labels = torch.cat([describer.labels(describer.embed(images, "", None), list(GROUPS), CPU) for images, _ in loader])
     rows: list[list[Cell]] = []
     for (phrase, group), said in zip(GROUPS.items(), labels.T, strict=True):
-        truth = torch.isin(torch.tensor(folder.targets), torch.tensor(hierarchy.classes_of(group)))
+        truth = torch.isin(torch.tensor(folder.targets[:: data.every]), torch.tensor(hierarchy.classes_of(group)))
         scores = [(true[own].score(group).readability, told[own].score(phrase).readability) for own in true]
         shares = truth[said > 0], (said > 0)[truth], said < 0
         rows.append([phrase, *(f"{a:.3f} / {b:.3f}" for a, b in scores), *(float(s.float().mean()) for s in shares)])
@@ -102,19 +119,28 @@ def phrases(data: Path, language: LanguageModel) -> None:
     print(Table(columns, rows, "Readability from the true labels / from the phrase.").to_text())
 
 
-def cost(data: Path, language: LanguageModel) -> None:
-    """Time a later epoch for layer4's 2,048 neurons, with and without names. The two take turns."""
-    loader, seconds = DataLoader(photographs(data, "val"), 32), {False: 0.0, True: 0.0}
-    options = {"layers": "layer4", "hierarchy": IMAGENET, "progress": False}
+def cost(data: Data, language: LanguageModel) -> None:
+    """Time the parts that names add to a later epoch, for layer4's 2,048 neurons, inside one run."""
+    loader, spent = DataLoader(data.photographs("val"), 32), []
     name_neurons(nn.Sequential(nn.Conv2d(3, 1, 1, 32)), loader, "0", language_model=language, progress=False)
-    language.check = lambda: None  # a callback checks once, before training
-    for has_names in (False, True, True, False):
-        start, more = time.process_time(), {"names": True, "language_model": language} if has_names else {}
-        explain(resnet50(pretrained=True), loader, **options, **more)
-        seconds[has_names] += (time.process_time() - start) / 2
-    print(
-        f"{seconds[False]:.1f} s without names and {seconds[True]:.1f} s with: {seconds[True] / seconds[False] - 1:.1%}"
-    )
+
+    def timed(job: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*args: Any, **kwargs: Any) -> Any:
+            start = time.process_time()
+            found = job(*args, **kwargs)
+            spent.append(time.process_time() - start)
+            return found
+
+        return run
+
+    batches, model = list(loader), resnet50(pretrained=True)
+    options = {"names": True, "language_model": language, "normalisation": (MEAN, STD), "progress": False}
+    steps = {name: timed(getattr(LanguageTally, name)) for name in ("look", "add_features", "evidence")}
+    with patch.multiple(LanguageTally, **steps), patch.object(analysis, "fit_names", timed(fit_names)):
+        with patch.object(language, "check"):  # a callback checks once, before training
+            timed(explain)(model, batches, layers="layer4", hierarchy=IMAGENET, **options)
+        *parts, whole = spent
+    print(f"Names add {sum(parts):.1f} s to {whole - sum(parts):.1f} s, or {sum(parts) / (whole - sum(parts)):.1%}")
 
 
 @torch.no_grad()
@@ -143,8 +169,9 @@ def _correlation_table(one: Tensor, other: Tensor) -> Tensor:
 
 def _soft_wpmi(similarities: Tensor, averages: Tensor) -> Tensor:
     """CLIP-Dissect's rule (Oikarinen and Weng, 2023) with its constants, as ``(terms, neurons)``."""
-    chances, trust = (10 * similarities).softmax(1), torch.linspace(0.998, 0.97, 100)[:, None]
-    given = torch.stack([(1 + trust * (chances[top] - 1) + 1e-7).log().sum(0) for top in averages.T.topk(100).indices])
+    tops = averages.T.topk(min(100, len(averages))).indices
+    chances, trust = (10 * similarities).softmax(1), torch.linspace(0.998, 0.97, tops.shape[1])[:, None]
+    given = torch.stack([(1 + trust * (chances[top] - 1) + 1e-7).log().sum(0) for top in tops])
     return (given - given.logsumexp(0)).T
 
 
@@ -155,8 +182,10 @@ if __name__ == "__main__":
     parser.add_argument("--cache", type=Path)
     parser.add_argument("--bfloat16", action="store_true", help="twice as fast on a CPU that has it")
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--every", type=int, default=1, help="use only every n-th image")
+    parser.add_argument("--stand-in", action="store_true", help="try the script with a model of three colour words")
     flags = parser.parse_args()
     warnings.simplefilter("ignore", HintWarning)
     shared = LanguageModel(cache=flags.cache, autocast=torch.bfloat16 if flags.bfloat16 else None)
     for chosen_part in flags.only:
-        parts[chosen_part](flags.data, shared)
+        parts[chosen_part](Data(flags.data, flags.every), ColourWords() if flags.stand_in else shared)

@@ -23,17 +23,17 @@ import photographs
 import torch
 from captum.attr import LayerGradientXActivation
 from lightning.pytorch import Trainer
-from lightning.pytorch.callbacks import Timer
 from lightning.pytorch.loggers import TensorBoardLogger
 from photographs import DEVICE, IMAGENET, LAYER
 from torch.utils.data import DataLoader, RandomSampler, Subset, TensorDataset
 from torchvision import models
 
-from hint_lightning import HintCallback, explain
+from hint_lightning import HintCallback
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.hint.accumulator import Accumulator
-from hint_lightning.hint.classifiers import least_squares
+from hint_lightning.hint.classifiers import least_squares, target_correlations, with_ridge
+from hint_lightning.hint.moments import Moments
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.shapley import variance_shapley
 from hint_lightning.reporting.loggers import log_pictures_and_tables
@@ -44,11 +44,13 @@ QUIET = {"enable_checkpointing": False, "enable_progress_bar": False, "enable_mo
 
 
 def seconds(job: Callable[[], object]) -> float:
-    start = time.perf_counter()
+    """With one thread on a CPU, this is CPU time, which other work on the machine hardly moves."""
+    clock = time.perf_counter if ON_GPU or torch.get_num_threads() > 1 else time.process_time
+    start = clock()
     job()
     if ON_GPU:
         torch.cuda.synchronize()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, float]:
@@ -58,13 +60,13 @@ def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
 
 
 def collecting(options: argparse.Namespace) -> Iterator[str]:
-    """Forward, saliency, regions and moments, beside a plain forward pass and captum's saliency alone."""
+    """Forward, saliency, regions and moments, against the faster plain forward pass, and captum's saliency."""
     photos = photographs.spread(photographs.find_photos(options.data)[0], min(options.images, 256 if ON_GPU else 32))
     images = torch.stack([photographs.read(photo)[0] for photo in photos]).to(DEVICE)
     labels, model = torch.tensor([photo.label for photo in photos], device=DEVICE), photographs.resnet50()
 
-    def ours(*layers: str) -> Callable[[], None]:
-        settings = Options(layers=layers, hierarchy=IMAGENET)
+    def ours(*layers: str, regions: str | None = None) -> Callable[[], None]:
+        settings = Options(layers=layers, hierarchy=IMAGENET, regions=regions)
         accumulator = Accumulator(model, settings, Feed([], Ranks(), total=2048))
 
         def collect() -> None:
@@ -80,40 +82,44 @@ def collecting(options: argparse.Namespace) -> Iterator[str]:
         "captum": lambda: LayerGradientXActivation(model, model.get_submodule(LAYER)).attribute(images, labels),
         "HINT, layer3.5": ours(LAYER),
         "HINT, three layers": ours("layer2", "layer3", "layer4"),
+        "HINT, three layers, whole images": ours("layer2", "layer3", "layer4", regions="image"),
     }
     times = medians(jobs, options.rounds)
     for name, taken in times.items():
-        yield f"{name}: {1000 * taken / len(images):.2f} ms an image, {taken / times['plain forward']:.2f}x"
+        yield f"{name}: {1000 * taken / len(images):.2f} ms an image, {taken / min([*times.values()][:2]):.2f}x"
 
 
 def shapley(options: argparse.Namespace) -> Iterator[str]:
-    """Classifiers and Shapley values for 1024 neurons, beside the authors' recipe."""
+    """The whole job, ours and the authors': from 1024 neurons' features to classifiers and Shapley values."""
     fit = photographs.encode(
         photographs.spread(photographs.find_photos(options.data)[0], options.images), options.cache
     )
     names = sorted(IMAGENET.select("all"), key=lambda name: -len(IMAGENET.classes_of(name)))[1:]
-    settings = {"layers": LAYER, "hierarchy": IMAGENET, "concepts": names, "permutations": 1, "progress": False}
-    result = explain(photographs.tail(), fit.batches(), **settings).result
-    factor, columns = result.fit.factor(torch.arange(1024)).to(DEVICE), [result.column(name) for name in names]
-    gram, targets = factor @ factor.T, result.fit.targets[:, columns].to(DEVICE)
-    prevalence = result.fit.prevalence[columns].to(gram)
+    classes, membership = photographs.region_classes(fit), IMAGENET.membership(names).to(DEVICE).double()
 
     def ours(count: int, permutations: int = Options.permutations, seed: int = 0) -> torch.Tensor:
-        least_squares(torch.linalg.cholesky(gram), targets[:, :count].double(), prevalence[:count])
+        moments = Moments(1024, 1000, torch.device(DEVICE))
+        for (features, labels), own in zip(fit.batches(), classes.split(16), strict=True):
+            usable = torch.ones_like(labels)
+            parts = features.flatten(2).mT.float(), own[:, None] >= 0, labels[:, None], usable.bool(), usable
+            moments.update(*(part.to(DEVICE) for part in parts))
+        sums = moments.statistics(Ranks())
+        gram, prevalence = with_ridge(sums.correlation), sums.class_share @ membership[:, :count]
+        targets = target_correlations(sums.class_covariance.T.double() @ membership[:, :count], prevalence)
+        least_squares(torch.linalg.cholesky(gram), targets, prevalence)
         sampling = {"permutations": permutations, "seed": seed, "ranks": Ranks()}
-        return variance_shapley(gram.float(), targets[:, :count], **sampling).values.topk(10, dim=0).indices
+        return variance_shapley(gram.float(), targets.float(), **sampling).values.topk(10, dim=0).indices
 
-    classes, counts, times = photographs.region_classes(fit), (118, 667, 1180), []
-    for concept in ("n00015388", "n01861778", "n01503061"):  # animal, mammal, bird
-        rows = authors.sample_rows(fit.features, classes, concept, options.rows)
-        times.append(medians({str(n): partial(ours, n) for n in counts}, max(1, options.rounds // 2)))
-        times[-1]["authors"] = seconds(partial(authors.neuron_scores, *rows))
-    taken = {name: statistics.median(turn[name] for turn in times) for name in times[0]}
+    def theirs(concept: str) -> torch.Tensor:
+        return authors.neuron_scores(*authors.sample_rows(fit.features, classes, concept, options.rows))
+
+    taken = medians({str(count): partial(ours, count) for count in (1, 118, 1180)}, max(1, options.rounds // 2))
+    each = statistics.mean(seconds(partial(theirs, concept)) for concept in ("animal", "mammal", "bird"))
+    yield f"the authors' recipe: {each:.1f} s for each concept, as the mean of three"
+    for count, ours_taken in taken.items():
+        yield f"{count} concepts: {ours_taken:.2f} s; theirs takes {int(count) * each / ours_taken:.0f} times that"
     converged = ours(118, 64 * options.rounds * 6, seed=1)
     yield f"share of the converged top 10: {(ours(118)[:, None] == converged).any(1).float().mean():.1%}"
-    for count in counts:
-        yield f"{count} concepts: {taken[str(count)]:.3f} s, {taken[str(count)] / taken['118']:.1f}x"
-    yield f"the authors' recipe: {taken['authors']:.1f} s a concept, {118 * taken['authors'] / taken['118']:.0f}x ours"
 
 
 def pictures(options: argparse.Namespace) -> Iterator[str]:
@@ -137,20 +143,21 @@ def pictures(options: argparse.Namespace) -> Iterator[str]:
 
 
 def training(options: argparse.Namespace) -> Iterator[str]:
-    """One timed epoch; then, with and without the callback, validation runs and as many steps of a trivial model."""
+    """A timed part of an epoch; then validation runs, and steps of a trivial model, with and without the callback."""
     build, side, count = (models.resnet50, 224, 100_000) if ON_GPU else (models.resnet18, 64, 50_000)
-    count, shown = options.train_images or count, min(2500, 3 * options.images)
+    timed, shown = options.train_images or count, min(2500, 3 * options.images)
     photos = photographs.spread(photographs.find_photos(options.data)[0], options.images)
     images = torch.cat(
         [torch.nn.functional.interpolate(photographs.read(p)[0][None], side, mode="area") for p in photos]
     )
     data = TensorDataset(images.to(DEVICE), torch.tensor([photo.label for photo in photos], device=DEVICE))
-    module, timer = ImageClassifier(1000, 1e-3, build()), Timer()
+    module = ImageClassifier(1000, 1e-3, build())
     validation = DataLoader(Subset(data, [place % len(data) for place in range(shown)]), 128)
     settings = {**QUIET, "precision": "bf16-mixed" if ON_GPU else "32-true"}
     with tempfile.TemporaryDirectory() as folder:
-        trainer = Trainer(max_epochs=1, callbacks=[timer], logger=TensorBoardLogger(folder), **settings)
-        trainer.fit(module, DataLoader(data, 128, sampler=RandomSampler(data, num_samples=count)))
+        trainer = Trainer(max_epochs=1, logger=TensorBoardLogger(folder), **settings)
+        train = DataLoader(data, 128, sampler=RandomSampler(data, num_samples=timed))
+        training_time = seconds(partial(trainer.fit, module, train)) * count / timed
         hint = HintCallback(hierarchy=IMAGENET, strict=True)
         trainers = {
             name: Trainer(callbacks=callbacks, logger=TensorBoardLogger(folder, name), inference_mode=False, **settings)
@@ -159,7 +166,7 @@ def training(options: argparse.Namespace) -> Iterator[str]:
         jobs = {name: partial(own.validate, module, validation, verbose=False) for name, own in trainers.items()}
         times = medians(jobs, options.rounds)
         steps = medians({name: partial(idle_steps, name == "with", count // 128) for name in jobs}, options.rounds)
-    epoch = timer.time_elapsed("train") + times["without"]
+    epoch = training_time + times["without"]
     added = times["with"] - times["without"] + max(0, steps["with"] - steps["without"])
     yield f"{build.__name__}, {side} px, {count} training and {shown} validation images: {epoch:.1f} s an epoch"
     yield f"the callback adds {added:.2f} s, {added / epoch:.2%}"
@@ -193,7 +200,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--images", type=int, default=1000, help="how many of the photographs to use")
-    parser.add_argument("--train-images", type=int, help="in an epoch; default: 50,000, and 100,000 on a GPU")
+    parser.add_argument("--train-images", type=int, help="time only so many of an epoch's images, and scale up")
     parser.add_argument("--rows", type=int, default=20_000, help="for XGBoost")
     parser.add_argument("--cache", type=Path, help="a folder in which to keep the feature maps")
     options = parser.parse_args()

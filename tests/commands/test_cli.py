@@ -111,11 +111,3 @@ def test_the_demo_learns_its_hierarchy(tmp_path):
     assert trained > untrained + 0.2
     assert history[-1].result.score("round").pointing_game > 4 * Shapes(960, seed=1).masks.float().mean()  # 4 x chance
     assert " ".join(map(str, history[-1].result.top_neurons("round", 5))) in output
-
-
-@pytest.mark.slow
-def test_the_demo_runs_briefly(tmp_path, capsys):
-    assert run("demo", "--epochs", 2, "--logdir", tmp_path) == 0
-    history = load_history(tmp_path)
-    assert history.changes(history.layers[-1])["round"].verdict == "stronger"
-    assert "concepts got stronger" in capsys.readouterr().out

@@ -1,23 +1,64 @@
-"""Each page's ``python`` blocks run in order, as one program. ``py`` blocks need the reader's own code."""
+"""Every code block of the manual runs. A page's blocks run in order, in one folder and as one program.
+
+Three kinds of shell line take minutes, so another test runs each: the scripts in examples/, through `run_documented`
+with flags that shorten them; the demos, in their methods' tests; and the README's installations, in test_install.py.
+"""
 
 import re
-from pathlib import Path
+import shlex
 
 import pytest
+import yaml
+from jsonargparse import ArgumentParser
+from lightning.pytorch import Trainer
 
-ROOT = Path(__file__).parents[2]
-PAGES = {
-    str(path.relative_to(ROOT)): path.read_text() for path in sorted([ROOT / "README.md", *ROOT.glob("docs/**/*.md")])
-}
-PROGRAMS = {name: "\n".join(re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)) for name, text in PAGES.items()}
+from hint_lightning.cli import build_parser, main
+from tests.project.manual import COMMANDS, PAGES, ROOT, steps
+
+RUN_ELSEWHERE = ("python examples/", "hint-lightning demo", "python3 -m venv")
+
+
+def own_steps(page):
+    return [(kind, text) for kind, text in steps(page) if kind != "text" and not text.startswith(RUN_ELSEWHERE)]
+
+
+def run_command(line):
+    program, *arguments = shlex.split(line)
+    assert program == "hint-lightning"
+    assert main(arguments) == 0
+
+
+def build_trainer(text):
+    """As LightningCLI reads its file."""
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_class_arguments(Trainer, "trainer")
+    trainer = parser.instantiate_classes(parser.parse_object(yaml.safe_load(text))).trainer
+    assert any(type(callback).__module__.startswith("hint_lightning") for callback in trainer.callbacks)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [name for name, program in PROGRAMS.items() if program])
+@pytest.mark.parametrize("page", [page for page in PAGES if own_steps(page)])
 def test_the_code_runs_without_a_failed_snapshot(page, tmp_path, monkeypatch, recwarn):
     monkeypatch.chdir(tmp_path)
-    exec(compile(PROGRAMS[page], page, "exec"), {"__name__": "__main__"})
+    names = {"__name__": "__main__"}
+    runners = {
+        "python": lambda text: exec(compile(text, page, "exec"), names),
+        "bash": run_command,
+        "yaml": build_trainer,
+    }
+    for kind, text in own_steps(page):
+        runners[kind](text)
     assert not [str(w.message) for w in recwarn if "training goes on" in str(w.message)]
+
+
+def test_no_command_is_left_without_a_test_that_runs_it():
+    tests = " ".join(path.read_text() for path in ROOT.glob("tests/**/test_*.py"))
+    scripts = {line.split()[1].removeprefix("examples/") for line in COMMANDS if line.startswith("python examples/")}
+    assert len(scripts) > 8
+    assert scripts - set(re.findall(r'run_documented\(\s*"([^"]+)"', tests)) == set()
+    for line in (line for line in COMMANDS if line.startswith("hint-lightning demo")):
+        method = build_parser().parse_args(shlex.split(line)[1:]).method
+        assert method == "hint" or f'"--method", "{method}"' in tests
 
 
 def test_troubleshooting_quotes_real_messages():
