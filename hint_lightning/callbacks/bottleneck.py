@@ -24,7 +24,9 @@ _SHOWN_BY_DEFAULT = 12
 
 
 class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
-    """Logs reconstructions, counterfactual strips, masks and scores under ``bottleneck/``.
+    """Shows where in an image a concept bottleneck sees each concept, at every validation.
+
+    It logs reconstructions, counterfactual strips, masks and scores under ``bottleneck/``.
 
     The module must be, or hold, a `ConceptBottleneck`. On an `EncoderTraining` it logs the reconstructions alone.
     The options from ``every_n_epochs`` on are those of `HintCallback`.
@@ -32,11 +34,26 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
     Args:
         concepts: The concepts to draw; by default the first twelve. All of them are scored.
         examples: How many images to draw for each concept.
-        grounding: The magnitudes and thresholds.
+        grounding: How far the counterfactuals go, and the thresholds that turn them into masks.
         min_fidelity: Warn if the reconstructions explain less than this share of the variance between images.
         max_images: How many validation images to look at; None for all.
-        seed: Chooses them.
+        seed: Fixes which images those are.
         batch_fn: Turns a batch into ``(images, concepts, labels, masks)``; by default, the model's own.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from torch.utils.data import DataLoader
+        >>> from hint_lightning import ConceptGroundingCallback
+        >>> from hint_lightning.bottleneck import ConceptBottleneck
+        >>> from hint_lightning.synthetic import exact_generator as exact
+        >>> encoder, generator = exact.ExactEncoder(), exact.ExactGenerator()
+        >>> model = ConceptBottleneck(encoder, generator, concepts=exact.CONCEPTS, classes=exact.CLASSES)
+        >>> grounding = ConceptGroundingCallback(examples=1)
+        >>> trainer = Trainer(callbacks=[grounding], accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> _ = trainer.validate(model, DataLoader(exact.exact_samples(32), 32), verbose=False)  # or fit
+        >>> result = grounding.history[-1].result
+        >>> round(result.fidelity, 2), result.trusted  # the reconstructions are good enough to trust the masks
+        (1.0, True)
     """
 
     history_type = BottleneckHistory

@@ -34,6 +34,19 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
 
     Args:
         every_n_epochs: Run in every n-th training epoch. By default, once, when training ends or is stopped early.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from torch.utils.data import DataLoader
+        >>> from hint_lightning import CausalConceptCallback
+        >>> from hint_lightning.synthetic.classifier import ImageClassifier
+        >>> from hint_lightning.synthetic.patches import Patches, WiredPatchNet
+        >>> module, loader = ImageClassifier(2, net=WiredPatchNet()), DataLoader(Patches.generate(128), 32)
+        >>> causal = CausalConceptCallback(layers="net.parts", n_concepts=2, steps=60)
+        >>> trainer = Trainer(callbacks=[causal], accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> _ = trainer.validate(module, loader, verbose=False)  # or fit
+        >>> causal.history[-1].result.agreement > 0.9  # the network predicts the same from the two concepts alone
+        True
     """
 
     history_type = CausalHistory

@@ -31,7 +31,10 @@ from hint_lightning.reporting.report import Report, tag_part
 
 
 class HintCallback(WithProbeData[History]):
-    """Follows which neurons carry which concepts, at every validation run. Training stays bit-identical.
+    """Measures which concepts a network's layers hold, and in which neurons, at every validation.
+
+    Each validation adds a snapshot to `history`, and logs its scores and pictures under ``hint/``. The training
+    itself stays bit-identical.
 
     Args:
         layers: Dotted module names; ``"name#1"`` is the second call of a module that runs several times. By default,
@@ -41,20 +44,22 @@ class HintCallback(WithProbeData[History]):
         concepts: A list of concepts, or ``"all"``. By default, about 32 from all depths of the hierarchy.
         saliency: ``"gradient"``, ``"gradient_x_input"``, ``"guided_backprop"``, ``"integrated_gradients"``,
             ``"smoothgrad"``, or ``f(model, images, labels, layer_module)`` returning a tensor like the layer's output.
-        aggregation: How saliency is merged over channels: ``"norm"``, ``"filter_norm"``, ``"max"``, ``"abs_max"``,
+        aggregation: How saliency is merged over neurons: ``"norm"``, ``"filter_norm"``, ``"max"``, ``"abs_max"``,
             ``"abs_sum"`` or ``"sum"``.
-        threshold: The scaled saliency from which a position is responsible.
-        classifier: ``"least_squares"``, ``"logistic"``, or a scikit-learn estimator.
-        shapley: ``"variance"``, or ``"paper"`` for the paper's slower equation 2.
+        threshold: The saliency, scaled from 0 to 1, from which a position counts as part of a responsible region.
+        classifier: What finds a concept at each position, for masks and selectivity: ``"least_squares"``,
+            ``"logistic"``, or a scikit-learn estimator.
+        shapley: How Shapley values are defined: ``"variance"``, or ``"paper"`` for the paper's slower equation 2.
         permutations: The sampling effort for Shapley values. Four times as many halve the standard error.
-        neurons: The channels to analyse, for all layers or by layer. Regions still come from the whole layer.
+        neurons: The neurons to analyse, as channel indices, for all layers or by layer. Regions still come from the
+            whole layer.
         max_images: How many images to probe, spread over the loader; None for all. A quarter is held out.
         seed: Fixes every random choice.
         batch_fn: Takes a batch to ``(images, labels)``, optionally followed by boxes or masks. For a model with
             several inputs, ``images`` is a tuple of them, the images first.
         logits_fn: Takes ``(module, images)`` to class logits, where ``module(images)`` does not.
         layouts: Layouts by layer, such as ``{"blocks.3": "tokens:1"}``, in place of the inferred ones.
-        ablation: Also silence this many top neurons of each concept, and measure the accuracy lost.
+        ablation: Also set this many top neurons of each concept to zero, and measure the accuracy lost.
         targets: Your own kind of `Targets`, in place of class labels that saliency places.
         attributes: Names for the columns of the batch's ``"attributes"``: 1 for yes, 0 for no, -1 or NaN for unknown.
         segments: Names for the classes of a mask, which is the batch's label or its ``"segments"``, or of a detector's
@@ -63,19 +68,32 @@ class HintCallback(WithProbeData[History]):
             needs no head and no gradient; or ``"segments"``. None chooses, and prints its choice.
         names: Give each neuron a name in words, in every snapshot. It needs the extra ``language``, as do ``phrases``.
         vocabulary: The terms for names: a list, or a text file with one on each line. By default, about 3,400 everyday
-            words and the run's own concepts.
+            terms and the run's own concepts.
         phrases: Concepts by description, such as ``["striped", "a street at night"]``. A language model labels them.
         language_model: A hub name, a folder or a `LanguageModel`; by default, SigLIP.
         normalisation: The ``(mean, std)`` that the images were normalised with, for the language model, if their data
             set does not show it.
         probe_data: A labelled data set or loader to use after each training epoch, in place of validation.
         every_n_steps: Use ``probe_data`` after every n-th step, in place of ``every_n_epochs``.
-        baseline: Also analyse the model as ``fit`` received it, in the first validation run, as ``history.baseline``.
-        every_n_epochs: Run in every n-th training epoch; 0 never. ``validate`` and ``test`` always run.
+        baseline: Also analyse the model as ``fit`` received it, on the first validation's images, as
+            ``history.baseline``.
+        every_n_epochs: Take a snapshot in every n-th epoch, or with 0 in none. ``validate`` and ``test`` always do.
         dirpath: The folder or URL for snapshots; by default, ``hint`` in the logger's folder.
         name: Tells two instances apart in tags and files. Without it, the second is "2".
         dataloader_idx: Which of several validation loaders to watch.
         strict: Raise on any failure, in place of a warning.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from hint_lightning import HintCallback
+        >>> from hint_lightning.synthetic import toy
+        >>> from hint_lightning.synthetic.classifier import ImageClassifier
+        >>> hint = HintCallback(layers="net.colours", hierarchy={"warm": ["red", "yellow"], "cool": ["cyan", "blue"]})
+        >>> trainer = Trainer(callbacks=[hint], accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> _ = trainer.validate(ImageClassifier(4, net=toy.network()), toy.loader(), verbose=False)  # or fit
+        >>> result = hint.history[-1]["net.colours"]
+        >>> round(result.score("warm").readability, 2), result.top_neurons("warm", 1)
+        (1.0, [4])
     """
 
     history_type = History

@@ -29,7 +29,7 @@ class KeepingCallback(GuardedCallback, Generic[H]):
 
     @property
     def history(self) -> H:
-        """The snapshots so far."""
+        """The snapshots taken so far, oldest first."""
         return self._archive.history
 
     @property

@@ -30,6 +30,21 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
         examples: How many of them to draw.
         share: Count and draw the fewest regions that give this share of a class's score.
         seed: Chooses the images.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from torch.utils.data import DataLoader
+        >>> from hint_lightning import RegionEntropyCallback
+        >>> from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier, collate_regions
+        >>> from hint_lightning.synthetic.scenes import PatternScenes, scene_backbone
+        >>> scenes, proposals = PatternScenes(8, size=24), GridProposals(scales=(0.4, 1.0), step=0.5)
+        >>> model = MinEntropyClassifier(scene_backbone(8), scenes.classes, proposals=proposals, channels=8)
+        >>> regions = RegionEntropyCallback(examples=2)
+        >>> trainer = Trainer(callbacks=[regions], accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> _ = trainer.validate(model, DataLoader(scenes, 8, collate_fn=collate_regions), verbose=False)  # or fit
+        >>> result = regions.history[-1].result
+        >>> result.chosen.shape  # for each image, the box that adds most to its class's score
+        torch.Size([8, 4])
     """
 
     history_type = RegionHistory

@@ -25,9 +25,21 @@ from hint_lightning.shortcuts.search import Search
 
 
 class ShortcutCallback(ObservingCallback[ShortcutHistory]):
-    """Looks for shortcuts in the validation images, warns once for each class, and logs under ``shortcuts/``.
+    """Looks at every validation for classes that the model recognises by a mark or a background.
 
-    `ShortcutOptions` describes the options from ``layer`` to ``layouts``, and `HintCallback` the rest.
+    It warns once for each class with an alarm, and logs under ``shortcuts/``. `find_shortcuts` describes the options
+    from ``layer`` to ``layouts``, and `HintCallback` the rest.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from hint_lightning import ShortcutCallback
+        >>> from hint_lightning.synthetic import toy
+        >>> from hint_lightning.synthetic.classifier import ImageClassifier
+        >>> module, shortcuts = ImageClassifier(4, net=toy.network(tagged=True)), ShortcutCallback()
+        >>> trainer = Trainer(callbacks=[shortcuts], accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> _ = trainer.validate(module, toy.loader(tagged=True), verbose=False)  # or fit
+        >>> [suspect.name for suspect in shortcuts.suspects if suspect.alarm]
+        ['red']
     """
 
     history_type = ShortcutHistory
@@ -57,7 +69,7 @@ class ShortcutCallback(ObservingCallback[ShortcutHistory]):
 
     @property
     def suspects(self) -> list[Suspect]:
-        """Those of the last snapshot, ready for `repair`."""
+        """The suspects of the last snapshot, alarms first. They can be passed to `repair`."""
         if not self.history:
             raise LookupError("ShortcutCallback has no snapshot yet. It makes one in each validation or test run.")
         return self.history[-1].result.suspects

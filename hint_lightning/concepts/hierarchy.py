@@ -21,16 +21,28 @@ from hint_lightning.core.errors import ConfigurationError, StoreError, describe,
 
 
 class ConceptHierarchy:
-    """Named groups of classes, as an immutable directed acyclic graph in which every class is a concept too.
+    """Says which classes lie under which concepts, such as husky and pug under dog, and dog under animal.
 
-    Build one with a class method. Wherever a concept is asked for, its name, WordNet id or synset name will do.
+    Every class is a concept too, and a concept may have several parents. Build a hierarchy with a class method; it
+    never changes afterwards. Wherever a concept is asked for, its name, WordNet id or synset name will do.
 
     Example:
+        >>> from hint_lightning import ConceptHierarchy
         >>> hierarchy = ConceptHierarchy.from_dict(
         ...     {"animal": ["dog", "bird"], "dog": ["husky", "pug"]}, classes=["husky", "pug", "bird", "car"]
         ... )
         >>> hierarchy.classes_of("animal")
         [0, 1, 2]
+        >>> hierarchy.parents("dog"), hierarchy.children("dog")
+        (('animal',), ('husky', 'pug'))
+        >>> hierarchy.is_ancestor("animal", "pug"), hierarchy.depth("pug")
+        (True, 2)
+        >>> hierarchy.membership(["animal", "dog"]).int().tolist()  # classes, concepts
+        [[1, 1], [1, 1], [1, 0], [0, 0]]
+        >>> hierarchy.restricted_to(["animal", "pug"]).parents("pug")
+        ('animal',)
+        >>> hierarchy.with_classes(["car", "pug"]).classes_of("dog")
+        [1]
     """
 
     def __init__(self, classes: Sequence[str], concepts: Sequence[Concept]) -> None:
@@ -61,6 +73,13 @@ class ConceptHierarchy:
         Args:
             path: A UTF-8 file; its suffix tells the format.
             classes: The class names in label order. By default, the leaves in the order written.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from hint_lightning import ConceptHierarchy
+            >>> _ = Path("concepts.yaml").write_text("pet: [cat, dog]")
+            >>> ConceptHierarchy.from_file("concepts.yaml", classes=["dog", "fox", "cat"]).classes_of("pet")
+            [0, 2]
         """
         return cls._arranged(*read_concepts(path, classes))
 
@@ -71,6 +90,12 @@ class ConceptHierarchy:
         Args:
             classes: In label order: ids (``n02084071``), synset names (``dog.n.01``) or nouns with one sense.
                 The ids and synset names of ImageNet-1k work offline; the rest need NLTK's WordNet corpus.
+
+        Example:
+            >>> from hint_lightning import ConceptHierarchy
+            >>> ids = ["n02110958", "n02123045", "n02099601"]  # pug, tabby cat, golden retriever
+            >>> ConceptHierarchy.from_wordnet(ids).classes_of("dog")
+            [0, 2]
         """
         return cls._arranged(*wordnet_concepts(classes))
 
@@ -86,6 +111,12 @@ class ConceptHierarchy:
 
         Args:
             subset: ``"imagenette"``, ``"imagewoof"``, ``"imagenet_a"``, ``"imagenet_r"`` or ``"mini_imagenet"``.
+
+        Example:
+            >>> from hint_lightning import ConceptHierarchy
+            >>> hierarchy = ConceptHierarchy.imagenet("imagenette")
+            >>> len(hierarchy.classes), hierarchy.classes_of("animal")
+            (10, [0, 1])
         """
         return cls.from_wordnet(imagenet_ids() if subset is None else ready_made.subset_ids(subset))
 
@@ -167,7 +198,8 @@ class ConceptHierarchy:
 
         Args:
             concepts: None for at most 32 familiar, well-populated ones; ``"all"`` for one of each distinct class
-                set; or one or more names. The first two leave out what covers every class, having no negatives.
+                set; or one or more names. The first two leave out a concept that covers every class, since no image
+                would lack it.
         """
         if concepts is None:
             return readable_concepts(self._graph, len(self._classes))
@@ -205,7 +237,10 @@ class ConceptHierarchy:
         return type(self)(self._classes, self._graph.restricted(list(dict.fromkeys(self._resolve_each(names)))))
 
     def with_classes(self, classes: Iterable[str]) -> Self:
-        """Follow a data set that has these classes in another order, or only some; emptied concepts are dropped."""
+        """Give the hierarchy for a data set that has its classes in another order, or only some of them.
+
+        Concepts that are left without a class are dropped.
+        """
         names = class_names(self._resolve_each(classes))
         if strays := set(names).difference(self._classes):
             raise unknown_name("class", min(strays), self._classes)

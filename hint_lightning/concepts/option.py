@@ -32,6 +32,13 @@ def as_hierarchy(spec: HierarchySpec, classes: Sequence[str] | None = None) -> C
         spec: A hierarchy, a mapping, a file's path, a ready-made hierarchy's name, or None: WordNet where the
             classes are ImageNet ids, else one concept per class.
         classes: The data set's class names in label order, if it has any.
+
+    Example:
+        >>> from hint_lightning.concepts import as_hierarchy
+        >>> as_hierarchy({"pet": ["cat", "dog"]}, ["dog", "fox", "cat"]).classes_of("pet")
+        [0, 2]
+        >>> as_hierarchy(None, ["dog", "fox", "cat"]).concepts
+        ('dog', 'fox', 'cat')
     """
     names = None if classes is None else _distinct([clean(name) for name in in_label_order(classes)])
     if spec is None:

@@ -7,7 +7,16 @@ from numbers import Integral
 
 
 class ConfigurationError(ValueError):
-    """An option, a name, the model or the data cannot work as given."""
+    """An option, a name, the model or the data cannot work as given.
+
+    Example:
+        >>> from hint_lightning import ConfigurationError, HintCallback
+        >>> try:
+        ...     HintCallback(threshold=2)
+        ... except ConfigurationError as error:
+        ...     print(error)
+        threshold must be above 0 and at most 1; got 2.
+    """
 
 
 class UnknownNameError(ConfigurationError, KeyError):
@@ -17,11 +26,30 @@ class UnknownNameError(ConfigurationError, KeyError):
 
 
 class StoreError(ValueError):
-    """Stored results are missing, damaged, or in a newer format."""
+    """Stored results are missing, damaged, or in a newer format.
+
+    Example:
+        >>> from hint_lightning import StoreError, load_history
+        >>> try:
+        ...     history = load_history("no_such_run")
+        ... except StoreError:
+        ...     print("nothing to read")
+        nothing to read
+    """
 
 
 class HintWarning(UserWarning):
-    """Something limits a result; training is not affected."""
+    """Warns that a result is limited or less sure than it looks. Training is not affected.
+
+    Example:
+        >>> import warnings
+        >>> from hint_lightning import HintWarning
+        >>> from hint_lightning.concepts import as_hierarchy
+        >>> with warnings.catch_warnings(action="error", category=HintWarning):  # or "ignore"
+        ...     as_hierarchy({"pet": ["cat", "dog"]})
+        Traceback (most recent call last):
+        hint_lightning.core.errors.HintWarning: The data set does not name its classes, ...
+    """
 
 
 def warn(message: str) -> None:

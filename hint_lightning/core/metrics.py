@@ -34,7 +34,19 @@ class _MeanOverImages(Metric):
 
 
 class BoxAccuracy(_MeanOverImages):
-    """The share of images whose box has an IoU above ``threshold`` with a true box. An empty box is a miss."""
+    """The share of images whose box has an IoU above ``threshold`` with a true box. An empty box is a miss.
+
+    Call it with ``(images, 4)`` boxes, as `LayerResult.locate` gives them, and the true ones. A box is left, top, right
+    and bottom. Images without a true box are left out.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.metrics import BoxAccuracy
+        >>> boxes = torch.tensor([[0.0, 0, 10, 10], [0, 0, 10, 10]])
+        >>> truth = torch.tensor([[0.0, 0, 10, 12], [8, 8, 20, 20]])  # a hit and a miss
+        >>> BoxAccuracy()(boxes, truth)
+        tensor(0.5000)
+    """
 
     def __init__(self, threshold: float = 0.5, **metric_options: Any) -> None:
         super().__init__(**metric_options)
@@ -62,28 +74,73 @@ class _MaskOverlap(_MeanOverImages):
 
 
 class MaskIoU(_MaskOverlap):
-    """The mean over images of the masks' intersection over their union."""
+    """The intersection of the found and the true mask over their union, averaged over images.
+
+    Call it with ``(images, H, W)`` maps, as `LayerResult.concept_maps` gives them, and true masks of the same shape.
+    The found mask is where a map is at least ``threshold``. Images with an empty true mask are left out.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.metrics import MaskIoU
+        >>> maps, truth = torch.tensor([[[0.9, 0.8, 0.1, 0.1, 0.1]]]), torch.tensor([[[0, 1, 1, 1, 1]]])
+        >>> MaskIoU()(maps, truth)  # 1 pixel is in both masks, and 5 are in either
+        tensor(0.2000)
+    """
 
     def _whole(self, found: Tensor, true: Tensor) -> Tensor:
         return found | true
 
 
 class MaskPrecision(_MaskOverlap):
-    """The mean share of the found mask that lies on the true one."""
+    """The share of the found mask that lies on the true one, averaged over images.
+
+    Call it with ``(images, H, W)`` maps, as `LayerResult.concept_maps` gives them, and true masks of the same shape.
+    The found mask is where a map is at least ``threshold``. Images with an empty true mask are left out.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.metrics import MaskPrecision
+        >>> maps, truth = torch.tensor([[[0.9, 0.8, 0.1, 0.1, 0.1]]]), torch.tensor([[[0, 1, 1, 1, 1]]])
+        >>> MaskPrecision()(maps, truth)  # 1 of the 2 found pixels is true
+        tensor(0.5000)
+    """
 
     def _whole(self, found: Tensor, true: Tensor) -> Tensor:
         return found
 
 
 class MaskRecall(_MaskOverlap):
-    """The mean share of the true mask that was found."""
+    """The share of the true mask that was found, averaged over images.
+
+    Call it with ``(images, H, W)`` maps, as `LayerResult.concept_maps` gives them, and true masks of the same shape.
+    The found mask is where a map is at least ``threshold``. Images with an empty true mask are left out.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.metrics import MaskRecall
+        >>> maps, truth = torch.tensor([[[0.9, 0.8, 0.1, 0.1, 0.1]]]), torch.tensor([[[0, 1, 1, 1, 1]]])
+        >>> MaskRecall()(maps, truth)  # 1 of the 4 true pixels is found
+        tensor(0.2500)
+    """
 
     def _whole(self, found: Tensor, true: Tensor) -> Tensor:
         return true
 
 
 class PointingGame(_MeanOverImages):
-    """The share of images whose map peaks on the true mask. Tied peaks share the image's point."""
+    """The share of images whose map has its highest value on the true mask.
+
+    Call it with ``(images, H, W)`` maps, as `LayerResult.concept_maps` gives them, and true masks of the same shape.
+    If several pixels tie, the image counts by the share of them on the mask. Images with an empty one are left out.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.metrics import PointingGame
+        >>> maps = torch.tensor([[[0.9, 0.2]], [[0.3, 0.7]]])
+        >>> truth = torch.tensor([[[1, 0]], [[1, 0]]])  # a hit and a miss
+        >>> PointingGame()(maps, truth)
+        tensor(0.5000)
+    """
 
     def update(self, maps: Tensor, truth: Tensor) -> None:
         """Add ``(images, H, W)`` maps and true masks of the same shape."""

@@ -69,7 +69,19 @@ def time_unit(stamps: Iterable[Stamp]) -> str:
 
 
 class Snapshot(Mapping[str, R]):
-    """A read-only mapping from name to result: one per layer for HINT, a single one for the other methods."""
+    """The results for a model at one moment of a run, as a read-only mapping from name to result.
+
+    HINT's snapshots have a `LayerResult` for each layer. Those of the other methods have a single `result`.
+
+    Example:
+        >>> from hint_lightning import explain
+        >>> from hint_lightning.synthetic import toy
+        >>> snapshot = explain(toy.network(), toy.loader(), layers=["colours", "classes"], progress=False)
+        >>> list(snapshot)
+        ['colours', 'classes']
+        >>> snapshot.result is snapshot["classes"]
+        True
+    """
 
     def __init__(self, results: Mapping[str, R], stamp: Stamp | None = None) -> None:
         self._results = dict(results)

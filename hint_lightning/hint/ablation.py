@@ -25,12 +25,12 @@ _FIRST_FIELDS = 10  # of `Ablation`. The first release's reader refuses any othe
 
 @dataclass(frozen=True)
 class Ablation:
-    """What silencing one concept's top neurons costs. Accuracies are shares of images; NaN where there are none.
+    """What replacing one concept's top neurons costs. Accuracies are shares of images; NaN where there are none.
 
     Attributes:
-        neurons: The silenced channels.
-        images: The images of the concept's classes.
-        accuracy: On those images, with nothing silenced.
+        neurons: The neurons that were replaced.
+        images: How many images belong to the concept's classes.
+        accuracy: The accuracy on those images, with nothing replaced.
         lost: The accuracy lost on them.
         lost_on_others: The accuracy lost on all other images.
         random_lost: ``lost`` for as many random neurons, averaged over several draws.
@@ -87,7 +87,7 @@ class AblationTally:
 
     Args:
         result: The `LayerResult` that names the layer and ranks its neurons.
-        concepts: Those whose top neurons to silence, where they have any.
+        concepts: Those whose top neurons to replace, where they have any.
         top: How many neurons.
         controls: How many random sets of as many.
         seed: Fixes those.

@@ -19,11 +19,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Link:
-    """One neuron's part in one concept.
+    """How much one neuron adds to reading one concept. See `LayerResult.links`.
 
     Attributes:
         concept: The concept's name.
-        neuron: The channel index.
+        neuron: The neuron's channel index.
         rank: 1 for the concept's best neuron.
         shapley: The Shapley value.
         error: Its standard error from sampling subsets of neurons. Other images would move it several times as far.
@@ -45,8 +45,8 @@ class SharedNeuron:
     """A neuron that speaks for several concepts.
 
     Attributes:
-        neuron: The channel index.
-        concepts: In hierarchy order.
+        neuron: The neuron's channel index.
+        concepts: Their names, in hierarchy order.
         unrelated: Whether two of them have no class in common and lie under no third one. If not, they are one
             branch, such as animal, dog and cat, and the neuron may well detect one thing.
     """

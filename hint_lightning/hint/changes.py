@@ -20,7 +20,7 @@ ALIKE_WITHIN = 0.1
 
 @dataclass(frozen=True)
 class Change:
-    """How one concept's readability moved.
+    """How one concept's readability changed between two snapshots. See `History.changes`.
 
     Attributes:
         verdict: ``"stronger"`` or ``"weaker"``: by at least 0.02, with the false discovery rate over all concepts
@@ -29,6 +29,15 @@ class Change:
         after: The later one.
         p_value: Of the paired test, two-sided and before the correction for many concepts; NaN without a test.
         reason: The verdict's grounds, in words.
+
+    Example:
+        >>> from hint_lightning import HintCallback
+        >>> from hint_lightning.synthetic import toy
+        >>> hint = HintCallback("net.colours", toy.HIERARCHY)
+        >>> toy.fit(hint)  # the network starts colour-blind
+        >>> change = hint.history.changes("net.colours")["warm"]
+        >>> change.verdict, change.before < 0.7, change.after > 0.9
+        ('stronger', True, True)
     """
 
     verdict: str

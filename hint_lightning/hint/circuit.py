@@ -23,19 +23,31 @@ class Edge(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Circuit:
-    """What `trace_circuit` found. `draw_circuit` draws it.
+    """The neurons that a network relies on for one concept, and the edges between them.
+
+    `trace_circuit` finds one, and `draw_circuit` draws it.
 
     Attributes:
         concept: The concept's name.
-        nodes: The channels by layer, from the input's side to the head's, with the highest reliance first. Only
+        nodes: The neurons by layer, from the input's side to the head's, with the highest reliance first. Only
             positive reliance counts, so a layer may have fewer than ``top``, or none.
-        reliance: Each of those channels' reliance, by layer.
+        reliance: Each of those neurons' reliance, by layer.
         edges: Between the nodes of neighbouring layers, the heaviest of each pair of layers first. An edge that
             carries exactly nothing is left out.
-        crops: The nodes' most activating patches, for the layers whose positions lie on a picture.
+        crops: The crops that activate each node most, for the layers whose positions lie on a picture.
         images: How many of the concept's images it rests on.
         other_images: How many others.
-        names: The nodes' names by layer and channel, where they are known.
+        names: The nodes' names by layer and neuron, where they are known.
+
+    Example:
+        >>> from hint_lightning import trace_circuit
+        >>> from hint_lightning.synthetic import toy
+        >>> circuit = trace_circuit(toy.network(), toy.loader(), "blue", ["colours", "classes"], top=1, progress=False)
+        >>> (edge,) = circuit.edges
+        >>> edge.lower_layer, edge.lower, edge.upper_layer, edge.upper
+        ('colours', 3, 'classes', 3)
+        >>> round(edge.weight / circuit.reliance["colours"][3], 2)  # all of its reliance passes along that edge
+        1.0
     """
 
     concept: str
@@ -48,7 +60,7 @@ class Circuit:
     names: Mapping[str, Mapping[int, NeuronName]] = field(default_factory=dict)
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """One row an edge. Where there are names, it also has ``lower_name`` and ``upper_name``."""
+        """Give a table with one row for each edge. With names, it also has ``lower_name`` and ``upper_name``."""
         import pandas
 
         table = pandas.DataFrame(self.edges, columns=Edge._fields)

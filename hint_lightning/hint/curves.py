@@ -19,14 +19,14 @@ WITHOUT_READABILITY = (
 
 @dataclass(frozen=True)
 class Curves:
-    """One layer's scores over a run.
+    """One layer's scores over a run, with a row for each snapshot. `History.curves` gathers them.
 
     Attributes:
         hierarchy: The concepts, in column order.
-        stamps: The snapshots, in row order.
+        stamps: When each row's snapshot was taken.
         indices: Their places in the history; -1 is the baseline.
         scores: Each field of `Score` as ``(snapshots, concepts)``.
-        top: ``(snapshots, concepts, 10)``: the top channels by Shapley value, or -1 where a concept is undefined.
+        top: ``(snapshots, concepts, 10)``: the top neurons by Shapley value, or -1 where a concept is undefined.
         read: Gives a row's whole result, or None if that cannot be read any more.
         use: ``"lift"``, as in `Use`, and ``"top_reliance"``, that of the top ten neurons by reliance together. Each is
             ``(snapshots, concepts)``, and NaN where there is no reliance.

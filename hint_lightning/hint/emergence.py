@@ -15,9 +15,15 @@ HYSTERESIS = 0.05
 
 @dataclass(frozen=True)
 class Event:
-    """A concept was there at the ``"start"``, ``"emerged"`` or was ``"lost"``, for the ``reason`` given in words.
+    """A moment in a run at which a concept was first present, or was lost. `History.events` lists them.
 
-    ``row`` is the snapshot's in ``history.curves(layer)``. The baseline has no row there, and gives the first.
+    Attributes:
+        concept: The concept's name.
+        kind: ``"start"`` if it was there before training, ``"emerged"`` or ``"lost"``.
+        epoch: The epoch of the snapshot that showed it.
+        step: That snapshot's step.
+        row: That snapshot's row in ``history.curves(layer)``. The baseline has no row there, and gives the first.
+        reason: The grounds, in words.
     """
 
     concept: str

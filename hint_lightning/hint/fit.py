@@ -17,15 +17,27 @@ from hint_lightning.hint.scores import best_cutoffs
 
 @dataclass(frozen=True)
 class ConceptClassifier:
-    """Reads concepts from some channels of a layer.
+    """Finds concepts at each position of a layer, from some of its neurons. `LayerResult.refit` makes one.
 
     Attributes:
-        neurons: The channels that it reads.
-        mean: ``(neurons,)``, to standardise them.
-        inverse_std: ``(neurons,)``.
+        neurons: The neurons that it reads.
+        mean: ``(neurons,)``: their means, to standardise them.
+        inverse_std: ``(neurons,)``: one over their standard deviations.
         logits: Takes standardised rows to one logit per concept.
         cutoffs: ``(concepts,)``: the logit above which a position counts as the concept.
         priors: ``(concepts,)``: the logit at which the evidence for and against the concept is even.
+
+    Example:
+        >>> from hint_lightning import explain
+        >>> from hint_lightning.synthetic import toy
+        >>> model, loader = toy.network(), toy.loader()
+        >>> result = explain(model, loader, layers="colours", hierarchy=toy.HIERARCHY, progress=False)["colours"]
+        >>> classifier = result.refit("warm", top=1)
+        >>> classifier.neurons
+        [4]
+        >>> images, labels = loader.dataset[:4]  # red, yellow, cyan, blue
+        >>> (classifier(model.colours(images)) > 0).flatten(1).any(1).tolist()
+        [True, True, False, False]
     """
 
     neurons: Sequence[int]
@@ -40,12 +52,12 @@ class ConceptClassifier:
         return self.margins(features[:, list(self.neurons)])
 
     def margins(self, selected: Tensor) -> Tensor:
-        """The same, for features that hold only its own neurons."""
+        """Do what a call does, for ``(images, neurons, h, w)`` features that hold only its own neurons."""
         rows = self.standardised(selected).permute(0, 2, 3, 1)
         return (self.logits(rows) - self.cutoffs.to(rows)).permute(0, 3, 1, 2)
 
     def standardised(self, selected: Tensor) -> Tensor:
-        """Standardise such features."""
+        """Standardise ``(images, neurons, h, w)`` features that hold only its own neurons."""
         values = selected.float()
         return (values - self.mean.to(values)[:, None, None]) * self.inverse_std.to(values)[:, None, None]
 

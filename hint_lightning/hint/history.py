@@ -37,7 +37,34 @@ class _Digest:
 
 
 class History(BaseHistory[LayerResult]):
-    """A sequence of snapshots, oldest first, each a mapping from layer name to `LayerResult`."""
+    """A run's snapshots, oldest first, and what they say about its concepts over time.
+
+    ``history[-1][layer]`` is a layer's last `LayerResult`, and ``history.baseline`` is the snapshot of the model before
+    training. Get a history from `HintCallback.history` or `load_history`.
+
+    Example:
+        >>> from hint_lightning import HintCallback
+        >>> from hint_lightning.synthetic import toy
+        >>> hint = HintCallback("net.colours", toy.HIERARCHY)
+        >>> toy.fit(hint)  # the network starts colour-blind
+        >>> history = hint.history
+        >>> len(history), history.layers
+        (2, ['net.colours'])
+        >>> history.changes("net.colours")["warm"].verdict
+        'stronger'
+        >>> history.emergence("net.colours")["warm"]  # by the end of epoch 0
+        0
+        >>> [event.kind for event in history.events("net.colours") if event.concept == "warm"]
+        ['emerged']
+        >>> history.order("net.colours").verdict
+        'together'
+        >>> history.onsets("net.colours")["warm"].readable
+        0
+        >>> history.curves("net.colours").scores["readability"].shape  # snapshots, concepts
+        torch.Size([2, 6])
+        >>> history.to_dataframe().query("concept == 'warm'")["readability"].round(1).tolist()
+        [1.0, 1.0]
+    """
 
     method = "hint"
     result_type = LayerResult
@@ -54,7 +81,7 @@ class History(BaseHistory[LayerResult]):
 
     @property
     def layers(self) -> list[str]:
-        """The layers of any snapshot."""
+        """The names of the layers that any snapshot has."""
         return list(dict.fromkeys(layer for index in range(len(self)) for layer in self._digest_at(index)))
 
     def curves(self, layer: str, *, baseline: bool = False) -> Curves:
@@ -92,7 +119,7 @@ class History(BaseHistory[LayerResult]):
         Args:
             layer: The layer's name.
             since: A snapshot or its index. By default the `baseline`, or without one the first snapshot.
-            until: The same. By default, the last snapshot of training that has results.
+            until: A later snapshot or its index. By default, the last snapshot of training that has results.
         """
         curves = self.curves(layer, baseline=True)
         if since is None and until is None:
@@ -105,7 +132,10 @@ class History(BaseHistory[LayerResult]):
         return after[layer].changes_since(before[layer])
 
     def events(self, layer: str, *, threshold: float = PRESENT) -> list[Event]:
-        """List when each concept was there from the start, emerged, or was lost."""
+        """List the events of a layer: that a concept was there from the start, emerged, or was lost.
+
+        `emergence` says when a concept counts as present, and what ``threshold`` is.
+        """
         curves = self._judged(layer)
         rows = {index: row for row, index in enumerate(self.curves(layer).indices)}
         return [replace(event, row=rows.get(curves.indices[event.row], 0)) for event in find_events(curves, threshold)]
@@ -121,7 +151,7 @@ class History(BaseHistory[LayerResult]):
         return {concept: None if c.arrival is None else curves.stamps[c.arrival].epoch for concept, c in courses}
 
     def order(self, layer: str, *, threshold: float = PRESENT) -> Order:
-        """Say whether coarse concepts came before the fine ones under them."""
+        """Say whether coarse concepts became readable in a layer before the fine ones under them."""
         return emergence_order(self._judged(layer), threshold)
 
     def onsets(self, layer: str, *, threshold: float = PRESENT) -> dict[str, Onset]:
@@ -135,7 +165,24 @@ class History(BaseHistory[LayerResult]):
     def compare(
         self, other: "History", layer: str, other_layer: str | None = None, *, threshold: float = PRESENT
     ) -> list[Comparison]:
-        """Say, concept by concept, how another run on the same images differs from this one."""
+        """Say for each concept whether another run learned it earlier or later, and ends stronger or weaker.
+
+        Args:
+            other: The history of a run that probed the same images.
+            layer: The layer's name in this run.
+            other_layer: Its name in the other run, if that differs.
+            threshold: The readability from which a concept counts as present.
+
+        Example:
+            >>> from hint_lightning import HintCallback
+            >>> from hint_lightning.synthetic import toy
+            >>> trained, frozen = (HintCallback("net.colours", dirpath=name) for name in ("trained", "frozen"))
+            >>> toy.fit(trained)
+            >>> toy.fit(frozen, learning_rate=0)
+            >>> red = frozen.history.compare(trained.history, "net.colours")[0]
+            >>> red.concept, red.timing, red.strength
+            ('red', 'gained', 'stronger')
+        """
         return compare_curves(self._judged(layer), other._judged(other_layer or layer), threshold)
 
     def to_dataframe(self, *, baseline: bool = False) -> "pandas.DataFrame":

@@ -51,28 +51,30 @@ def name_neurons(
     The loader is read once, and the model is left as it was. It needs the extra ``language``.
 
     Args:
-        model: Any network for pictures.
+        model: Any network for images.
         loader: Its batches: ``(images, channels, H, W)`` tensors, alone or with labels, which are not used.
         layer: A dotted module name. A layer without positions, such as the logits, will do.
-        vocabulary: A list of terms, or a text file with one on each line. By default, about 3,400 everyday words and
+        vocabulary: A list of terms, or a text file with one on each line. By default, about 3,400 everyday terms and
             the data set's class names.
         language_model: A hub name, a folder or a `LanguageModel`; by default, SigLIP.
         normalisation: The ``(mean, std)`` that the images were normalised with, if their data set does not show it.
         max_images: How many images to use, spread over the loader; None for all.
-        seed: Fixes which, and their folds.
+        seed: Fixes which images those are, and which are held out.
         batch_fn: As for `explain`.
         logits_fn: As for `explain`.
         layouts: As for `explain`.
         progress: Show progress bars.
 
     Returns:
-        A `NeuronName` for each channel.
+        A `NeuronName` for each neuron, by its channel index.
 
     Example:
+        >>> from torch import nn
+        >>> from hint_lightning import name_neurons
         >>> from hint_lightning.synthetic.colour_words import ColourWords, tinted_batches  # in place of SigLIP
-        >>> model, words = nn.Sequential(nn.Conv2d(3, 3, 1, bias=False)), ["red", "green", "blue"]
+        >>> model, terms = nn.Sequential(nn.Conv2d(3, 3, 1, bias=False)), ["red", "green", "blue"]
         >>> _ = nn.init.dirac_(model[0].weight)  # each neuron copies one colour
-        >>> names = name_neurons(model, tinted_batches(), "0", words, language_model=ColourWords(), progress=False)
+        >>> names = name_neurons(model, tinted_batches(), "0", terms, language_model=ColourWords(), progress=False)
         >>> [name.text for name in names.values()]
         ['red', 'green', 'blue']
     """

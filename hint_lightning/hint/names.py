@@ -17,13 +17,14 @@ class NeuronName:
     """A short sum of terms that predicts a neuron's average activation on an image.
 
     Attributes:
-        terms: Best first. Where the name is not clear, they are only a guess.
-        weights: Each term's part in the sum, in standard deviations of the activation for one of the term's presence.
+        terms: The terms, best first. Where the name is not clear, they are only a guess.
+        weights: By how many standard deviations the activation rises when a term's presence rises by one of its own.
         correlation: Between the prediction and the activation, on images that had no part in choosing the terms
             that predict them. NaN for a neuron that never changes.
         is_clear: Whether that correlation is high enough, and rests on enough images, to trust the name.
 
     Example:
+        >>> from hint_lightning import NeuronName
         >>> NeuronName(("zebra", "striped"), (0.5, 0.2), 0.61, is_clear=True).text
         'zebra + striped'
     """
@@ -43,7 +44,7 @@ class NeuronName:
 
 
 class NeuronNames(Mapping[int, NeuronName]):
-    """One layer's names by channel. They are unpacked on first use, so a long run opens as fast as one without.
+    """One layer's names by neuron. They are unpacked on first use, so a long run opens as fast as one without.
 
     Args:
         packed: Compressed JSON, as a tensor of bytes, which is what a snapshot stores.

@@ -22,8 +22,8 @@ class Onset:
         verdict: ``"readable first"``, ``"used first"``, ``"together"``, ``"only readable"``, ``"only used"``,
             ``"neither"`` or ``"unknown"``.
         readable: The epoch of `History.emergence`, or None.
-        used: The epoch in which it was first used, or None. The baseline's is that of the first epoch.
-        reason: The same in words, which tell the start from the first epoch.
+        used: The epoch in which it was first used, or None. Use in the baseline counts as the first epoch.
+        reason: The verdict in words. Unlike the epochs, it tells the baseline from the first epoch.
     """
 
     verdict: str

@@ -14,7 +14,14 @@ from hint_lightning.hint.emergence import PRESENT, find_courses
 
 @dataclass(frozen=True)
 class Order:
-    """Of the pairs of a concept and one below it: how many came in each order, and what that means in words."""
+    """Whether coarse concepts became readable before fine ones, counted over pairs of a concept and one below it.
+
+    Attributes:
+        coarse_first: In how many pairs the upper concept came first.
+        fine_first: In how many the lower one did.
+        together: In how many neither was clearly ahead.
+        reason: What that means, in words.
+    """
 
     coarse_first: int
     fine_first: int

@@ -38,29 +38,51 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class LayerResult:
-    """One layer's Shapley values, reliance, scores and classifiers. A concept is given by name or by WordNet id.
+    """One layer's scores for each concept, and each neuron's Shapley value and reliance.
 
-    All tensors are on the CPU.
+    `explain` and `HintCallback` make these. A concept is given by name or by WordNet id, and a neuron by its channel
+    index. All tensors are on the CPU.
 
     Attributes:
         layer: The layer's name.
-        layout: How its output is read.
+        layout: Which axes of its output hold the neurons and the positions.
         grid: Its height and width, a signal's length, or a volume's three sides. ``(1, 1)`` has scores but no masks.
         hierarchy: The analysed concepts, and how they nest.
-        neurons: The channel index of each row of the matrix.
-        shapley: ``(neurons, concepts)``. The column of a concept without fit images is NaN.
-        shapley_error: The same as `subset_error`, which says better what it is.
+        neurons: The channel index of each row of ``shapley`` and `reliance`.
+        shapley: ``(neurons, concepts)``: how much each neuron adds to reading each concept. A concept's column is NaN
+            if none of its images was there to fit on.
+        shapley_error: Another name for `subset_error`.
         scores: Each field of `Score` as a ``(concepts,)`` tensor.
         counts: How many images were ``probed``, and how many of those were ``not_finite``, ``flat`` or ``unlabelled``.
-        gallery: Masks over a few held-out images.
-        gallery_labels: The class name of each.
-        crops: Each neuron's most activating patches.
-        ablations: By concept, if the ``ablation`` option was set.
+        gallery: A few held-out images, with their masks.
+        gallery_labels: The class name of each of those images.
+        crops: The crops that activate each neuron most.
+        ablations: An `Ablation` for each concept, if the ``ablation`` option was set.
         image_scores: Each image's score from the readability probes, for `changes_since`.
         use: What `reliance` comes from, and the neurons' means. None where there is no head.
         regions: Where an image's concepts were taken to hold: ``"saliency"``, ``"image"`` or ``"segments"``.
-        names: Each neuron's name by channel, if the ``names`` option was set.
+        names: Each neuron's name, if the ``names`` option was set.
         phrases: The concepts whose labels came from a language model, and not from the data.
+
+    Example:
+        >>> from hint_lightning import explain
+        >>> from hint_lightning.synthetic import toy
+        >>> model, loader = toy.network(), toy.loader()
+        >>> result = explain(model, loader, layers="colours", hierarchy=toy.HIERARCHY, progress=False)["colours"]
+        >>> result.concepts
+        ['warm', 'red', 'yellow', 'cool', 'cyan', 'blue']
+        >>> result.shapley.shape  # neurons, concepts
+        torch.Size([5, 6])
+        >>> round(result.score("warm").readability, 2)
+        1.0
+        >>> result.top_neurons("warm", 1)  # the concept is best read from this neuron
+        [4]
+        >>> sorted(result.top_neurons("warm", 2, by="reliance"))  # but the network uses these
+        [0, 1]
+        >>> [link.concept for link in result.concepts_of(4, k=1)]
+        ['warm']
+        >>> result.to_dataframe(k=1).set_index("concept").loc[["red", "blue"], "neuron"].to_dict()
+        {'red': 0, 'blue': 3}
     """
 
     layer: str
@@ -126,9 +148,20 @@ class LayerResult:
         return self.shapley_error
 
     def changes_since(self, before: "LayerResult") -> dict[str, Change]:
-        """Say, concept by concept, how readability differs from another result on the same images.
+        """Say for each concept whether it is more or less readable than in another result on the same images.
 
-        Example: ``explain(pruned, loader)["layer4"].changes_since(explain(model, loader)["layer4"])``.
+        Use it to see what pruning, quantising or fine-tuning did to a layer.
+
+        Example:
+            >>> from hint_lightning import explain
+            >>> from hint_lightning.synthetic import toy
+            >>> model, loader = toy.network(), toy.loader()
+            >>> options = {"layers": "colours", "regions": "image", "progress": False}
+            >>> before = explain(model, loader, **options).result
+            >>> model.colours[0].weight.data[2:4] = 0  # prune the neurons of cyan and blue
+            >>> changes = explain(model, loader, **options).result.changes_since(before)
+            >>> {concept: change.verdict for concept, change in changes.items()}
+            {'red': 'alike', 'yellow': 'alike', 'cyan': 'weaker', 'blue': 'weaker'}
         """
         if not isinstance(before, LayerResult):
             raise ConfigurationError(
@@ -137,20 +170,20 @@ class LayerResult:
         return changes_between(before, self)
 
     def column(self, concept: str) -> int:
-        """A concept's column in the matrix."""
+        """Give the index of a concept's column in ``shapley`` and `reliance`."""
         return self._columns[self.hierarchy.resolve(concept)]
 
     def score(self, concept: str) -> Score:
-        """A concept's held-out scores."""
+        """Give a concept's readability, selectivity and other scores in this layer."""
         column = self.column(concept)
         return Score.from_values({name: values[column] for name, values in self._score_lists.items()})
 
     def top_neurons(self, concept: str, k: int = 10, by: str = "shapley") -> list[int]:
-        """A concept's best channels, best first; none where the ranking is undefined.
+        """List a concept's best neurons, best first. The list is empty where the ranking is undefined.
 
         Args:
             concept: The concept.
-            k: How many channels.
+            k: How many neurons.
             by: ``"shapley"`` for those that the concept can be read from, the paper's collaborative neurons, or
                 ``"reliance"`` for those that the network uses for it.
         """
@@ -161,7 +194,7 @@ class LayerResult:
         return [self.neurons[row] for row in self._ranked_rows(self.column(concept), by)[:k].tolist()]
 
     def concepts_of(self, neuron: int, k: int = 10) -> list[associations.Link]:
-        """The concepts that have this channel among their top ``k`` by Shapley value, by its share of their value."""
+        """List the concepts that have this neuron among their top ``k`` by Shapley value, its largest share first."""
         if neuron not in self.neurons:
             raise ConfigurationError(
                 f"Neuron {neuron!r} is not among the {len(self.neurons)} analysed in {self.layer}."
@@ -169,11 +202,14 @@ class LayerResult:
         return sorted((link for link in self.links(k) if link.neuron == neuron), key=lambda link: -link.share)
 
     def links(self, k: int = 10) -> list[associations.Link]:
-        """Every concept's top ``k`` neurons by Shapley value, with their values."""
+        """List every concept's top ``k`` neurons by Shapley value, each as a `Link` that holds the value."""
         return associations.top_links(self.concepts, self.neurons, self.shapley, self.shapley_error, self.signs, k)
 
     def multimodal_neurons(self, k: int = 10) -> list[associations.SharedNeuron]:
-        """The neurons that speak for several concepts from among their top ``k``; those of unrelated ones first."""
+        """List the neurons that speak for several concepts, and are among the top ``k`` of each.
+
+        Neurons that are shared by unrelated concepts come first.
+        """
         return associations.shared_neurons(self.links(k), self.hierarchy)
 
     def refit(self, concept: str, top: int | float | Sequence[int] | None = None) -> ConceptClassifier:
@@ -181,7 +217,7 @@ class LayerResult:
 
         Args:
             concept: The concept.
-            top: A count or a share of its best neurons, a list of channels, or None for all.
+            top: Which neurons: a count or a share of the best by Shapley value, a list of them, or None for all.
         """
         column = self.column(concept)
         if self.fit.cutoffs[column].isnan():
@@ -213,16 +249,28 @@ class LayerResult:
         *,
         logits_fn: LogitsFn | None = None,
     ) -> Tensor:
-        """Map a concept as ``(images, H, W)`` in [0, 1], on the images' device. The mask is where it exceeds 0.5.
-
-        A signal's maps are ``(images, length)``, and a volume's or a video's ``(images, D, H, W)``.
+        """Show where in each image the layer holds a concept.
 
         Args:
-            model: The model, with the weights of this result's moment.
-            images: Its input, or a tuple of its inputs with the images first.
+            model: The model, with the weights that it had when this result was measured.
+            images: Its input, such as ``(images, channels, H, W)``, or a tuple of its inputs with the images first.
             concept: The concept.
-            top: See `refit`.
+            top: Which neurons to read it from, as in `refit`.
             logits_fn: Needed again for a result from disk, if the model has no ``forward``.
+
+        Returns:
+            ``(images, H, W)`` in [0, 1], on the images' device. The mask is where it exceeds 0.5. A signal's maps are
+            ``(images, length)``, and a volume's or a video's ``(images, D, H, W)``.
+
+        Example:
+            >>> from hint_lightning import explain
+            >>> from hint_lightning.synthetic import toy
+            >>> model, loader = toy.network(), toy.loader()
+            >>> result = explain(model, loader, layers="colours", hierarchy=toy.HIERARCHY, progress=False)["colours"]
+            >>> images, labels = loader.dataset[:4]  # red, yellow, cyan, blue
+            >>> masks = result.concept_maps(model, images, "warm") > 0.5
+            >>> masks.shape, masks.flatten(1).any(1).tolist()
+            (torch.Size([4, 16, 16]), [True, True, False, False])
         """
         (size, device, batches), classifier = self._features(model, images, logits_fn), self.refit(concept, top)
         margins = [classifier(folded(part)).reshape(len(part), *part.shape[2:]).to(device) for part in batches]
@@ -237,15 +285,28 @@ class LayerResult:
         *,
         logits_fn: LogitsFn | None = None,
     ) -> Tensor:
-        """Box a concept in each image, as ``(images, 4)`` xyxy in pixels. Arguments as in `concept_maps`."""
+        """Find a concept's box in each image, as ``(images, 4)``: left, top, right and bottom, in pixels.
+
+        The arguments are those of `concept_maps`. Every image is searched, whether or not it has the concept.
+
+        Example:
+            >>> from hint_lightning import explain
+            >>> from hint_lightning.synthetic import toy
+            >>> model, loader = toy.network(), toy.loader()
+            >>> result = explain(model, loader, layers="colours", hierarchy=toy.HIERARCHY, progress=False)["colours"]
+            >>> images, labels = loader.dataset[:1]  # a red square of 6 x 6 pixels
+            >>> result.locate(model, images, "red").tolist()
+            [[8.0, 8.0, 14.0, 14.0]]
+        """
         if not is_picture(self.layout.inputs):
             raise ConfigurationError("Boxes need pictures. For signals and volumes, use concept_maps.")
         (size, device, batches), classifier = self._features(model, images, logits_fn), self.refit(concept, top)
         return torch.cat([concept_boxes(classifier, part, size).to(device) for part in batches])
 
     def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
-        """One row per concept and neuron, all or the top ``k`` by Shapley value, with reliance and the scores.
+        """Give a table with one row for each concept and neuron: its Shapley value, reliance and the concept's scores.
 
+        ``k`` keeps only each concept's top ``k`` neurons by Shapley value.
         With names, it also has ``name`` and ``name_correlation``; with phrases, ``model_labelled``.
         """
         links = self.links(k or len(self.neurons))
@@ -256,7 +317,7 @@ class LayerResult:
         return table.assign(model_labelled=table["concept"].isin(self.phrases)) if self.phrases else table
 
     def to_csv(self, path: str | Path, k: int | None = None) -> None:
-        """Write `to_dataframe`. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
+        """Write `to_dataframe` as a CSV file. A name that a spreadsheet would run gets a leading apostrophe."""
         associations.write_csv(self.to_dataframe(k), path)
 
     def to_record(self) -> Record:
@@ -294,7 +355,7 @@ class LayerResult:
             return torch.tensor(sorted({self.neurons.index(neuron) for neuron in top}))
         else:
             raise ConfigurationError(
-                f"top must be a count of neurons, a share in (0, 1], a list of analysed channels or None; got {top!r}."
+                f"top must be a count of neurons, a share in (0, 1], a list of analysed neurons or None; got {top!r}."
             )
         return self._ranked_rows(column)[:count].sort().values
 

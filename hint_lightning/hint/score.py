@@ -22,11 +22,11 @@ class Score:
             it. It is NaN without such a concept, or with fewer than ten images on either side.
         readability_among_siblings_low: The lower end of its 95% interval.
         readability_among_siblings_high: The upper end.
-        readability_control_mean: The mean readability of random groups of as many classes.
+        readability_control_mean: The mean readability of the controls, which are random groups of as many classes.
         readability_control_high: Its 95th percentile.
-        readability_p_value: Of the concept against those groups, corrected for the number of concepts.
-        readability_images: The concept's images that the probe scored.
-        readability_other_images: Those of other classes.
+        readability_p_value: The p-value of the concept against those groups, corrected for the number of concepts.
+        readability_images: How many of the concept's images the probe scored.
+        readability_other_images: How many images of other classes it scored.
         selectivity: The ROC area of the concept against the other classes, among responsible positions; 0.5 is chance.
         f1: The paper's score: the concept's regions against all other positions, background included.
         average_precision: The same comparison over all cut-offs.
@@ -37,14 +37,14 @@ class Score:
             NaN without such a concept, or with fewer than five held-out images on either side.
         control_mean: The mean selectivity of random groups of as many classes.
         control_high: Its 95th percentile.
-        p_value: Of the concept against those groups, corrected for the number of concepts.
+        p_value: The p-value of the concept against those groups, corrected for the number of concepts.
         noise_turnover: The share of the top ten neurons that other images and other subsets would replace.
         box_accuracy: The share of the concept's images on which `LayerResult.locate` has an IoU above 0.5.
         mask_iou: The mean IoU of the concept's mask with the true one.
         pointing_game: The share of the concept's images whose map peaks on the object.
-        images: Held-out images of the concept that were scored.
-        other_images: Those of other classes.
-        fit_images: Images of the concept that its classifier was fitted on.
+        images: How many held-out images of the concept were scored.
+        other_images: How many held-out images of other classes were scored.
+        fit_images: How many images of the concept its classifier was fitted on.
         reason: Why selectivity or readability is undefined, if one is.
     """
 
@@ -81,12 +81,12 @@ class Score:
 
     @property
     def beats_controls(self) -> bool:
-        """Whether these classes have a higher selectivity than random groups do, at the 5% level."""
+        """Whether these classes have a higher selectivity than the controls do, at the 5% level."""
         return self.p_value <= 0.05
 
     @property
     def readability_beats_controls(self) -> bool:
-        """Whether the layer groups these classes better than it does random ones, at the 5% level."""
+        """Whether the layer groups these classes better than it does the controls, at the 5% level."""
         return self.readability_p_value <= 0.05
 
     @classmethod

@@ -49,7 +49,7 @@ def all_concepts(curves: Mapping[str, list[Curves]]) -> list[str]:
 
 
 def compare_runs(groups: Groups, layer: str) -> "pandas.DataFrame":
-    """Set the differences between groups of runs against those between seeds, by each run's last readability.
+    """Say for each concept whether groups of runs end with different readability, beyond what seeds explain.
 
     The test is a one-way analysis of variance with a run as its unit, and the false discovery rate over the concepts
     is held at 5%. Runs that share their validation images give a verdict about those images.
@@ -62,6 +62,17 @@ def compare_runs(groups: Groups, layer: str) -> "pandas.DataFrame":
         A row for each concept, with each group's ``"<name> mean"``, ``"<name> std"`` and ``"<name> seeds"``; the
         ``best`` group; the ``difference`` between the best and the worst; ``seed_std``, the spread within groups; the
         ``p_value``; a ``verdict`` of ``"different"``, ``"alike"`` or ``"unknown"``; and its ``reason``.
+
+    Example:
+        >>> from hint_lightning import HintCallback, compare_runs
+        >>> from hint_lightning.synthetic import toy
+        >>> def run(rate, seed):
+        ...     hint = HintCallback("net.colours", dirpath=f"runs/{rate}-{seed}", every_n_epochs=2, baseline=False)
+        ...     toy.fit(hint, learning_rate=rate, seed=seed)
+        ...     return hint.history
+        >>> groups = {"trained": [run(0.05, 0), run(0.05, 1)], "frozen": [run(0, 0), run(0, 1)]}
+        >>> compare_runs(groups, "net.colours").loc["red", ["best", "verdict"]].tolist()
+        ['trained', 'different']
     """
     import pandas
     from scipy import stats

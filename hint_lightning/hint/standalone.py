@@ -27,16 +27,27 @@ from hint_lightning.language.describer import describing
 
 
 def explain(model: nn.Module, loader: Iterable[Any], *, progress: bool = True, **options: Any) -> Snapshot[LayerResult]:
-    """Run HINT once, on the model's device, and leave the model as it was.
+    """Measure which concepts a model's layers hold, and in which neurons, without a Trainer.
+
+    The loader is read once, on the model's device, and the model is left as it was.
 
     Args:
         model: Any network.
-        loader: Its labelled batches, in a fixed order.
+        loader: Its batches in a fixed order, such as pairs of ``(images, channels, H, W)`` and ``(images,)`` labels.
         progress: Show a progress bar, and say which layers are analysed.
         **options: The analysis options of `HintCallback`, from ``layers`` to ``normalisation``.
 
     Returns:
-        A `LayerResult` for each layer, by name.
+        A snapshot, which maps each layer's name to its `LayerResult`.
+
+    Example:
+        >>> from hint_lightning import explain
+        >>> from hint_lightning.synthetic import toy
+        >>> snapshot = explain(toy.network(), toy.loader(), layers="colours", hierarchy=toy.HIERARCHY, progress=False)
+        >>> snapshot["colours"]
+        LayerResult('colours', 5 neurons, 6 concepts)
+        >>> snapshot["colours"].top_neurons("blue", 1)
+        [3]
     """
     settings, start = from_keywords(Options, options), time.perf_counter()
     check_names(model, settings)
@@ -73,10 +84,10 @@ def ablate(
 
     Args:
         model: The model that ``result`` explains.
-        loader: Labelled batches; best, other images than those that chose the neurons.
-        result: Names the layer and the neurons.
-        concepts: By default, all of the result's that are defined.
-        top: How many neurons to silence.
+        loader: Labelled batches, preferably of other images than those that ``result`` was measured on.
+        result: One layer's result, from which the top neurons are taken.
+        concepts: The concepts to test. By default, all that have top neurons in ``result``.
+        top: How many neurons to replace for each concept.
         by: ``"shapley"`` or ``"reliance"``: the ranking that they are taken from.
         fill: ``"zero"``, or ``"mean"`` for each neuron's mean over the result's images. Zero can lie outside a neuron's
             range and hurt every class, so the mean is the fairer test.
@@ -85,6 +96,20 @@ def ablate(
         batch_fn: As for `explain`.
         logits_fn: As for `explain`.
         progress: Show a progress bar.
+
+    Returns:
+        An `Ablation` for each concept, by name.
+
+    Example:
+        >>> from hint_lightning import ablate, explain
+        >>> from hint_lightning.synthetic import toy
+        >>> model, loader = toy.network(), toy.loader()
+        >>> result = explain(model, loader, layers="colours", hierarchy=toy.HIERARCHY, progress=False)["colours"]
+        >>> ablations = ablate(model, toy.loader(seed=1), result, ["blue", "warm"], top=1, progress=False)
+        >>> ablations["blue"].neurons, ablations["blue"].lost  # without it, every blue image is misclassified
+        ((3,), 1.0)
+        >>> ablations["warm"].neurons, ablations["warm"].lost  # warm can be read from it, but nothing uses it
+        ((4,), 0.0)
     """
     check_count("top", top)
     check_count("controls", controls)

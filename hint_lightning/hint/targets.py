@@ -34,6 +34,23 @@ class Targets(ABC):
         has_class_labels: Whether the labels are class indices or multi-hot rows, by which images can be chosen.
         overlap: Whether several classes can hold at one position, and each can be unknown. See `Regions.shared_by`.
         by_position: Whether readability is measured on positions, and not on each image's average.
+
+    Example:
+        >>> from hint_lightning import ConceptHierarchy, explain
+        >>> from hint_lightning.hint import Targets
+        >>> from hint_lightning.hint.regions import Regions
+        >>> from hint_lightning.synthetic import toy
+        >>> class Warmth(Targets):  # an image is warm if it has more red than blue; its label is not used
+        ...     def hierarchy(self, given, names, outputs):
+        ...         return ConceptHierarchy.flat(["cool", "warm"]), []
+        ...
+        ...     def place(self, probe, batch, ordinals, classes):
+        ...         red, _, blue = batch.images.mean((2, 3)).T
+        ...         labels, layers = (red > blue).long()[:, None], probe.features(batch.images)
+        ...         return {layer: (maps, Regions.everywhere(maps, labels)) for layer, maps in layers.items()}
+        >>> result = explain(toy.network(), toy.loader(), layers="colours", targets=Warmth(), progress=False).result
+        >>> round(result.score("warm").readability, 2)
+        1.0
     """
 
     regions = "custom"
@@ -76,7 +93,7 @@ class Targets(ABC):
         """Give each layer's `Placed`, or just its features and regions, without waiting for the device.
 
         Args:
-            probe: Runs the model.
+            probe: Runs the model, and gives the layers' outputs. It is not the linear probe behind readability.
             batch: A few images and their labels, on the model's device.
             ordinals: Each image's number among the chosen ones.
             classes: How many classes there are.

@@ -66,17 +66,27 @@ def trace_circuit(
     Args:
         model: A classifier.
         loader: Labelled batches, with images of the concept and of other classes.
-        concept: Its name or WordNet id.
-        layers: Two or more, in any order, of which each feeds the next. By default, the last three stages.
+        concept: The concept's name or WordNet id.
+        layers: Two or more layers that feed one another, named in any order. By default, the last three stages.
         hierarchy: As for `explain`.
         top: The most neurons to take from each layer, by reliance.
         max_images: How many images to use, spread over the loader; None for all. They are kept in memory.
-        seed: Fixes which.
+        seed: Fixes which images those are.
         batch_fn: As for `explain`.
         logits_fn: As for `explain`.
         layouts: As for `explain`.
         names: Names for the nodes: a snapshot that was taken with ``names=True``, or `name_neurons`' results by layer.
         progress: Show progress bars.
+
+    Returns:
+        The neurons of each layer, and the weighted edges between those of neighbouring layers.
+
+    Example:
+        >>> from hint_lightning import trace_circuit
+        >>> from hint_lightning.synthetic import toy
+        >>> circuit = trace_circuit(toy.network(), toy.loader(), "blue", ["colours", "classes"], top=1, progress=False)
+        >>> circuit.nodes
+        {'colours': [3], 'classes': [3]}
     """
     if not isinstance(concept, str):
         raise ConfigurationError(f"concept must be one concept's name; got {concept!r}.")

@@ -18,10 +18,10 @@ _IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 16, 64
 
 
 class LanguageModel:
-    """Puts images and words in one space, and remembers where. Pass one as ``language_model=``.
+    """An image-text model that scores images against terms and phrases. Pass one as ``language_model=``.
 
-    Runs that share an instance share its memory. For a model outside transformers, subclass this and supply
-    `encode_images`, `encode_texts` and `check`.
+    It keeps the embeddings that it has computed, so runs that share an instance embed each image only once. For a
+    model outside transformers, subclass this and supply `encode_images`, `encode_texts` and `check`.
 
     Args:
         name: A SigLIP or CLIP model's name on the Hugging Face hub, or its folder.
@@ -30,6 +30,7 @@ class LanguageModel:
         cache: A folder that keeps the embeddings for later runs.
 
     Example:
+        >>> from hint_lightning import LanguageModel
         >>> LanguageModel(template="a satellite photo of {}.")  # nothing is loaded yet
         LanguageModel('google/siglip-base-patch16-224', template='a satellite photo of {}.')
     """
@@ -65,7 +66,10 @@ class LanguageModel:
         return self._on(device).texts(texts)
 
     def images(self, pixels: Tensor, on_new: Callable[[int], object] = lambda count: None) -> Tensor:
-        """Give images' embeddings of length 1, on the CPU. ``on_new`` is told of each few that were not remembered."""
+        """Give the ``(images, width)`` embeddings of ``(images, 3, H, W)`` bytes, of length 1 and on the CPU.
+
+        Only new images are embedded, a few at a time, and ``on_new`` is called with their number each time.
+        """
         keys = image_keys(pixels)
         for places in _chunks(self._memory.lacking(keys), _IMAGES_AT_ONCE):
             with self._precision(pixels.device):
@@ -75,7 +79,16 @@ class LanguageModel:
         return self._memory.rows(keys)
 
     def terms(self, terms: Sequence[str], device: torch.device, *, progress: bool = False) -> Tensor:
-        """Give terms' embeddings of length 1, on the CPU. New ones are made on ``device``."""
+        """Give ``(terms, width)`` embeddings of length 1, on the CPU. New ones are computed on ``device``.
+
+        Example:
+            >>> import torch
+            >>> from hint_lightning.synthetic.colour_words import ColourWords  # in place of SigLIP
+            >>> model, blue = ColourWords(), torch.tensor([0, 0, 255], dtype=torch.uint8).view(1, 3, 1, 1)
+            >>> similarity = model.images(blue) @ model.terms(["red", "green", "blue"], torch.device("cpu")).T
+            >>> similarity.argmax(1).tolist()
+            [2]
+        """
         texts = [self.template.replace("{}", term) for term in terms]
         keys = text_keys(texts)
         new = self._memory.lacking(keys)

@@ -55,9 +55,9 @@ class RepairReport:
     """What a repair did, on images that it did not tune on.
 
     Attributes:
-        suspects: Those that were repaired.
-        before: By their labels, the original's accuracies.
-        after: The copy's.
+        suspects: The suspects that were repaired.
+        before: The original model's accuracies, by each suspect's label.
+        after: The repaired copy's accuracies, by the same labels.
         source: Which images were measured.
     """
 
@@ -92,7 +92,9 @@ def repair(
     layouts: dict[str, str] | None = None,
     progress: bool = True,
 ) -> M:
-    """Fine-tune a copy of the model on images in which every class has the suspects' patches equally often.
+    """Make a copy of the model that no longer relies on the suspects' shortcuts.
+
+    The copy is fine-tuned on images in which every class has the suspected marks or backgrounds equally often.
 
     Args:
         model: The classifier. It is never changed.
@@ -104,12 +106,21 @@ def repair(
         max_images: How many of the loader's images to hold on the model's device; None for all.
         seed: Fixes every random choice.
         batch_fn: As for `find_shortcuts`.
-        logits_fn: Likewise.
-        layouts: Likewise.
+        logits_fn: As for `find_shortcuts`.
+        layouts: As for `find_shortcuts`.
         progress: Show a progress bar, and print the report.
 
     Returns:
         The copy. Its attribute ``repair_report`` is a `RepairReport`.
+
+    Example:
+        >>> from hint_lightning import find_shortcuts, repair
+        >>> from hint_lightning.synthetic import toy
+        >>> model, loader = toy.network(tagged=True), toy.loader(tagged=True)  # it knows red by its tag
+        >>> repaired = repair(model, loader, find_shortcuts(model, loader), steps=100, progress=False)
+        >>> images, labels = toy.loader(seed=1).dataset[::4]  # red images without a tag
+        >>> [bool((own(images).argmax(1) == labels).float().mean() > 0.8) for own in (model, repaired)]
+        [False, True]
     """
     check_count("steps", steps)
     if not isinstance(step_size, int | float) or not 0 < step_size < math.inf:

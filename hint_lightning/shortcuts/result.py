@@ -38,7 +38,7 @@ class Exhibit:
 
 @dataclass(frozen=True, eq=False)
 class Suspect:
-    """The part of a class's images that the model relies on most, and what moving it does.
+    """One class's possible shortcut: the part of its images that the model relies on most, and what moving it does.
 
     Attributes:
         label: The class's index.
@@ -49,19 +49,28 @@ class Suspect:
             most of the annotated object gets 0.
         cause: ``"patch"`` or ``"background"``: which part the other fields describe.
         flipped: The share of other classes' images that are taken for this class once the part is pasted in.
-        trials: How many were tried.
-        control: The same share when that place is only covered. It is NaN for the weaker suspects.
-        lost: The share of the class's recognised images that are no longer recognised without the part. Likewise.
-        lost_control: The share of other classes' images whose class changes when that place is covered. Likewise.
+        trials: How many images it was pasted into.
+        control: ``flipped`` when that place is only covered. This and the next two are NaN for the weaker suspects.
+        lost: The share of the class's recognised images that are no longer recognised without the part.
+        lost_control: The share of other classes' images whose class changes when that place is covered.
         share: The share of the class's images that have a recurring mark; 0 if none was found.
         patches: ``(images, 3, 32, 32)`` bytes: the part, cut from some of the class's images.
         layer: Where reliance was measured.
         neurons: That layer's neurons which the class relies on most within its patches, the strongest first.
         background_reliance: The share of the class's reliance that lies outside its boxes or masks; NaN without any.
-        background_area: The share of its images' area that does.
+        background_area: The share of its images' area that lies outside them.
         background_flipped: The share of other classes' objects that are taken for this class on its backgrounds.
         exhibit: Pictures of the test, for the stronger suspects.
         mark: The recurring mark, if there is one.
+
+    Example:
+        >>> from hint_lightning import find_shortcuts
+        >>> from hint_lightning.synthetic import toy
+        >>> suspect = find_shortcuts(toy.network(tagged=True), toy.loader(tagged=True))[0]
+        >>> suspect.name, suspect.alarm, suspect.cause, suspect.neurons[0]
+        ('red', True, 'patch', 0)
+        >>> print(suspect)
+        red: SHORTCUT. A mark that recurs in 100% of its images turns ...% of other classes' images into this class...
     """
 
     label: int
@@ -86,7 +95,7 @@ class Suspect:
 
     @property
     def finding(self) -> str:
-        """The measurements in a sentence or two."""
+        """What was measured, in a sentence or two."""
         if self.cause == "background":
             part = f"Its backgrounds, which hold {self.background_reliance:.0%} of its reliance, turn"
         elif self.mark is not None:
@@ -102,11 +111,11 @@ class Suspect:
 
 @dataclass(frozen=True, eq=False)
 class ShortcutResult:
-    """One search for shortcuts.
+    """The result of one search for shortcuts, as a snapshot of `ShortcutCallback` holds it.
 
     Attributes:
         suspects: One for each class that was examined: the alarms first, and then by strength.
-        unexamined: The names of the classes of which nothing can be said.
+        unexamined: The names of the classes that could not be examined.
     """
 
     suspects: list[Suspect]
@@ -118,20 +127,20 @@ class ShortcutResult:
         return [suspect for suspect in self.suspects if suspect.alarm]
 
     def to_record(self) -> Record:
-        """Take the result apart."""
+        """Take the result apart for storing."""
         tensors: dict[str, Tensor] = {}
         suspects = [_packed(suspect, f"{index}/", tensors) for index, suspect in enumerate(self.suspects)]
         return Record({"suspects": suspects, "unexamined": self.unexamined}, tensors)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
-        """Put it together again."""
+        """Undo `to_record`."""
         metas = enumerate(record.meta["suspects"])
         return cls([_unpacked(Suspect, meta, f"{i}/", record.tensors) for i, meta in metas], record.meta["unexamined"])
 
 
 class ShortcutHistory(BaseHistory[ShortcutResult]):
-    """A run's searches for shortcuts."""
+    """The snapshots of a `ShortcutCallback`, oldest first. Each one's ``result`` is a `ShortcutResult`."""
 
     method = "shortcuts"
     result_type = ShortcutResult

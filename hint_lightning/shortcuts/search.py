@@ -86,12 +86,24 @@ def find_shortcuts(model: nn.Module, loader: Iterable[Any], layer: str | None = 
 
     Args:
         model: An image classifier. It runs on its own device.
-        loader: Labelled batches that would hold the shortcut too, without random augmentation.
-        layer: Where reliance is measured.
-        **options: The others of `ShortcutOptions`.
+        loader: Labelled batches of ``(images, channels, H, W)``, without random augmentation. They must come from the
+            same source as the training images, so that they have the shortcut too.
+        layer: Where reliance is measured. By default, the last stage with at least 7 x 7 positions.
+        **options: ``classes``, the indices of the classes to examine, by default all; ``max_images``, how many images
+            to hold on the model's device, by default 1,024 and at most 32 of a class; and ``seed``, ``batch_fn``,
+            ``logits_fn`` and ``layouts``, as for `HintCallback`.
 
     Returns:
         A suspect for each class: the alarms first, and then by strength. A warning names any class that has none.
+
+    Example:
+        >>> from hint_lightning import find_shortcuts
+        >>> from hint_lightning.synthetic import toy
+        >>> suspects = find_shortcuts(toy.network(tagged=True), toy.loader(tagged=True))  # red images have a tag
+        >>> [suspect.name for suspect in suspects if suspect.alarm]
+        ['red']
+        >>> any(suspect.alarm for suspect in find_shortcuts(toy.network(), toy.loader()))
+        False
     """
     settings = from_keywords(ShortcutOptions, {"layer": layer, **options})
     settings.check_names(model)
