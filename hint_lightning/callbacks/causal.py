@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision, validation_loader
+from hint_lightning.callbacks.trainer import forward_precision, validation_classes
 from hint_lightning.causal import CausalHistory, CausalOptions, CausalResult, LossWeights
 from hint_lightning.causal.analysis import analyse
 from hint_lightning.causal.sample import SampleKeeper
@@ -86,12 +86,7 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
         self.rehearse_untested(run.trainer, run.module, split_batch(batch, self.options.batch_fn).images)
 
     def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        find_sites(
-            module,
-            images,
-            self._options(trainer),
-            len(class_names(validation_loader(trainer, self.dataloader_idx)) or ()),
-        )
+        find_sites(module, images, self._options(trainer), len(validation_classes(trainer, self.dataloader_idx) or ()))
 
     def observer(self, run: Run) -> Observer:
         self._postponed = None

@@ -12,9 +12,8 @@ from torch import Tensor, nn
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision, validation_loader
+from hint_lightning.callbacks.trainer import forward_precision, validation_classes
 from hint_lightning.core.errors import warn
-from hint_lightning.core.feed import class_names
 from hint_lightning.core.observer import Observer
 from hint_lightning.core.options import from_arguments
 from hint_lightning.core.snapshot import Snapshot
@@ -85,7 +84,7 @@ class ShortcutCallback(ObservingCallback[ShortcutHistory]):
             Search(run.module, self._options(run.trainer), run.feed).add(batch)
 
     def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        Passes(module, images, self._options(trainer), class_names(validation_loader(trainer, self.dataloader_idx)))
+        Passes(module, images, self._options(trainer), validation_classes(trainer, self.dataloader_idx))
 
     def observer(self, run: Run) -> Observer:
         return Search(run.module, self._options(run.trainer), run.feed, keeps_weights=True)

@@ -11,7 +11,7 @@ from lightning.pytorch.utilities import CombinedLoader
 from torch.nn.parameter import is_lazy
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.feed import Feed
+from hint_lightning.core.feed import Feed, class_names
 from hint_lightning.core.files import Place, locate
 from hint_lightning.core.private import has_fetched_a_batch
 from hint_lightning.core.ranks import Ranks
@@ -55,6 +55,11 @@ def validation_loader(trainer: Trainer, index: int) -> Any:
     if trainer.val_dataloaders is None:
         return trainer.train_dataloader
     return next(iter(CombinedLoader(trainer.val_dataloaders).flattened[index:]), None)
+
+
+def validation_classes(trainer: Trainer, index: int) -> list[str] | None:
+    """The class names of `validation_loader`'s data set, if it has any."""
+    return class_names(validation_loader(trainer, index))
 
 
 def forward_precision(trainer: Trainer) -> Callable[[], AbstractContextManager[Any]]:

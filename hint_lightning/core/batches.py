@@ -133,14 +133,19 @@ def items_of(batch: Any) -> tuple[Any, list[Any]]:
     return named([batch], IMAGES), [batch, named([batch], LABELS)]
 
 
+def present_classes(labels: Tensor) -> Tensor:
+    """Turn ``(images, classes)`` multi-hot labels into booleans. Soft ones count from 0.5, and their largest always."""
+    labels = labels.float().masked_fill(labels == 255, -1)  # ignore_index, for one class of the image
+    return (labels >= labels.amax(1, keepdim=True).clamp(max=0.5)) & (labels > 0)
+
+
 def label_slots(labels: Tensor, classes: int) -> Tensor:
     """List each image's labels as ``(images, most labels of one image)`` class indices, padded with -1.
 
-    A negative index, as in ``ignore_index``, means no label. Soft labels count from 0.5, and their largest always.
+    A negative index, as in ``ignore_index``, means no label. Multi-hot labels are read by `present_classes`.
     """
     if labels.ndim == 2 and labels.shape[1] == classes:
-        labels = labels.float().masked_fill(labels == 255, -1)  # ignore_index, for one class of the image
-        present = (labels >= labels.amax(1, keepdim=True).clamp(max=0.5)) & (labels > 0)
+        present = present_classes(labels)
         marks, indices = present.byte().sort(dim=1, descending=True, stable=True)
         return torch.where(marks.bool(), indices, -1)[:, : max(1, int(present.sum(1).max()))]
     if labels.numel() != len(labels):

@@ -67,8 +67,7 @@ class Feed:
     @classmethod
     def alone(cls, loader: Any, batch_fn: BatchFn | None, read: Callable[[Any, Any], Sized] = split_batch) -> "Feed":
         """Follow a pass outside any Trainer. The images in a plain list of batches are counted, by ``read``."""
-        listed = isinstance(loader, list | tuple)
-        return cls(loader, Ranks(), total=sum(len(read(batch, batch_fn)) for batch in loader) if listed else None)
+        return cls(loader, Ranks(), total=count_listed(loader, lambda batch: len(read(batch, batch_fn))))
 
     def advance(self, images: int) -> Indices:
         """Give the places of the next batch's images; padding, and images that another rank counts, get -1."""
@@ -95,6 +94,11 @@ class Feed:
         if not self.is_partial or size is None:
             return size
         return min(size, int(batches * batch_size if batch_size else math.ceil(size * batches / len(self.loader))))
+
+
+def count_listed(loader: Any, images_in: Callable[[Any], int]) -> int | None:
+    """Count the images in a plain list of batches. Any other loader would need a pass, and gives None."""
+    return sum(map(images_in, loader)) if isinstance(loader, list | tuple) else None
 
 
 def class_names(loader: Any) -> list[str] | None:

@@ -190,7 +190,7 @@ class LayerTally:
 
     def _truth(self, presence: Tensor) -> Tensor:
         """A concept holds if any of its classes does. Otherwise it is unknown if any of them is."""
-        membership = self._groups.membership[self._groups.of_class].float()
+        membership = self._groups.class_membership
         holds, unknown = (side.float() @ membership > 0 for side in (presence > 0, presence < 0))
         return holds.char().masked_fill(unknown & ~holds, -1)
 

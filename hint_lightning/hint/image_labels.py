@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
-from hint_lightning.core.batches import Batch
+from hint_lightning.core.batches import Batch, present_classes
 from hint_lightning.core.labels import class_slots
 from hint_lightning.core.selection import Indices
 from hint_lightning.hint.class_labels import check_class_labels
@@ -50,10 +50,7 @@ def class_presence(labels: Tensor, classes: int) -> Tensor:
     if labels.shape[1:] != (classes,):
         class_slots(labels, classes)  # it words the error
     values = labels.float()
-    present = (values >= values.nan_to_num(0).where(values != 255, 0).amax(1, keepdim=True).clamp(max=0.5)) & (
-        values > 0
-    )
-    return present.char().where((values >= 0) & (values != 255), -1)
+    return present_classes(values.nan_to_num(0)).char().where((values >= 0) & (values != 255), -1)
 
 
 def in_whole_images(probe: Probe, images: Tensor, presence: Tensor) -> Placements:

@@ -11,6 +11,7 @@ from hint_lightning.concepts import ConceptHierarchy, HierarchySpec
 from hint_lightning.concepts.names import class_names
 from hint_lightning.core.batches import Batch, BatchFn, converted
 from hint_lightning.core.errors import ConfigurationError, check_choice, check_count
+from hint_lightning.core.feed import count_listed
 from hint_lightning.core.groups import read_groups
 from hint_lightning.core.logits import LogitsFn
 from hint_lightning.core.options import check_access, check_names, check_sampling
@@ -128,8 +129,7 @@ class Options:
 
     def count(self, loader: Any) -> int | None:
         """Count the images in a plain list of batches."""
-        is_listed = isinstance(loader, list | tuple)
-        return sum(len(part) for batch in loader for part in self.read(batch)[0]) if is_listed else None
+        return count_listed(loader, lambda batch: sum(map(len, self.read(batch)[0])))
 
     def identity(self) -> dict[str, object]:
         """The options as values that print the same in every process.

@@ -15,6 +15,7 @@ from hint_lightning.core.hooks import find_modules, plain_name
 from hint_lightning.core.input_axes import Size, is_picture
 from hint_lightning.core.layouts import Layout
 from hint_lightning.core.logits import Inputs, LogitsFn, pair_of, split_inputs
+from hint_lightning.core.memory_format import takes_channels_last
 from hint_lightning.core.outputs import LogitsReader, find_head
 from hint_lightning.core.scope import isolated, observing
 from hint_lightning.core.stages import largest_stages, last_stages
@@ -187,17 +188,13 @@ def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
 
 
 def _takes_channels_last(probe: Probe, inputs: Inputs, targets: Targets) -> bool:
-    images = split_inputs(inputs)[0]
-    if images.ndim != 4 or images.device.type != "cpu" or any(layout.inputs for layout in probe.layouts.values()):
-        return False
-    try:
+    def trial() -> None:
         with observing(probe.model):
             pair, probe.extras = split_inputs(pair_of(inputs))
             pair, labels = pair.clone(memory_format=torch.channels_last), pair.new_zeros(2, 1, dtype=torch.long)
             probe(pair, labels, np.arange(2)) if targets.uses_head else probe.features(pair)
-    except (RuntimeError, AssertionError):  # such as from `view`
-        return False
-    return True
+
+    return takes_channels_last(split_inputs(inputs)[0], next(iter(probe.layouts.values())).inputs, trial)
 
 
 def _plan_layer(name: str, traced: Trace, subset: Sequence[int] | None, targets: Targets) -> LayerPlan:

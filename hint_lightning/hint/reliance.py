@@ -6,6 +6,7 @@ second term, the neurons that every class needs would come first for every conce
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -60,6 +61,11 @@ class ClassGroups:
         membership = hierarchy.membership(hierarchy.concepts).numpy()
         _, firsts, groups = np.unique(np.packbits(membership, axis=1), axis=0, return_index=True, return_inverse=True)
         return cls(from_host(groups.reshape(-1), device), from_host(membership[firsts], device))
+
+    @cached_property
+    def class_membership(self) -> Tensor:
+        """``(classes, concepts)``: 1.0 where a class lies under a concept. It is built only if it is asked for."""
+        return self.membership[self.of_class].float()
 
 
 @dataclass(frozen=True)

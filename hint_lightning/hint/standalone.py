@@ -119,12 +119,11 @@ def ablate(
     with observing(model):
         for raw in tqdm(loader, desc="Ablation", unit="batch", disable=not progress):
             batch = read_batch(raw, batch_fn)
-            inputs, labels = (
-                inputs_to_model(batch.inputs, model),
-                (class_slots if head else checked_slots)(batch.labels, classes),
-            )
-            head = head or find_head(model, inputs, logits_fn or result.logits_fn, classes)
-            _check_classifies(head, result)
+            inputs = inputs_to_model(batch.inputs, model)
+            labels = (class_slots if head else checked_slots)(batch.labels, classes)
+            if head is None:
+                head = find_head(model, inputs, logits_fn or result.logits_fn, classes)
+                _check_classifies(head, result)
             tally.update(model, inputs, labels.clamp_max(classes - 1), head.logits_fn)
             largest.append(labels.amax(1))
         highest = torch.cat(largest).tolist() if largest else []  # read at the end: no wait for each batch

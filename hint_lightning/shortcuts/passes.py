@@ -13,6 +13,7 @@ from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.core.hooks import plain_name, tap
 from hint_lightning.core.input_axes import as_pictures, is_picture
 from hint_lightning.core.logits import class_logits, to_model, two_sided
+from hint_lightning.core.memory_format import takes_channels_last
 from hint_lightning.core.outputs import find_head
 from hint_lightning.core.scope import observing
 from hint_lightning.core.stages import last_stages
@@ -63,11 +64,8 @@ class Passes:
         self.notes = [*head.notes, *traced.notes, *info.notes]
         self.weights: dict[str, Tensor] | None = None
         self._fits_in_memory = 2**62
-        self._channels_last = self.device.type == "cpu" and pair.ndim == 4 and not self._layout.inputs
-        try:  # a CPU convolves faster in that order
-            self.predict(self.pictures(pair))
-        except (RuntimeError, AssertionError):  # such as from `view`
-            self._channels_last = False
+        self._channels_last = True  # for the trial
+        self._channels_last = takes_channels_last(pair, self._layout.inputs, lambda: self.predict(self.pictures(pair)))
 
     def of_copy(self, model: nn.Module) -> "Passes":
         """The same passes through a copy of the model."""
