@@ -13,7 +13,14 @@ _FOR, _AGAINST = (202, 52, 51), (47, 126, 216)
 
 
 def draw_circuit(circuit: Circuit) -> Image.Image:
-    """Draw a circuit from the input's side, on the left, to the head's. ``.save(path)`` writes the picture."""
+    """Draw a circuit as a PIL image, with a column for each layer from the input's side, on the left, to the head's.
+
+    Example:
+        >>> from hint_lightning import draw_circuit, trace_circuit
+        >>> from hint_lightning.synthetic import toy
+        >>> circuit = trace_circuit(toy.network(), toy.loader(), "blue", ["colours", "classes"], progress=False)
+        >>> draw_circuit(circuit).save("circuit.png")
+    """
     rows = max(1, *map(len, circuit.nodes.values()))
     lefts = {layer: place * (_NODE + _GAP) for place, layer in enumerate(circuit.nodes)}
     size = max(lefts.values()) + _NODE, _HEAD + rows * _ROW

@@ -30,7 +30,15 @@ def plot_history(
         layer: The layer's name.
         concepts: By default, the twelve broadest.
 
-    Example: ``plot_history({"adam": [a0, a1], "sgd": [s0, s1]}, "net.layer4").savefig("readability.pdf")``.
+    Example:
+        >>> from hint_lightning import HintCallback, plot_history
+        >>> from hint_lightning.synthetic import toy
+        >>> hint = HintCallback("net.colours", toy.HIERARCHY)
+        >>> toy.fit(hint)
+        >>> figure = plot_history(hint.history, "net.colours", ["warm", "cool"])
+        >>> len(figure.axes)
+        2
+        >>> figure.savefig("readability.png")
     """
     is_alone = isinstance(history_or_groups, History)
     groups, measure = grouped_curves({"": history_or_groups} if is_alone else history_or_groups, layer)  # type: ignore[arg-type, dict-item]

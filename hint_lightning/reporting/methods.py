@@ -38,11 +38,19 @@ def load_history(log_dir: Place, method: Literal["hint"] = "hint", *, name: str 
 @overload
 def load_history(log_dir: Place, method: str, *, name: str | None = None) -> BaseHistory[Any]: ...
 def load_history(log_dir: Place, method: str = "hint", *, name: str | None = None) -> BaseHistory[Any]:
-    """Open a run's snapshots. Damaged ones are left out, with a warning.
+    """Open the snapshots that a callback stored. Damaged ones are left out, with a warning.
 
     Args:
         log_dir: The logger's folder, a callback's ``dirpath``, or any parent with one run in it. A path or a URL.
         method: ``"hint"``, ``"causal"``, ``"bottleneck"``, ``"min_entropy"`` or ``"shortcuts"``.
         name: The callback's ``name``, where a run had several.
+
+    Example:
+        >>> from hint_lightning import HintCallback, load_history
+        >>> from hint_lightning.synthetic import toy
+        >>> toy.fit(HintCallback("net.colours", dirpath="my_run"))
+        >>> history = load_history("my_run")
+        >>> [snapshot.epoch for snapshot in history], history.layers
+        ([0, 1], ['net.colours'])
     """
     return method_module(method).HISTORY.load(log_dir, name=name)

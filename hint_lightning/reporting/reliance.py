@@ -29,7 +29,17 @@ _KEY = {f"top {_TOP} by Shapley value": READABLE, f"top {_TOP} by reliance": REL
 
 
 def draw_reliance(result: LayerResult, concept: str) -> Image.Image:
-    """Set readable against relied-on for one concept's neurons, beside the crops of the best five of each ranking."""
+    """Draw each neuron's Shapley value against its reliance for one concept, as a PIL image.
+
+    It shows whether the neurons that the concept can be read from are those that the network uses. Beside the chart are
+    the crops of the best five neurons by each ranking.
+
+    Example:
+        >>> from hint_lightning import draw_reliance, explain
+        >>> from hint_lightning.synthetic import toy
+        >>> snapshot = explain(toy.network(), toy.loader(), layers="colours", hierarchy=toy.HIERARCHY, progress=False)
+        >>> draw_reliance(snapshot["colours"], "warm").save("reliance.png")
+    """
     column = result.column(concept)
     if not result.has_reliance:
         raise ConfigurationError(f"{result.layer} has no ranking by reliance. {NO_RELIANCE}")
