@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision, validation_loader
+from hint_lightning.callbacks.trainer import forward_precision, validation_classes
 from hint_lightning.causal import CausalHistory, CausalOptions, CausalResult, LossWeights
 from hint_lightning.causal.analysis import analyse
 from hint_lightning.causal.sample import SampleKeeper
@@ -34,6 +34,19 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
 
     Args:
         every_n_epochs: Run in every n-th training epoch. By default, once, when training ends or is stopped early.
+
+    Example:
+        >>> from lightning.pytorch import Trainer
+        >>> from torch.utils.data import DataLoader
+        >>> from hint_lightning import CausalConceptCallback
+        >>> from hint_lightning.synthetic.classifier import ImageClassifier
+        >>> from hint_lightning.synthetic.patches import Patches, WiredPatchNet
+        >>> module, loader = ImageClassifier(2, net=WiredPatchNet()), DataLoader(Patches.generate(128), 32)
+        >>> causal = CausalConceptCallback(layers="net.parts", n_concepts=2, steps=60)
+        >>> trainer = Trainer(callbacks=[causal], accelerator="cpu", logger=False, enable_progress_bar=False)
+        >>> _ = trainer.validate(module, loader, verbose=False)  # or fit
+        >>> causal.history[-1].result.agreement > 0.9  # the network predicts the same from the two concepts alone
+        True
     """
 
     history_type = CausalHistory
@@ -73,12 +86,7 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
         self.rehearse_untested(run.trainer, run.module, split_batch(batch, self.options.batch_fn).images)
 
     def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        find_sites(
-            module,
-            images,
-            self._options(trainer),
-            len(class_names(validation_loader(trainer, self.dataloader_idx)) or ()),
-        )
+        find_sites(module, images, self._options(trainer), len(validation_classes(trainer, self.dataloader_idx) or ()))
 
     def observer(self, run: Run) -> Observer:
         self._postponed = None
