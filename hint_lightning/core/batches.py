@@ -135,7 +135,7 @@ def items_of(batch: Any) -> tuple[Any, list[Any]]:
 
 def present_classes(labels: Tensor) -> Tensor:
     """Turn ``(images, classes)`` multi-hot labels into booleans. Soft ones count from 0.5, and their largest always."""
-    labels = labels.float().masked_fill(labels == 255, -1)  # ignore_index, for one class of the image
+    labels = labels.float().nan_to_num(-1).masked_fill(labels == 255, -1)  # unknown, for one class of the image
     return (labels >= labels.amax(1, keepdim=True).clamp(max=0.5)) & (labels > 0)
 
 

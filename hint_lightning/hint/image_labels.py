@@ -50,7 +50,7 @@ def class_presence(labels: Tensor, classes: int) -> Tensor:
     if labels.shape[1:] != (classes,):
         class_slots(labels, classes)  # it words the error
     values = labels.float()
-    return present_classes(values.nan_to_num(0)).char().where((values >= 0) & (values != 255), -1)
+    return present_classes(values).char().where((values >= 0) & (values != 255), -1)
 
 
 def in_whole_images(probe: Probe, images: Tensor, presence: Tensor) -> Placements:

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from hint_lightning.core.batches import Batch
+from hint_lightning.core.batches import Batch, label_slots
 
 
 def test_taken_images_keep_their_annotations_and_outlive_the_loaders_memory():
@@ -16,3 +16,8 @@ def test_taken_images_keep_their_annotations_and_outlive_the_loaders_memory():
         for tensor in (*taken.inputs, taken.labels, taken.boxes, taken.masks):
             assert tensor.reshape(len(taken), -1)[:, 0].tolist() == expected
             assert not tensor.is_inference()
+
+
+def test_one_unknown_class_leaves_an_images_other_labels():
+    labels = torch.tensor([[1, torch.nan, 1], [255, 1, 0], [-1, 0, 0.3]])
+    assert label_slots(labels, 3).tolist() == [[0, 2], [1, -1], [2, -1]]

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -21,7 +22,7 @@ from hint_lightning import (
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.hint import report
 from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_batches
-from tests import tiny
+from tests import scripts, tiny
 from tests.language.planted import NAMES, Counting, colour_copier, tinted_loader
 
 MEAN, STD = (0.2, 0.5, 0.7), (0.1, 0.2, 0.4)
@@ -186,3 +187,12 @@ def test_without_the_extra_all_else_works_and_names_fail_before_training_with_th
     ran = subprocess.run([sys.executable, "-c", WITHOUT, tmp_path], capture_output=True, text=True, check=False)
     assert "Concepts in net.late" in ran.stdout
     assert ran.stderr.strip().endswith("Run: pip install 'hint-lightning[language]'")
+
+
+@pytest.mark.slow
+def test_two_processes_give_the_names_and_phrases_of_one(tmp_path):
+    scripts.run(Path(__file__).with_name("two_processes.py"), [], tmp_path)
+    one, two = (load_history(tmp_path / devices)[-1].result for devices in "12")
+    tiny.assert_same_result(one, two)
+    assert texts(two.names) == NAMES
+    assert two.names[3].correlation == pytest.approx(one.names[3].correlation, abs=1e-3)
