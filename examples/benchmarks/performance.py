@@ -6,6 +6,7 @@ It runs on a GPU if there is one. Leave the machine idle meanwhile.
 """
 
 import argparse
+import copy
 import logging
 import statistics
 import subprocess
@@ -60,7 +61,7 @@ def medians(jobs: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, 
 
 
 def collecting(options: argparse.Namespace) -> Iterator[str]:
-    """Forward, saliency, regions and moments, against the faster plain forward pass, and captum's saliency."""
+    """Forward, saliency, regions and moments, against the fastest plain forward pass, and captum's saliency."""
     photos = photographs.spread(photographs.find_photos(options.data)[0], min(options.images, 256 if ON_GPU else 32))
     images = torch.stack([photographs.read(photo)[0] for photo in photos]).to(DEVICE)
     labels, model = torch.tensor([photo.label for photo in photos], device=DEVICE), photographs.resnet50()
@@ -75,10 +76,18 @@ def collecting(options: argparse.Namespace) -> Iterator[str]:
 
         return collect
 
-    laid_out = images.contiguous(memory_format=torch.channels_last).split(256 if ON_GPU else 10)
-    jobs = {
-        "plain forward": torch.no_grad()(lambda: model(images)),
-        "forward in HINT's batches, channels last": torch.no_grad()(lambda: list(map(model, laid_out))),
+    @torch.no_grad()
+    def forward(net: torch.nn.Module, batches: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
+        return [net(batch) for batch in batches]
+
+    last = copy.deepcopy(model).to(memory_format=torch.channels_last)
+    plain = {"plain forward, as loaded": partial(forward, model, (images,))} | {
+        f"plain forward, channels last, {size} at a time": partial(
+            forward, last, images.contiguous(memory_format=torch.channels_last).split(size)
+        )
+        for size in ((256,) if ON_GPU else (4, 16))
+    }
+    jobs = plain | {
         "captum": lambda: LayerGradientXActivation(model, model.get_submodule(LAYER)).attribute(images, labels),
         "HINT, layer3.5": ours(LAYER),
         "HINT, three layers": ours("layer2", "layer3", "layer4"),
@@ -86,7 +95,7 @@ def collecting(options: argparse.Namespace) -> Iterator[str]:
     }
     times = medians(jobs, options.rounds)
     for name, taken in times.items():
-        yield f"{name}: {1000 * taken / len(images):.2f} ms an image, {taken / min([*times.values()][:2]):.2f}x"
+        yield f"{name}: {1000 * taken / len(images):.2f} ms an image, {taken / min(map(times.get, plain)):.2f}x"
 
 
 def shapley(options: argparse.Namespace) -> Iterator[str]:
