@@ -1,10 +1,16 @@
 """Compare the min-entropy head with a plain head and CAM, on one frozen, pretrained ResNet-18.
 
+    python examples/benchmarks/min_entropy.py DATA/pets
     python examples/benchmarks/min_entropy.py DATA/tiny-imagenet-20 --cache resnet18-maps
 
-The folder holds ``train/`` and ``val/`` in ImageFolder's layout, and ``boxes.csv`` with one box for each validation
-image (columns image, x_min, y_min, x_max, y_max). The backbone runs once; every head then trains on its feature maps.
-The baselines get their best settings on the validation images.
+The folder has one of two layouts, with the images in a folder for each class:
+
+- ``images/``, and ``trimaps/`` in which 2 marks the background. Every second image is for validation.
+- ``train/`` and ``val/`` of 64 px, and ``boxes.csv`` with one box for each validation image (columns image, x_min,
+  y_min, x_max, y_max).
+
+The backbone runs once; every head then trains on its feature maps. The baselines get their best settings on the
+validation images. corloc_small counts only the objects whose box covers at most half of the image.
 """
 
 import argparse
@@ -13,8 +19,9 @@ import logging
 import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,13 +29,16 @@ import pandas as pd
 import timm
 import torch
 from lightning.pytorch import Trainer
+from PIL import Image
 from safetensors.torch import load_file, save_file
+from scipy.stats import binomtest
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Subset, TensorDataset
+from torchvision.transforms.functional import pil_to_tensor
 
 from hint_lightning import RegionEntropyCallback
-from hint_lightning.core.boxes import best_box_iou, largest_component_boxes
+from hint_lightning.core.boxes import area, best_box_iou, largest_component_boxes
 from hint_lightning.core.colours import resize
 from hint_lightning.core.folders import image_folder
 from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier
@@ -56,17 +66,30 @@ class Split:
 
 def load_split(options: argparse.Namespace, name: str) -> Split:
     """Run the backbone over a split, or read what it gave before."""
-    folder = image_folder(options.data / name, options.size)
-    rows = list(range(0, len(folder), options.every))
+    has_trimaps = (options.data / "trimaps").is_dir()
+    folder = image_folder(options.data / ("images" if has_trimaps else name), options.size)
+    rows = list(range(name == "val", len(folder), 2) if has_trimaps else range(len(folder)))[:: options.every]
     path = options.cache and options.cache / f"{options.data.name}-{name}-{options.size}-{options.every}.safetensors"
     maps = load_file(path)["maps"] if path and path.exists() else feature_maps(Subset(folder, rows))
     if path and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         save_file({"maps": maps}, path)
-    table = pd.read_csv(options.data / "boxes.csv", index_col="image")[["x_min", "y_min", "x_max", "y_max"]]
-    images = [Path(folder.samples[row][0]).relative_to(options.data).as_posix() for row in rows]
-    boxes = torch.tensor(table.reindex(images, fill_value=0).to_numpy(), dtype=torch.float32)
+    files = [Path(folder.samples[row][0]) for row in rows]
+    boxes = (trimap_boxes if has_trimaps else listed_boxes)(options.data, files)
     return Split(maps, torch.tensor(folder.targets)[rows], boxes[:, None])
+
+
+def listed_boxes(data: Path, files: list[Path]) -> Tensor:
+    """Each image's box from ``boxes.csv``; zeros if it has none."""
+    table = pd.read_csv(data / "boxes.csv", index_col="image")[["x_min", "y_min", "x_max", "y_max"]]
+    images = [file.relative_to(data).as_posix() for file in files]
+    return torch.tensor(table.reindex(images, fill_value=0).to_numpy(), dtype=torch.float32)
+
+
+def trimap_boxes(data: Path, files: list[Path]) -> Tensor:
+    """The box round each animal and its border, scaled to `SIDE`; zeros if the trimap shows none."""
+    trimaps = torch.cat([pil_to_tensor(Image.open(data / "trimaps" / f"{file.stem}.png")) for file in files])
+    return largest_component_boxes(trimaps != 2) * SIDE / trimaps.shape[-1]
 
 
 @torch.no_grad()
@@ -105,12 +128,24 @@ def plain_head(train: Split, validation: Split, epochs: int) -> dict[str, float]
     cams = cams - cams.amin((1, 2), keepdim=True)
     cams = cams / cams.amax((1, 2), keepdim=True)
     boxes = (largest_component_boxes(cams >= cut) for cut in torch.arange(0.05, 0.55, 0.05))
-    return {"accuracy": accuracy(head), "corloc": max(corloc(found, validation) for found in boxes)}
+    return {"accuracy": accuracy(head), **best_corloc(boxes, validation)}
 
 
-def corloc(boxes: Tensor, split: Split) -> float:
-    """The share of images whose box has an IoU above 0.5 with the true one."""
-    return float((best_box_iou(boxes, split.boxes) > 0.5).float().mean())
+def corloc(boxes: Tensor, split: Split) -> dict[str, float]:
+    """The share of objects that their image's box finds with an IoU above 0.5: of all, and of the small ones."""
+    hits = (best_box_iou(boxes.expand(len(split.boxes), 4), split.boxes) > 0.5).float()
+    return {name: float(hits[rows].mean()) for name, rows in objects(split).items()}
+
+
+def objects(split: Split) -> dict[str, Tensor]:
+    """The images that each kind of CorLoc counts."""
+    sizes = area(split.boxes[:, 0])
+    return {"corloc": sizes > 0, "corloc_small": (sizes > 0) & (sizes <= SIDE**2 / 2)}
+
+
+def best_corloc(choices: Iterable[Tensor], split: Split) -> dict[str, float]:
+    """Each kind of CorLoc, for the choice of boxes that suits it best."""
+    return pd.DataFrame(corloc(boxes, split) for boxes in choices).max().to_dict()
 
 
 def min_entropy_head(train: Split, validation: Split, epochs: int, **options: Any) -> dict[str, float]:
@@ -132,17 +167,25 @@ def min_entropy_head(train: Split, validation: Split, epochs: int, **options: An
         trainer = Trainer(max_epochs=epochs, callbacks=[callback], logger=False, accelerator="cpu", **QUIET)
         trainer.fit(model, DataLoader(TensorDataset(*vars(train).values()), BATCH, shuffle=True))
         trainer.validate(model, DataLoader(TensorDataset(*vars(validation).values()), BATCH), verbose=False)
-        return dict(callback.history[-1].result.metrics)
+        result = callback.history[-1].result
+    return {**result.metrics, "corloc_small": corloc(result.chosen * SIDE, validation)["corloc_small"]}
 
 
-def measure(name: str, seeds: int, method: Callable[..., dict[str, float]], *args: Any, **options: Any) -> None:
-    """Print a method's mean and range over seeds."""
+def measure(name: str, seeds: int, method: Callable[[], dict[str, float]], validation: Split) -> None:
+    """Print a method's mean and range over seeds, and CorLoc's 95% Wilson interval for so many images."""
     start, runs = time.process_time(), []
     for seed in range(seeds):
         torch.manual_seed(seed)
-        runs.append(method(*args, **options))
-    table = 100 * pd.DataFrame(runs).filter(["accuracy", "corloc", "corloc_localization_branch", "map_50"])
-    cells = [f"{key} {c.mean():.1f} ({c.min():.1f}-{c.max():.1f})" for key, c in table.dropna(axis=1).items()]
+        runs.append(method())
+    table = pd.DataFrame(runs).filter(["accuracy", "corloc", "corloc_small", "corloc_localization_branch", "map_50"])
+    counts, cells = {key: int(rows.sum()) for key, rows in objects(validation).items()}, []
+    for key, values in table.dropna(axis=1).items():
+        cells.append(f"{key} {100 * values.mean():.1f}")
+        if seeds > 1:
+            cells[-1] += f" ({100 * values.min():.1f}-{100 * values.max():.1f})"
+        if key in counts:
+            low, high = binomtest(round(values.mean() * counts[key]), counts[key]).proportion_ci(method="wilson")
+            cells[-1] += f" [{100 * low:.0f}, {100 * high:.0f}]"
     print(f"{name}: {', '.join(cells)}; {(time.process_time() - start) / seeds:.0f} CPU s a run", flush=True)
 
 
@@ -160,13 +203,14 @@ def main() -> None:
     warnings.filterwarnings("ignore", "(?s).*(watches validation|no `val_dataloader`|many workers|LeafSpec)")
 
     train, validation = load_split(options, "train"), load_split(options, "val")
-    whole = torch.tensor([0.0, 0, SIDE, SIDE]).expand(len(validation.labels), 4)
-    print(f"whole image: corloc {100 * corloc(whole, validation):.1f}")
-    fixed = max(corloc(box.expand_as(whole), validation) for box in GRID(torch.empty(SIDE, SIDE)))
-    print(f"best fixed proposal: corloc {100 * fixed:.1f}", flush=True)
-    measure("plain head, CAM", options.seeds, plain_head, train, validation, options.epochs)
+    print("objects:", ", ".join(f"{key} {int(rows.sum())}" for key, rows in objects(validation).items()))
+    whole, grid = torch.tensor([0.0, 0, SIDE, SIDE]), GRID(torch.empty(SIDE, SIDE))
+    measure("whole image", 1, partial(corloc, whole, validation), validation)
+    measure("best fixed proposal", 1, partial(best_corloc, grid, validation), validation)
+    measure("plain head, CAM", options.seeds, partial(plain_head, train, validation, options.epochs), validation)
     for name in options.variants:
-        measure(name, options.seeds, min_entropy_head, train, validation, options.epochs, **VARIANTS[name])
+        method = partial(min_entropy_head, train, validation, options.epochs, **VARIANTS[name])
+        measure(name, options.seeds, method, validation)
 
 
 if __name__ == "__main__":
