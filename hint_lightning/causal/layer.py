@@ -12,9 +12,13 @@ from hint_lightning.core.layouts import Layout
 from hint_lightning.core.snapshot import Record
 
 
-def scale_maps(maps: Tensor, peaks: Tensor) -> Tensor:
-    """Bring maps ``(images, concepts, h, w)`` into [0, 1], where 1 is each concept's typical peak."""
-    return (maps.abs() / peaks.to(maps.device)[:, None, None]).clamp(max=1)
+def scale_maps(maps: Tensor, peaks: Tensor, *, clip: bool = True) -> Tensor:
+    """Bring maps ``(images, concepts, h, w)`` into [0, 1], where 1 is each concept's typical peak.
+
+    A map that exceeds it is cut off there, or without ``clip`` scaled down as a whole.
+    """
+    scaled = maps.abs() / peaks.to(maps.device)[:, None, None]
+    return scaled.clamp(max=1) if clip else scaled / scaled.amax(dim=(2, 3), keepdim=True).clamp(min=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

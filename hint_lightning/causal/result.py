@@ -128,9 +128,24 @@ class CausalResult:
         )
 
     def concept_maps(
-        self, model: nn.Module, images: Tensor, concept: Concept, *, logits_fn: LogitsFn | None = None
+        self,
+        model: nn.Module,
+        images: Tensor,
+        concept: Concept,
+        *,
+        logits_fn: LogitsFn | None = None,
+        clip: bool = True,
     ) -> Tensor:
-        """Draw a concept on a batch, as ``(images, H, W)`` in [0, 1]. ``model`` must have the analysed weights."""
+        """Draw a concept on a batch, as ``(images, H, W)`` in [0, 1], where 1 is its typical peak.
+
+        Args:
+            model: The model, with the analysed weights.
+            images: ``(images, *image_shape)``.
+            concept: ``(layer, index)``.
+            logits_fn: Needed again for a result from disk, if the analysis had one.
+            clip: Cut off what exceeds the typical peak. False scales such an image's map down instead, which shows
+                more sharply where a strong concept lies.
+        """
         layer, index = self._find(concept)
         parts, site = self._batches(images), layer.site
         network, size = (
@@ -140,7 +155,8 @@ class CausalResult:
         with observing(model), torch.no_grad():
             maps = torch.cat([site.to_maps(network.run(batch).codes[site.layer]) for batch in parts])
         grid = () if site.grid == (1, 1) else site.grid
-        return stretch(scale_maps(maps, layer.peaks)[:, index].reshape(len(maps), *grid), size).to(images.device)
+        scaled = scale_maps(maps, layer.peaks, clip=clip)[:, index]
+        return stretch(scaled.reshape(len(maps), *grid), size).to(images.device)
 
     def intervene(
         self, model: nn.Module, images: Tensor, zero: Iterable[Concept] = (), *, logits_fn: LogitsFn | None = None
