@@ -2,7 +2,8 @@
 
     python examples/train_bottleneck.py images/ labels.csv --size 128 --logdir logs
 
-Run the same command again to resume. Photographs need a GPU, and many more epochs than generated images do.
+Run the same command again to resume. This is the paper's recipe, for which photographs need a GPU. For a few hundred
+of them, use bottleneck_photographs.py.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer, seed_everything
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import ModelCheckpoint, TQDMProgressBar
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch import nn
 from torch.utils.data import DataLoader, random_split
@@ -26,7 +27,9 @@ from hint_lightning.bottleneck import (
     EncoderTraining,
     GeneratorTraining,
     PyramidEncoder,
+    RandomViews,
     StyleGenerator,
+    differentiable_augment,
 )
 from hint_lightning.callbacks.bottleneck import ConceptGroundingCallback
 
@@ -44,7 +47,13 @@ def fit(module: LightningModule, loaders: list[Any], folder: Path, epochs: int, 
     checkpoint = folder / "last.ckpt"
     saver = ModelCheckpoint(folder, "last", enable_version_counter=False, save_on_train_epoch_end=True)
     logger = TensorBoardLogger(folder.parent, name="", version=folder.name)
-    trainer = Trainer(max_epochs=epochs, devices=1, logger=logger, callbacks=[saver, *callbacks])
+    trainer = Trainer(
+        max_epochs=epochs,
+        devices=1,
+        logger=logger,
+        callbacks=[saver, TQDMProgressBar(), *callbacks],
+        log_every_n_steps=min(50, len(loaders[0])),
+    )
     trainer.fit(module, *loaders, ckpt_path=checkpoint if checkpoint.exists() else None)
 
 
@@ -61,6 +70,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--batch-size", type=int, default=16)
     parser.add_argument("--workers", type=int, default=4)
     parser.add_argument("--vgg", action="store_true", help="use VGG16's features in place of the discriminator's")
+    parser.add_argument("--augment", action="store_true", help="mirror and crop, and augment for the discriminator")
     return parser.parse_args()
 
 
@@ -73,16 +83,23 @@ def main() -> None:
         for part, shuffle in zip(random_split(data, [0.9, 0.1]), (True, False), strict=True)
     )
     shape = {"size": args.size, "channels": args.channels}
+    views = RandomViews(upright=True) if args.augment else None
 
     generator, discriminator = StyleGenerator(**shape, latent_size=args.latent_size), Discriminator(**shape)
-    adversarial = GeneratorTraining(generator, discriminator, r1_weight=max(0.5, 10 * (args.size / 256) ** 2))
+    adversarial = GeneratorTraining(
+        generator,
+        discriminator,
+        r1_weight=max(0.5, 10 * (args.size / 256) ** 2),
+        augment=views,
+        discriminator_augment=differentiable_augment if args.augment else None,
+    )
     fit(adversarial, [training], args.logdir / "generator", args.epochs[0])
 
     encoder = PyramidEncoder(**shape, latent_size=args.latent_size, mean_latent=generator.mean_latent())
-    inversion = EncoderTraining(encoder, generator, vgg_features() if args.vgg else discriminator.trunk)
+    inversion = EncoderTraining(encoder, generator, vgg_features() if args.vgg else discriminator.trunk, augment=views)
     fit(inversion, [training, validation], args.logdir / "encoder", args.epochs[1], ConceptGroundingCallback())
 
-    model = ConceptBottleneck(encoder, generator, concepts=data.concepts, classes=data.classes)
+    model = ConceptBottleneck(encoder, generator, concepts=data.concepts, classes=data.classes, augment=views)
     grounding = ConceptGroundingCallback()
     fit(model, [training, validation], args.logdir / "concepts", args.epochs[2], grounding)
     print(grounding.history[-1].result)

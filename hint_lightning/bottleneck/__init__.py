@@ -1,13 +1,16 @@
 """The generative concept bottleneck: concepts read from a generator's latents, which can show their evidence."""
 
 from hint_lightning.bottleneck.adversarial import GeneratorTraining
+from hint_lightning.bottleneck.augmentation import RandomViews, differentiable_augment
 from hint_lightning.bottleneck.data import ConceptImages
 from hint_lightning.bottleneck.encoder import PyramidEncoder
 from hint_lightning.bottleneck.generator import Discriminator, StyleGenerator
 from hint_lightning.bottleneck.grounding import Grounding, GroundingOptions, ground
 from hint_lightning.bottleneck.inversion import EncoderTraining
 from hint_lightning.bottleneck.model import ConceptBottleneck, Prediction
+from hint_lightning.bottleneck.pretrained import PretrainedFeatures
 from hint_lightning.bottleneck.result import BottleneckHistory, BottleneckResult, ConceptScore
+from hint_lightning.bottleneck.sketch import SketchEncoder, SketchGenerator
 
 __all__ = [
     "BottleneckHistory",
@@ -21,7 +24,12 @@ __all__ = [
     "Grounding",
     "GroundingOptions",
     "Prediction",
+    "PretrainedFeatures",
     "PyramidEncoder",
+    "RandomViews",
+    "SketchEncoder",
+    "SketchGenerator",
     "StyleGenerator",
+    "differentiable_augment",
     "ground",
 ]

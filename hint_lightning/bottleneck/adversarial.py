@@ -7,6 +7,7 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hint_lightning.bottleneck.augmentation import Augment, augmented
 from hint_lightning.bottleneck.batches import read_images
 from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_count
@@ -22,6 +23,9 @@ class GeneratorTraining(LightningModule):
         r1_weight: The penalty's gamma. It should grow with the number of pixels: 10 suits 256 px, 0.5 suits 32 px.
         r1_every: Apply the penalty on every n-th batch, n times as strongly.
         mixing: The share of generated images whose coarse and fine styles come from different latents.
+        augment: Changes each batch of real images, as `RandomViews` does. The generator learns to draw the result.
+        discriminator_augment: Changes all that the discriminator sees, as `differentiable_augment` does. Use it with
+            fewer than some thousands of images.
         batch_fn: Turns a batch into images in [-1, 1].
     """
 
@@ -34,6 +38,8 @@ class GeneratorTraining(LightningModule):
         r1_weight: float = 10.0,
         r1_every: int = 8,
         mixing: float = 0.5,
+        augment: Augment | None = None,
+        discriminator_augment: Augment | None = None,
         batch_fn: BatchFn | None = None,
     ) -> None:
         super().__init__()
@@ -41,14 +47,15 @@ class GeneratorTraining(LightningModule):
         if not (hasattr(generator, "map") and hasattr(generator, "latent_size")):
             raise ConfigurationError(
                 f"To be trained here, {type(generator).__name__} needs a latent_size and a map(noise) that returns W+. "
-                f"A generator that is already trained goes straight to EncoderTraining."
+                f"A SketchGenerator, or one that is already trained, goes straight to EncoderTraining."
             )
-        self.save_hyperparameters(ignore=["generator", "discriminator", "batch_fn"], logger=False)
+        unsaved = ["generator", "discriminator", "augment", "discriminator_augment", "batch_fn"]
+        self.save_hyperparameters(ignore=unsaved, logger=False)
         self.automatic_optimization = False
         self.generator: Any = generator.requires_grad_(True)
         self.discriminator = discriminator.requires_grad_(True)
         self.learning_rate, self.r1_weight, self.r1_every, self.mixing = learning_rate, r1_weight, r1_every, mixing
-        self.batch_fn = batch_fn
+        self.augment, self.discriminator_augment, self.batch_fn = augment, discriminator_augment, batch_fn
 
     def forward(self, count: int) -> Tensor:
         """Generate so many images."""
@@ -62,13 +69,14 @@ class GeneratorTraining(LightningModule):
         return self.generator(torch.where(mixed[..., None], second, first))
 
     def training_step(self, batch: Any, batch_idx: int) -> None:
-        real = read_images(batch, self.batch_fn)
+        real = augmented(read_images(batch, self.batch_fn), self.augment)
         fake = self(len(real))
         if fake.shape != real.shape:
             raise ConfigurationError(
                 f"The generator draws images of shape {tuple(fake.shape[1:])}, and the data's are "
                 f"{tuple(real.shape[1:])}. Resize the data, or set the generator's size."
             )
+        real, fake = (augmented(images, self.discriminator_augment) for images in (real, fake))
         for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
         penalised = self.global_step // 2 % self.r1_every == 0  # a batch takes two steps
         weight = self.r1_weight * self.r1_every if penalised else 0.0

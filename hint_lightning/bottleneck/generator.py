@@ -38,11 +38,11 @@ class StyleGenerator(nn.Module):
             *(Dense(latent_size, latent_size, activated=True, rate=0.01) for _ in range(mapping_depth))
         )
         self.constant = nn.Parameter(torch.randn(1, widths[4], 4, 4))
-        self.convolutions = nn.ModuleList([_StyleLayer(widths[4], widths[4], latent_size, 4)])
+        self.convolutions = nn.ModuleList([StyleLayer(widths[4], widths[4], latent_size, 4)])
         for coarse, fine in pairwise(widths):
-            self.convolutions.append(_StyleLayer(widths[coarse], widths[fine], latent_size, fine))
-            self.convolutions.append(_StyleLayer(widths[fine], widths[fine], latent_size, fine))
-        self.to_rgb = nn.ModuleList(_ToRgb(width, latent_size) for width in widths.values())
+            self.convolutions.append(StyleLayer(widths[coarse], widths[fine], latent_size, fine))
+            self.convolutions.append(StyleLayer(widths[fine], widths[fine], latent_size, fine))
+        self.to_rgb = nn.ModuleList(ToRgb(width, latent_size) for width in widths.values())
 
     def map(self, noise: Tensor) -> Tensor:
         """Map normal noise, ``(images, latent_size)``, to W+, ``(images, styles, latent_size)``."""
@@ -108,7 +108,9 @@ class _Trunk(nn.Module):
         return maps[1:]
 
 
-class _StyleLayer(nn.Module):
+class StyleLayer(nn.Module):
+    """A modulated convolution with a noise input, which is fixed in eval mode."""
+
     fixed_noise: Tensor
 
     def __init__(self, inputs: int, outputs: int, latent_size: int, resolution: int) -> None:
@@ -123,7 +125,9 @@ class _StyleLayer(nn.Module):
         return activate(self.convolution(features, latent) + (self.bias + self.noise_strength * noise))
 
 
-class _ToRgb(nn.Module):
+class ToRgb(nn.Module):
+    """Turns a stage's features into its part of the image."""
+
     def __init__(self, inputs: int, latent_size: int) -> None:
         super().__init__()
         self.convolution = ModulatedConvolution(inputs, 3, latent_size, kernel=1, demodulate=False)

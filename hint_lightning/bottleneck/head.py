@@ -12,7 +12,8 @@ class LayerwiseHead(nn.Module):
     """Reads each concept from every layer of W+, adds up the layers, and classifies from the concepts alone.
 
     With x the centred and scaled latent, h[k, l] = A[k, l] . x[l] + a[k, l] and z[k] = sum_l u[k, l] h[k, l] + b[k].
-    So z[k] is affine in W+, and its gradient is one direction for all images.
+    So z[k] is affine in W+, and its gradient is one direction for all images. The first ``skipped`` layers count
+    as zero, so their part of A stays zero.
 
     The first 1024 training latents are kept, to measure spreads along directions that keep changing. Weight
     averaging blends each with the zeros that were there before it. ``filled`` is blended alike, which undoes that.
@@ -23,9 +24,10 @@ class LayerwiseHead(nn.Module):
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, latent_shape: tuple[int, int], *, concepts: int, classes: int) -> None:
+    def __init__(self, latent_shape: tuple[int, int], *, concepts: int, classes: int, skipped: int = 0) -> None:
         super().__init__()
         styles, latent_size = latent_shape
+        self.skipped = skipped
         self.projection = nn.Parameter(torch.zeros(concepts, styles, latent_size))  # A
         self.projection_bias = nn.Parameter(torch.zeros(concepts, styles))  # a
         self.aggregation = nn.Parameter(torch.ones(concepts, styles))  # u
@@ -51,12 +53,14 @@ class LayerwiseHead(nn.Module):
         self.filled[start : start + len(new)] = 1
         # One scale for all entries: scaling each on its own would bend the directions towards the quiet ones.
         variance, centre = torch.var_mean(self._sample(), dim=0, correction=0)
+        variance = variance[self.skipped :]
         self.centre.copy_(centre)
         self.scale.copy_(torch.where(variance.any(), variance.sum().sqrt(), 1))
 
     def layer_features(self, latents: Tensor) -> Tensor:
         """The per-layer concept features h, ``(images, concepts, styles)``."""
         standard = ((latents - self.centre) / self.scale).to(self.projection.dtype)
+        standard[:, : self.skipped] = 0
         return torch.einsum("iln,kln->ikl", standard, self.projection) + self.projection_bias
 
     def forward(self, latents: Tensor) -> Tensor:

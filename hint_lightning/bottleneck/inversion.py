@@ -1,6 +1,5 @@
 """Stage 2: train the encoder to invert the generator, which is fine-tuned along with it."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -9,7 +8,9 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hint_lightning.bottleneck.augmentation import Augment, augmented
 from hint_lightning.bottleneck.batches import read_images
+from hint_lightning.bottleneck.pretrained import feature_list
 from hint_lightning.bottleneck.schedule import annealed_adam
 from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError
@@ -22,14 +23,15 @@ class EncoderTraining(LightningModule):
         encoder: Maps images to W+, ``(images, styles, latent_size)``. The latent loss pulls towards its
             ``mean_latent`` if it has one, and else towards the batch's mean.
         generator: Maps W+ to images. It runs in eval mode, which fixes its noise.
-        perceptual: Maps images in [-1, 1] to a tensor, a list or a dict of features, and is frozen. A trained
-            `Discriminator`'s ``trunk`` needs no download.
+        perceptual: Maps images in [-1, 1] to a tensor, a list or a dict of features, and is frozen. Use
+            `PretrainedFeatures`, or a trained `Discriminator`'s ``trunk``, which needs no download.
         learning_rate: The peak rate. The default suits this package's networks; use about 1e-4 for networks without
             equalized learning rates.
         pixel_weight: For the mean absolute error.
         perceptual_weight: For `perceptual_loss`.
         latent_weight: For the mean squared distance from the mean latent.
         tune_generator: False freezes the generator.
+        augment: Changes each batch of training images, as `RandomViews` does.
         batch_fn: Turns a batch into images in [-1, 1].
     """
 
@@ -44,17 +46,18 @@ class EncoderTraining(LightningModule):
         perceptual_weight: float = 4.0,
         latent_weight: float = 0.005,
         tune_generator: bool = True,
+        augment: Augment | None = None,
         batch_fn: BatchFn | None = None,
     ) -> None:
         super().__init__()
-        self.save_hyperparameters(ignore=["encoder", "generator", "perceptual", "batch_fn"], logger=False)
+        self.save_hyperparameters(ignore=["encoder", "generator", "perceptual", "augment", "batch_fn"], logger=False)
         self.encoder = encoder.requires_grad_(True)
         self.generator = generator.requires_grad_(tune_generator)
         self.perceptual = perceptual.requires_grad_(False)
         if isinstance(mapping := getattr(generator, "mapping", None), nn.Module):
             mapping.requires_grad_(False)  # it takes no part, and DDP would wait for its gradients
         self.weights = {"pixel": pixel_weight, "perceptual": perceptual_weight, "latent": latent_weight}
-        self.learning_rate, self.batch_fn = learning_rate, batch_fn
+        self.learning_rate, self.augment, self.batch_fn = learning_rate, augment, batch_fn
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images."""
@@ -85,7 +88,7 @@ class EncoderTraining(LightningModule):
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         images = read_images(batch, self.batch_fn)
-        losses = self.losses(images)
+        losses = self.losses(augmented(images, self.augment) if stage == "train" else images)
         total = torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum()
         values = {f"{stage}/{name}_loss": loss for name, loss in {**losses, "reconstruction": total}.items()}
         self.log_dict(values, batch_size=len(images), sync_dist=stage != "train")
@@ -113,5 +116,4 @@ def perceptual_loss(network: nn.Module, drawn: Tensor, images: Tensor) -> Tensor
 
 
 def _features(output: Any) -> list[Tensor]:
-    maps = output.values() if isinstance(output, Mapping) else [output] if isinstance(output, Tensor) else output
-    return [features.float() for features in maps]
+    return [features.float() for features in feature_list(output)]

@@ -13,10 +13,15 @@ _SLOPE = 0.2
 _RELU_GAIN = math.sqrt(2)
 
 
-def stage_widths(size: int, channels: int) -> dict[int, int]:
-    """Map each resolution from 4 to ``size`` to its channel count, which halves at each of the last two."""
+def check_size(size: int) -> None:
+    """Refuse a side that the networks cannot have."""
     if size not in SIZES:
         raise ConfigurationError(f"size must be one of {SIZES}; got {size!r}.")
+
+
+def stage_widths(size: int, channels: int) -> dict[int, int]:
+    """Map each resolution from 4 to ``size`` to its channel count, which halves at each of the last two."""
+    check_size(size)
     check_count("channels", channels, minimum=4)
     resolutions = [2**power for power in range(2, size.bit_length())]
     return {resolution: min(channels, channels * size // (4 * resolution)) for resolution in resolutions}

@@ -9,6 +9,7 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.nn import functional
 
+from hint_lightning.bottleneck.augmentation import Augment, augmented
 from hint_lightning.bottleneck.batches import ConceptBatch, read_batch, read_images
 from hint_lightning.bottleneck.grounding import Grounding, GroundingOptions, ground
 from hint_lightning.bottleneck.head import LayerwiseHead
@@ -30,13 +31,15 @@ class ConceptBottleneck(LightningModule):
 
     Args:
         encoder: Maps images in [-1, 1] to W+. It is frozen.
-        generator: Maps W+ back to images. It is frozen.
+        generator: Maps W+ back to images. It is frozen. If it has ``sketch_layers``, no concept is read from that many
+            layers at the start of W+.
         concepts: The concepts' names, in the order of the labels' columns.
         classes: The classes' names, in label order.
         latent_shape: ``(styles, latent_size)``, if the generator lacks those two attributes.
         learning_rate: The peak rate.
         concept_weight: The weight of the concepts' loss beside the class's. Near 1, the class leaks into concepts.
         ridge: The weight of the directions' mean squared length. It keeps them to where the latents really vary.
+        augment: Changes each batch of training images, as `RandomViews` does. It must leave their labels true.
         batch_fn: Turns a batch into ``(images, concepts, labels)``, optionally followed by masks.
     """
 
@@ -51,17 +54,19 @@ class ConceptBottleneck(LightningModule):
         learning_rate: float = 0.05,
         concept_weight: float = 5.0,
         ridge: float = 0.01,
+        augment: Augment | None = None,
         batch_fn: BatchFn | None = None,
     ) -> None:
         super().__init__()
         self.concepts, self.classes = _names("concepts", concepts, 1), _names("classes", classes, 2)
         self.latent_shape = _latent_shape(generator, latent_shape)
-        self.save_hyperparameters(ignore=["encoder", "generator", "batch_fn"], logger=False)
+        self.save_hyperparameters(ignore=["encoder", "generator", "augment", "batch_fn"], logger=False)
         self.hparams.update(concepts=self.concepts, classes=self.classes, latent_shape=self.latent_shape)
         self.encoder, self.generator = encoder.requires_grad_(False), generator.requires_grad_(False)
-        self.head = LayerwiseHead(self.latent_shape, concepts=len(self.concepts), classes=len(self.classes))
+        counts = {"concepts": len(self.concepts), "classes": len(self.classes)}
+        self.head = LayerwiseHead(self.latent_shape, **counts, skipped=getattr(generator, "sketch_layers", 0))
         self.learning_rate, self.concept_weight, self.ridge = learning_rate, concept_weight, ridge
-        self.batch_fn = batch_fn
+        self.augment, self.batch_fn = augment, batch_fn
 
     def forward(self, images: Tensor, corrections: Mapping[str, float | Tensor] | None = None) -> Prediction:
         """Predict concepts and classes.
@@ -134,7 +139,7 @@ class ConceptBottleneck(LightningModule):
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         images, concepts, labels, _ = self.read(batch)
-        latents = self.encode(images)
+        latents = self.encode(augmented(images, self.augment) if stage == "train" else images)
         if stage == "train":
             self.head.remember(latents)
         logits = self.head(latents)
