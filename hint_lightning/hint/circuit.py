@@ -1,10 +1,11 @@
 """The neurons that a network relies on for one concept, layer by layer, and the edges that join them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from hint_lightning.hint.crops import Crops, PackedCrops
+from hint_lightning.hint.names import NeuronName
 
 if TYPE_CHECKING:
     import pandas
@@ -34,6 +35,7 @@ class Circuit:
         crops: The nodes' most activating patches, for the layers whose positions lie on a picture.
         images: How many of the concept's images it rests on.
         other_images: How many others.
+        names: The nodes' names by layer and channel, where they are known.
     """
 
     concept: str
@@ -43,12 +45,17 @@ class Circuit:
     crops: Mapping[str, Crops | PackedCrops]
     images: int
     other_images: int
+    names: Mapping[str, Mapping[int, NeuronName]] = field(default_factory=dict)
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """One row an edge."""
+        """One row an edge. Where there are names, it also has ``lower_name`` and ``upper_name``."""
         import pandas
 
-        return pandas.DataFrame(self.edges, columns=Edge._fields)
+        table = pandas.DataFrame(self.edges, columns=Edge._fields)
+        texts = {(layer, neuron): name.text for layer, own in self.names.items() for neuron, name in own.items()}
+        for end in ("lower", "upper") if texts else ():
+            table[f"{end}_name"] = [texts.get(node) for node in zip(table[f"{end}_layer"], table[end], strict=True)]
+        return table
 
     def __repr__(self) -> str:
         nodes = ", ".join(f"{len(neurons)} in {layer}" for layer, neurons in self.nodes.items())

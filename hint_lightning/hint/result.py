@@ -26,6 +26,7 @@ from hint_lightning.hint.fit import ConceptClassifier, Fit, prior_logits, rebuil
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.image_scores import ImageScores
 from hint_lightning.hint.localization import concept_boxes
+from hint_lightning.hint.names import NeuronName
 from hint_lightning.hint.records import fields_in, record_of
 from hint_lightning.hint.reliance import NO_RELIANCE, RANKINGS, Use
 from hint_lightning.hint.samples import Rows
@@ -58,6 +59,8 @@ class LayerResult:
         image_scores: Each image's score from the readability probes, for `changes_since`.
         use: What `reliance` comes from, and the neurons' means. None where there is no head.
         regions: Where an image's concepts were taken to hold: ``"saliency"``, ``"image"`` or ``"segments"``.
+        names: Each neuron's name by channel, if the ``names`` option was set.
+        phrases: The concepts whose labels came from a language model, and not from the data.
     """
 
     layer: str
@@ -82,11 +85,18 @@ class LayerResult:
     logits_fn: LogitsFn | None = None
     use: Use | None = None
     regions: str = "saliency"
+    names: Mapping[int, NeuronName] = field(default_factory=dict)
+    phrases: tuple[str, ...] = ()
 
     @property
     def concepts(self) -> list[str]:
         """The concepts' names, in column order."""
         return list(self.hierarchy.concepts)
+
+    @property
+    def model_labelled(self) -> bool:
+        """Whether any concept's labels came from a language model. `phrases` says which."""
+        return bool(self.phrases)
 
     @property
     def signs(self) -> Tensor:
@@ -234,9 +244,16 @@ class LayerResult:
         return torch.cat([concept_boxes(classifier, part, size).to(device) for part in batches])
 
     def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
-        """One row per concept and neuron, all or the top ``k`` by Shapley value, with reliance and the scores."""
+        """One row per concept and neuron, all or the top ``k`` by Shapley value, with reliance and the scores.
+
+        With names, it also has ``name`` and ``name_correlation``; with phrases, ``model_labelled``.
+        """
         links = self.links(k or len(self.neurons))
-        return associations.to_dataframe(self.layer, links, self.concepts, self.scores, self.neurons, self.reliance)
+        table = associations.to_dataframe(self.layer, links, self.concepts, self.scores, self.neurons, self.reliance)
+        if self.names:
+            names = [self.names[neuron] for neuron in table["neuron"]]
+            table = table.assign(name=[own.text for own in names], name_correlation=[own.correlation for own in names])
+        return table.assign(model_labelled=table["concept"].isin(self.phrases)) if self.phrases else table
 
     def to_csv(self, path: str | Path, k: int | None = None) -> None:
         """Write `to_dataframe`. A name that a spreadsheet would run as a formula gets a leading apostrophe."""
