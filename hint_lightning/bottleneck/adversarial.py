@@ -27,6 +27,12 @@ class GeneratorTraining(LightningModule):
         discriminator_augment: Changes all that the discriminator sees, as `differentiable_augment` does. Use it with
             fewer than some thousands of images.
         batch_fn: Turns a batch into images in [-1, 1].
+
+    Example:
+        >>> from hint_lightning.bottleneck import Discriminator, StyleGenerator, differentiable_augment
+        >>> stage = GeneratorTraining(StyleGenerator(), Discriminator(), discriminator_augment=differentiable_augment)
+        >>> stage(2).shape  # train it with Trainer().fit(stage, loader)
+        torch.Size([2, 3, 32, 32])
     """
 
     def __init__(

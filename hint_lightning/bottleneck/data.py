@@ -17,7 +17,7 @@ _ROWS_NAMED = 20
 
 
 class ConceptImages(Dataset[dict[str, Tensor]]):
-    """Images with concept and class labels, of which any may be missing.
+    r"""Images with concept and class labels, of which any may be missing.
 
     An item holds ``image``, ``(3, size, size)`` in [-1, 1]; ``concepts``, NaN where unknown; ``label``, -1 if
     unknown; and, given a folder of masks, ``masks``, boolean ``(concepts, size, size)`` and empty where unknown.
@@ -39,6 +39,16 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
         concepts: The concepts' names.
         classes: The classes' names.
         paths: Each item's image file.
+
+    Example:
+        >>> import tempfile
+        >>> from PIL import Image
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     Image.new("RGB", (40, 30)).save(f"{folder}/mole.png")
+        ...     _ = Path(folder, "labels.csv").write_text("image,diagnosis,veil,streaks\nmole,benign,yes,no")
+        ...     item = ConceptImages(folder, f"{folder}/labels.csv", size=32)[0]
+        >>> item["image"].shape, item["concepts"]
+        (torch.Size([3, 32, 32]), tensor([1., 0.]))
     """
 
     def __init__(

@@ -20,6 +20,10 @@ class PyramidEncoder(nn.Module):
         latent_size: The numbers in each layer of W+.
         channels: The width of the pyramid.
         mean_latent: The generator's ``mean_latent()``. The encoder predicts an offset from it.
+
+    Example:
+        >>> PyramidEncoder(size=32, latent_size=16)(torch.zeros(2, 3, 32, 32)).shape
+        torch.Size([2, 8, 16])
     """
 
     mean_latent: Tensor

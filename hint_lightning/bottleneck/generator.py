@@ -28,6 +28,12 @@ class StyleGenerator(nn.Module):
         latent_size: The numbers in each layer of W+.
         channels: The width of the coarse stages. The last two stages have a half and a quarter of it.
         mapping_depth: The layers of the mapping network.
+
+    Example:
+        >>> generator = StyleGenerator(size=32, latent_size=16)
+        >>> latents = generator.map(torch.randn(2, 16))
+        >>> latents.shape, generator(latents).shape
+        (torch.Size([2, 8, 16]), torch.Size([2, 3, 32, 32]))
     """
 
     def __init__(self, *, size: int = 32, latent_size: int = 32, channels: int = 32, mapping_depth: int = 2) -> None:
@@ -74,6 +80,10 @@ class Discriminator(nn.Module):
     Args:
         size: Height and width of the images.
         channels: The width of the coarse stages.
+
+    Example:
+        >>> Discriminator(size=32)(torch.zeros(2, 3, 32, 32)).shape
+        torch.Size([2])
     """
 
     def __init__(self, *, size: int = 32, channels: int = 32) -> None:

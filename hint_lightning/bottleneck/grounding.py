@@ -24,6 +24,10 @@ class GroundingOptions:
         percentile: A pixel must reach this percentile of its difference map. Lower it for large concepts.
         floor: A pixel must also change by this much, on a scale of 0 to 255.
         votes: At how many magnitudes a pixel must pass both tests.
+
+    Example:
+        >>> GroundingOptions(percentile=75).votes  # masks of about a quarter of the image
+        5
     """
 
     magnitudes: tuple[float, ...] = (-5.0, -4.5, -4.0, -3.5, -3.0, -2.5, -2.0, -1.5, -1.0, 1.0)
@@ -79,6 +83,14 @@ def ground(
         latents: ``(images, styles, latent_size)``.
         direction: The step of magnitude 1, ``(styles, latent_size)`` or one for each image.
         options: The magnitudes and thresholds.
+
+    Example:
+        >>> from hint_lightning.synthetic.exact_generator import ExactGenerator
+        >>> generator = ExactGenerator()  # each of its directions draws one patch
+        >>> direction = generator.directions[0]
+        >>> found = ground(generator, direction[None], direction, GroundingOptions(sigma=0))
+        >>> found.masks[0].equal(generator.regions[0].bool())
+        True
     """
     options = options or GroundingOptions()
     magnitudes = direction.new_tensor([0.0, *options.magnitudes])[:, None, None]

@@ -33,6 +33,12 @@ class EncoderTraining(LightningModule):
         tune_generator: False freezes the generator.
         augment: Changes each batch of training images, as `RandomViews` does.
         batch_fn: Turns a batch into images in [-1, 1].
+
+    Example:
+        >>> from hint_lightning.bottleneck import Discriminator, PyramidEncoder, StyleGenerator
+        >>> stage = EncoderTraining(PyramidEncoder(), StyleGenerator(), Discriminator().trunk)
+        >>> stage(torch.zeros(2, 3, 32, 32)).shape  # train it with Trainer().fit(stage, loader)
+        torch.Size([2, 3, 32, 32])
     """
 
     def __init__(

@@ -41,6 +41,14 @@ class ConceptBottleneck(LightningModule):
         ridge: The weight of the directions' mean squared length. It keeps them to where the latents really vary.
         augment: Changes each batch of training images, as `RandomViews` does. It must leave their labels true.
         batch_fn: Turns a batch into ``(images, concepts, labels)``, optionally followed by masks.
+
+    Example:
+        >>> from hint_lightning.bottleneck import PyramidEncoder, StyleGenerator
+        >>> names = {"concepts": ["veil", "dots"], "classes": ["common", "atypical", "melanoma"]}
+        >>> model = ConceptBottleneck(PyramidEncoder(), StyleGenerator(), **names)
+        >>> concepts, logits = model(torch.zeros(1, 3, 32, 32), corrections={"dots": 1})
+        >>> concepts.tolist(), logits.shape
+        ([[0.5, 1.0]], torch.Size([1, 3]))
     """
 
     def __init__(

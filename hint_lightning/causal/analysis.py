@@ -54,6 +54,13 @@ def explain_causes(
         names_from: Known concepts by layer, such as the result of `explain`, to name the discovered ones after.
         progress: Show progress bars.
         **options: See `CausalOptions`.
+
+    Example:
+        >>> from hint_lightning.synthetic.patches import Patches, WiredPatchNet
+        >>> loader = torch.utils.data.DataLoader(Patches.generate(128), 64)
+        >>> result = explain_causes(WiredPatchNet(), loader, layers="parts", n_concepts=None, trials=512)
+        >>> result.ranking[0].concept  # the one neuron that this network's output is wired to
+        ('parts', 0)
     """
     settings = from_keywords(CausalOptions, options)
     find_modules(model, settings.named_layers)

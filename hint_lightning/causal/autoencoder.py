@@ -20,6 +20,13 @@ class ConceptAutoencoder(nn.Module):
     have a fixed length, so the maps cannot shrink to escape their penalties.
 
     Build one with `from_activations`, or from another's ``state_dict``. Neither uses the global random generator.
+
+    Example:
+        >>> activations = torch.rand(100, 12)
+        >>> coder = ConceptAutoencoder.from_activations(activations, 3, torch.Generator())
+        >>> codes = coder.encode(activations)
+        >>> codes.shape, coder.decode(codes).shape
+        (torch.Size([100, 3]), torch.Size([100, 12]))
     """
 
     origin: Tensor

@@ -21,6 +21,12 @@ def effect(graph: CausalGraph, concept: Concept, *, given: Assignment | None = N
 
     Returns:
         ``(2, classes)``: the change in each prediction's probability when X is set low, and high.
+
+    Example:
+        >>> copy = torch.eye(2)  # the concept copies the label, and the prediction copies the concept
+        >>> graph = CausalGraph(torch.tensor([0.75, 0.25]), {"layer": copy[:, 1:]}, copy)
+        >>> effect(graph, ("layer", 0)).tolist()
+        [[0.25, -0.25], [-0.75, 0.75]]
     """
     kept = _not_downstream(graph, concept, given or {})
     done = [graph.probability("prediction", do={concept: level}, given=kept) for level in (0, 1)]
@@ -31,12 +37,25 @@ def expected_effect(graph: CausalGraph, concept: Concept, *, given: Assignment |
     """The size of the effect, averaged over the concept's levels: the sum over x of P(x | Z) |Effect(x)|.
 
     The paper averages the signed effect, whose terms cancel exactly for an unconfounded concept.
+
+    Example:
+        >>> copy = torch.eye(2)  # the concept copies the label, and the prediction copies the concept
+        >>> graph = CausalGraph(torch.tensor([0.75, 0.25]), {"layer": copy[:, 1:]}, copy)
+        >>> expected_effect(graph, ("layer", 0))  # 0.75 * 0.25 + 0.25 * 0.75
+        0.375
     """
     return float(graph.probability(concept, given=given) @ distance(effect(graph, concept, given=given)))
 
 
 def zeroing_effect(graph: CausalGraph, concept: Concept, *, given: Assignment | None = None) -> Tensor:
-    """How the prediction's distribution changes when a concept is set low rather than left alone, ``(classes,)``."""
+    """How the prediction's distribution changes when a concept is set low rather than left alone, ``(classes,)``.
+
+    Example:
+        >>> copy = torch.eye(2)  # the concept copies the label, and the prediction copies the concept
+        >>> graph = CausalGraph(torch.tensor([0.75, 0.25]), {"layer": copy[:, 1:]}, copy)
+        >>> zeroing_effect(graph, ("layer", 0)).tolist()
+        [0.25, -0.25]
+    """
     given = given or {}
     kept = _not_downstream(graph, concept, given)
     untouched: Assignment = {concept: given[concept]} if concept in given else {}

@@ -60,6 +60,14 @@ class CausalGraph:
         tables: For each layer in forward order, P(concept is high | parents), ``(parent states, concepts)``.
             The first layer has one row for each label.
         outcome: P(prediction | last layer), ``(states, classes)``.
+
+    Example:
+        >>> copy = torch.eye(2)  # the concept copies the label, and the prediction copies the concept
+        >>> graph = CausalGraph(torch.tensor([0.75, 0.25]), {"layer": copy[:, 1:]}, copy)
+        >>> graph.probability("label", given={("layer", 0): 1}).tolist()
+        [0.0, 1.0]
+        >>> graph.probability("label", do={("layer", 0): 1}).tolist()
+        [0.75, 0.25]
     """
 
     prior: Tensor

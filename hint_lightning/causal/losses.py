@@ -22,6 +22,11 @@ class LossWeights:
         sparsity: Keep the maps dark.
         entropy: Let one concept own each position.
         smoothness: Keep the maps in one piece.
+
+    Example:
+        >>> import torch
+        >>> LossWeights(sparsity=2, entropy=0).interpretability(torch.ones(1, 3, 4, 4))  # (images, concepts, H, W)
+        tensor(2.)
     """
 
     shallow: float = 1.0

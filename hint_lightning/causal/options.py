@@ -31,6 +31,10 @@ class CausalOptions:
         batch_fn: Turns a batch into ``(images, labels)``.
         logits_fn: ``logits_fn(model, images)`` returns the class logits.
         layouts: Layouts by layer name, where they cannot be inferred.
+
+    Example:
+        >>> CausalOptions(n_concepts={"layer3": 4, "layer4": 8}).named_layers
+        ['layer3', 'layer4']
     """
 
     layers: str | Sequence[str] | None = None

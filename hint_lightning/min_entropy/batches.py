@@ -21,7 +21,13 @@ _RAGGED = ("proposals", "boxes", "box_labels", "difficult")
 
 
 def collate_regions(items: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """A loader's ``collate_fn`` for dicts whose proposals and boxes differ in number. It pads them with zeros."""
+    """A loader's ``collate_fn`` for dicts whose proposals and boxes differ in number. It pads them with zeros.
+
+    Example:
+        >>> items = [{"image": torch.zeros(3, 8, 8), "label": 0, "proposals": torch.ones(n, 4)} for n in (2, 5)]
+        >>> collate_regions(items)["proposals"].shape  # (images, most proposals, 4)
+        torch.Size([2, 5, 4])
+    """
     if not isinstance(items[0], Mapping) or "image" not in items[0]:
         raise ConfigurationError("collate_regions takes dicts with an 'image'. Wrap the data set in RegionDataset.")
     sizes = sorted({tuple(item["image"].shape) for item in items})

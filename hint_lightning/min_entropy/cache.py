@@ -21,6 +21,11 @@ class CachedProposals:
         dirpath: Also keep the boxes in this folder, where loader workers and later runs find them. Files are told
             apart by ``repr(proposals)``, so that should name its options.
         max_images: How many images' boxes to hold in memory.
+
+    Example:
+        >>> proposals = CachedProposals(lambda image: torch.rand(5, 4))  # (channels, H, W) to (proposals, 4)
+        >>> proposals(torch.zeros(3, 8, 8)).equal(proposals(torch.zeros(3, 8, 8)))
+        True
     """
 
     def __init__(self, proposals: Proposals, *, dirpath: str | Path | None = None, max_images: int = 20_000) -> None:

@@ -32,6 +32,11 @@ class RegionDataset(Dataset[dict[str, Any]]):
             epoch unless they are persistent; `CachedProposals` with a ``dirpath`` lasts.
         transform: A ``torchvision.transforms.v2`` transform. It gets a float image in [0, 1] and the boxes.
         classes: The class names in label order; by default the source's, or else VOC's.
+
+    Example:
+        >>> item = RegionDataset([(Image.new("RGB", (64, 48)), 1)])[0]
+        >>> item["image"].shape, item["label"], item["proposals"].shape[1]
+        (torch.Size([3, 48, 64]), 1, 4)
     """
 
     def __init__(

@@ -35,6 +35,12 @@ class RegionHead(nn.Module):
         clique_overlap: The IoU at which boxes join a clique.
         clique_boxes: How many of the best boxes are grouped into cliques.
         linkage: Whether a box must overlap ``"every"`` member of a clique or ``"any"``.
+
+    Example:
+        >>> boxes = torch.tensor([[[0.0, 0, 32, 32], [16, 16, 64, 64]]])
+        >>> scores = RegionHead(channels=8, classes=3)(torch.rand(1, 8, 4, 4), boxes, (64, 64))
+        >>> scores.logits.shape, scores.chosen().shape
+        (torch.Size([1, 3]), torch.Size([1, 3, 4]))
     """
 
     def __init__(

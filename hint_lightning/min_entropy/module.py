@@ -39,6 +39,14 @@ class MinEntropyClassifier(LightningModule):
         backbone_learning_rate: The backbone's. The default suits a pretrained one; 0 freezes it, in eval mode.
         batch_fn: Turns an unusual batch into ``(images, labels)`` or a dict like those of `RegionDataset`.
         **head_options: Those of `RegionHead`.
+
+    Example:
+        >>> model = MinEntropyClassifier(nn.Conv2d(3, 8, 4, stride=4), ["cat", "dog"])
+        >>> images = torch.rand(4, 3, 32, 32)
+        >>> model(images).shape
+        torch.Size([4, 2])
+        >>> round(float(model.explain(images, "dog")[0].shares.sum()), 3)
+        1.0
     """
 
     def __init__(

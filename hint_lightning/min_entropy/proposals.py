@@ -28,6 +28,10 @@ class GridProposals:
         scales: The windows' sides, as shares of the image's. Each height is paired with each width.
         max_aspect: Pairs that differ by more than this factor are left out.
         step: The longest move between neighbours, as a share of the window's side.
+
+    Example:
+        >>> GridProposals(scales=[0.5], step=1)(torch.zeros(3, 20, 40)).int().tolist()
+        [[0, 0, 20, 10], [20, 0, 40, 10], [0, 10, 20, 20], [20, 10, 40, 20]]
     """
 
     scales: Sequence[float] = (0.25, 0.35, 0.5, 0.7, 1.0)
@@ -87,6 +91,14 @@ class SegmentProposals(_ContentProposals):
         scales: One segmentation for each; higher values give larger segments.
         min_side: Drop boxes with a side under this share of the image's shorter side.
         limit: Keep at most this many, the largest.
+
+    Example:
+        >>> from torchvision.ops import box_iou
+        >>> image = torch.zeros(3, 32, 32)
+        >>> image[0, 8:24, 4:20] = 1
+        >>> boxes = SegmentProposals()(image)  # (proposals, 4)
+        >>> bool(box_iou(boxes, torch.tensor([[4, 8, 20, 24]])).max() > 0.7)
+        True
     """
 
     scales: Sequence[float] = (100, 300, 1000)
@@ -109,6 +121,14 @@ class ComponentProposals(_ContentProposals):
         quantiles: One edge map for each, of the pixels whose edge strength is above that quantile.
         min_side: Drop boxes with a side under this share of the image's shorter side.
         limit: Keep at most this many, the largest.
+
+    Example:
+        >>> from torchvision.ops import box_iou
+        >>> image = torch.zeros(3, 32, 32)
+        >>> image[0, 8:24, 4:20] = 1
+        >>> boxes = ComponentProposals()(image)  # (proposals, 4)
+        >>> bool(box_iou(boxes, torch.tensor([[4, 8, 20, 24]])).max() > 0.7)
+        True
     """
 
     quantiles: Sequence[float] = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
@@ -129,6 +149,14 @@ class SelectiveSearch(_ContentProposals):
         fast: OpenCV's fast mode rather than its quality mode.
         min_side: Drop boxes with a side under this share of the image's shorter side.
         limit: Keep at most this many, the largest.
+
+    Example:
+        >>> from torchvision.ops import box_iou
+        >>> image = torch.zeros(3, 32, 32)
+        >>> image[0, 8:24, 4:20] = 1
+        >>> boxes = SelectiveSearch()(image)  # (proposals, 4)
+        >>> bool(box_iou(boxes, torch.tensor([[4, 8, 20, 24]])).max() > 0.7)
+        True
     """
 
     fast: bool = True
@@ -147,7 +175,13 @@ class SelectiveSearch(_ContentProposals):
 
 
 class CombinedProposals:
-    """The boxes of several kinds of proposals together."""
+    """The boxes of several kinds of proposals together.
+
+    Example:
+        >>> whole, quarters = GridProposals(scales=[1]), GridProposals(scales=[0.5], step=1)
+        >>> CombinedProposals([whole, quarters])(torch.zeros(3, 32, 32)).shape
+        torch.Size([5, 4])
+    """
 
     def __init__(self, kinds: Sequence[Proposals]) -> None:
         self.kinds = tuple(kinds)
