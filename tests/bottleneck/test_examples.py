@@ -1,6 +1,9 @@
+import json
 import re
 
+import pandas
 import pytest
+import torch
 from torchvision.utils import save_image
 
 from hint_lightning import load_history
@@ -44,13 +47,67 @@ def test_the_photographs_get_their_concepts_and_boxes(shared_data, tmp_path, run
     assert goose["masks"].sum((1, 2)).tolist() == [50 * 52 * (concept == "bird") for concept in data.concepts]
 
 
-@pytest.mark.slow
-def test_the_example_trains_on_a_folder_and_a_table(tmp_path, run_example):
+def write_lesions(images, table):
+    images.mkdir(exist_ok=True)
     lines = [",".join(["image", "label", *CONCEPTS])]
     for index, item in enumerate(Lesions(40)):
-        save_image(item["image"] / 2 + 0.5, tmp_path / f"{index}.png")
+        save_image(item["image"] / 2 + 0.5, images / f"{index}.png")
         lines.append(",".join(map(str, [index, int(item["label"]), *item["concepts"].tolist()])))
-    (tmp_path / "labels.csv").write_text("\n".join(lines))
-    small = ["--size", 32, "--channels", 8, "--latent-size", 8, "--epochs", 1, 1, 1, "--workers", 0]
+    table.write_text("\n".join(lines))
+
+
+@pytest.mark.slow
+def test_the_example_trains_on_a_folder_and_a_table(tmp_path, run_example):
+    write_lesions(tmp_path, tmp_path / "labels.csv")
+    small = ["--size", 32, "--channels", 8, "--latent-size", 8, "--epochs", 1, 1, 1, "--workers", 0, "--augment"]
     run_example("train_bottleneck.py", tmp_path, tmp_path / "labels.csv", "--logdir", tmp_path / "logs", *small)
     assert load_history(tmp_path / "logs" / "concepts", "bottleneck")[-1].result.concepts == list(CONCEPTS)
+
+
+@pytest.mark.slow
+def test_the_photographs_example_never_learns_from_its_test_images_and_keeps_runs_apart(tmp_path, run_example):
+    def weights(logdir, *more):
+        run_example("bottleneck_photographs.py", tmp_path, "--logdir", logdir, "--size", 32, "--epochs", 1, 1, *more)
+        return torch.load(tmp_path / logdir / "concepts" / "last.ckpt", map_location="cpu")["state_dict"]
+
+    write_lesions(tmp_path / "images", tmp_path / "labels.csv")
+    first, held_out = weights("first"), json.loads((tmp_path / "first" / "run.json").read_text())["test images"]
+    assert len(held_out) == load_history(tmp_path / "first" / "test", "bottleneck")[-1].result.image_count == 12
+    for name in held_out:
+        save_image(torch.rand(3, 32, 32), tmp_path / "images" / name)
+    torch.testing.assert_close(weights("second"), first, atol=0, rtol=0)
+    with pytest.raises(AssertionError):  # the script fails
+        weights("first", "--test-share", 0.5)
+
+
+def ph2_figures(output):
+    """Each method's figures without their intervals, from table after table."""
+    figures = {}
+    for name, row in re.findall(r"^(\S.*?)  +(-?\d\.\d\d \[.*)", output, re.M):
+        figures.setdefault(name, []).extend(map(float, re.findall(r"(\S+) \[", row)))
+    return figures
+
+
+@pytest.mark.slow
+def test_the_ph2_benchmark_agrees_with_the_callback(shared_data, tmp_path, run_example):
+    for name in ("images", "lesions", "masks"):
+        (tmp_path / name).symlink_to(shared_data / "ph2" / name)
+    table = pandas.read_csv(shared_data / "ph2" / "labels.csv", index_col="image")
+    table[["diagnosis", "light brown", "dark brown"]][::4].to_csv(tmp_path / "labels.csv")
+    small = ["--size", 32, "--epochs", 1, 1, "--baseline-size", 64, "--baseline-epochs", 1]
+    figures = ph2_figures(run_example("benchmarks/bottleneck_ph2.py", tmp_path, "--logdir", "logs", *small))
+    result = load_history(tmp_path / "logs" / "test", "bottleneck")[-1].result
+    scored = [score for score in result.scores.values() if score.true_masks]
+    overlap = sum(score.iou * score.true_masks for score in scored) / sum(score.true_masks for score in scored)
+    expected = [result.fidelity, result.concept_auc, result.label_accuracy, overlap]
+    assert figures["generative bottleneck"][:4] == pytest.approx(expected, abs=0.006)
+    assert figures["the lesion's outline"][1:] == [0.5, 1, 1]
+
+
+@pytest.mark.release
+def test_the_recipe_keeps_up_with_its_baselines_on_ph2(shared_data, run_example):
+    figures = ph2_figures(run_example("benchmarks/bottleneck_ph2.py", shared_data / "ph2"))
+    assert figures["generative bottleneck"][0] >= 0.8
+    assert figures["lead over probe"][0] >= -0.05
+    assert figures["lead over ordinary bottleneck"][1] >= -0.05
+    assert min(figures["lead over random direction"]) > 0

@@ -40,3 +40,25 @@ def test_the_example_reaches_its_agreement_on_real_images(run_example, shared_da
     # 5,000 unseen images; the 250 held-out ones alone have a standard error of 1.5 points.
     assert float(re.search(r"Agreement on the 5000 training images: ([\d.]+)%", output)[1]) >= 90
     assert any(entry.name for entry in load_history(tmp_path, "causal")[-1].result.ranking)
+
+
+def tag_figures(output):
+    """Agreement, on tag, the same clipped, tag covered, Grad-CAM, predicted, measured and tag removed, by row."""
+    rows = [re.findall(r"-?\d\.\d+|NaN", line) for line in output.splitlines()]
+    return [list(map(float, row)) for row in rows if len(row) == 8]
+
+
+@pytest.mark.slow
+def test_the_top_cause_of_a_tagged_class_covers_the_tag(run_example, shared_data):
+    small = ["--seeds", 1, "--models", "tagged", "--layers", 4, "--epochs", 2, "--concepts", 8, "--steps", 50]
+    (row,) = tag_figures(run_example("benchmarks/causal_tag.py", shared_data, *small, "--trials", 1024))
+    assert row[1] > 2 / 16  # twice the tag's share of the image
+    assert row[3] > 0.8
+
+
+@pytest.mark.release
+def test_the_tag_is_the_top_cause_only_in_the_model_that_learned_it(run_example, shared_data):
+    rows = tag_figures(run_example("benchmarks/causal_tag.py", shared_data, "--layers", 4))
+    assert [row[3] > 0.9 for row in rows] == [False] * 3 + [True] * 3
+    assert max(row[1] for row in rows[:3]) < 1 / 16
+    assert min(min(row[5:]) for row in rows[3:]) > 0.9

@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from hint_lightning.causal import CausalHistory, CausalResult, expected_effect
+from hint_lightning.causal.layer import scale_maps
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.store import read_snapshot, write_snapshot
@@ -94,3 +95,9 @@ def test_format_1_still_loads(patches):
     assert not result.intervene(WiredPatchNet(), images, [top.concept]).argmax(dim=1).any()
     assert result.graph.probability("prediction", do={top.concept: 1})[1] > 0.95
     assert all(picture.draw().width > 300 for picture in report(result).pictures.values())
+
+
+def test_unclipped_maps_keep_the_shape_of_a_strong_concept_and_leave_a_weak_one_alone():
+    maps, peaks = torch.tensor([[1.0, 4, 8], [0, 0.5, 1]]).view(2, 1, 1, 3), torch.tensor([2.0])
+    assert scale_maps(maps, peaks).view(2, 3).tolist() == [[0.5, 1, 1], [0, 0.25, 0.5]]
+    assert scale_maps(maps, peaks, clip=False).view(2, 3).tolist() == [[0.125, 0.5, 1], [0, 0.25, 0.5]]

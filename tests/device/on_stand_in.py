@@ -9,10 +9,12 @@ from torch.utils.data import TensorDataset
 from torchvision.models import resnet50
 
 from hint_lightning import ConceptHierarchy, HintCallback, ablate, explain, name_neurons
+from hint_lightning.bottleneck import differentiable_augment
 from hint_lightning.core.boxes import boxes_to_masks
 from hint_lightning.hint import trace_circuit
 from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_batches
 from tests import kinds, tiny
+from tests.bottleneck.test_sketch import train_both_stages
 from tests.contract.conftest import NAMES, Case
 from tests.device import stand_in
 from tests.device.stand_in import DEVICE, meter
@@ -177,3 +179,10 @@ def test_the_time_includes_the_callbacks_share_of_the_queue_and_not_the_users(tm
     trainer.validate(Busy(), tiny.loader(), verbose=False)
     assert Busy.passes < meter.clock / 100
     assert hint.history[-1].stamp.seconds // 100 == Busy.passes
+
+
+def test_the_sketch_networks_and_the_augmentations_stay_on_the_device(tmp_path):
+    model = train_both_stages(tmp_path, 1, limit_train_batches=1, **stand_in.trainer_options()).to(DEVICE)
+    images = torch.rand(4, 3, 32, 32)
+    model.encoder.calibrate(images)
+    assert model.ground(differentiable_augment(images.to(DEVICE)), "red").masks.device.type == DEVICE.type

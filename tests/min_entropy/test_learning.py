@@ -1,5 +1,7 @@
 """The method finds planted objects, and the programs that show it run."""
 
+import re
+
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -53,8 +55,17 @@ def test_the_voc_example(voc_folder, run_example):
 
 
 @pytest.mark.slow
-def test_the_benchmark(shared_data, run_example):
+@pytest.mark.parametrize("data", ["tiny-imagenet-20", "pets"])
+def test_the_benchmark(shared_data, run_example, data):
     tiny = ["--size", 96, "--every", 25, "--epochs", 1, "--seeds", 1]
-    lines = run_example("benchmarks/min_entropy.py", shared_data / "tiny-imagenet-20", *tiny).splitlines()
-    assert [line.partition(":")[0] for line in lines[2:5]] == ["plain head, CAM", "min-entropy", "no local loss"]
+    lines = run_example("benchmarks/min_entropy.py", shared_data / data, *tiny).splitlines()
+    assert [line.partition(":")[0] for line in lines[3:6]] == ["plain head, CAM", "min-entropy", "no local loss"]
     assert "nan" not in "".join(lines)
+
+
+@pytest.mark.release
+def test_the_unchanged_defaults_beat_the_baselines_on_pets(shared_data, run_example):
+    output = run_example("benchmarks/min_entropy.py", shared_data / "pets", "--variants", "min-entropy")
+    corloc = {name: float(value) for name, value in re.findall(r"^(.+?): .*?corloc (\d+\.\d)", output, re.M)}
+    assert corloc.pop("min-entropy") > max(corloc.values())
+    assert len(corloc) == 3
