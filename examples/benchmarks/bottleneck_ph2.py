@@ -210,7 +210,7 @@ def compare(options: argparse.Namespace, model: ConceptBottleneck, ordinary: Ord
 
 def main() -> None:
     arguments = parser(__doc__)
-    arguments.add_argument("--baseline-size", type=int, default=128, help="the side at which the baselines see images")
+    arguments.add_argument("--baseline-size", type=int, default=128, choices=(64, 128, 256), help="in pixels")
     arguments.add_argument("--baseline-epochs", type=int, default=20, help="for the ordinary bottleneck")
     options = arguments.parse_args()
     warnings.filterwarnings("ignore", category=RuntimeWarning)  # a resample may lack a rare concept

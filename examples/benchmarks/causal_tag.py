@@ -17,7 +17,7 @@ from pathlib import Path
 import pandas as pd
 import torch
 from captum.attr import LayerGradCam
-from shortcut_models import Photos, objects, trained
+from shortcut_models import EPOCHS, Photos, objects, trained
 from torch import Tensor, nn
 from torchvision.transforms.functional import normalize
 
@@ -104,10 +104,12 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--models", nargs="+", choices=("tagged", "control"), default=("tagged", "control"))
     parser.add_argument("--layers", nargs="+", default=("2", "4"), help="blocks from 0 to 4, each analysed alone")
+    parser.add_argument("--epochs", type=int, default=EPOCHS["scratch"], help="for the CNN")
     parser.add_argument("--concepts", type=int, default=16)
     parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--trials", type=int, default=16384)
     options = parser.parse_args()
+    EPOCHS["scratch"] = options.epochs
     warnings.simplefilter("ignore")  # the table shows the agreement and the gaps that the warnings are about
 
     rows = {}
