@@ -43,6 +43,8 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--size", type=int, default=64, choices=(32, 64, 128, 256))
     parser.add_argument("--epochs", type=int, nargs=2, default=(150, 40), metavar=("ENCODER", "CONCEPTS"))
     parser.add_argument("--trunk", default="resnet18.a1_in1k", help="a timm model with at least four stages")
+    parser.add_argument("--concepts", nargs="+", help="the table's columns to learn; by default all")
+    parser.add_argument("--every", type=int, default=1, help="use every n-th image only, for a quick trial")
     parser.add_argument("--test-share", type=float, default=0.3)
     parser.add_argument("--upright", action="store_true", help="the images have a top and a bottom: never turn them")
     parser.add_argument("--percentile", type=float, default=75, help="a mask covers about 100 minus this per cent")
@@ -50,9 +52,11 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     return parser
 
 
-def read(folder: Path, size: int) -> ConceptImages:
-    masks = folder / "masks"
-    return ConceptImages(folder / "images", folder / "labels.csv", size=size, masks=masks if masks.is_dir() else None)
+def read(options: argparse.Namespace, size: int) -> tuple[ConceptImages, list[Item], list[Path]]:
+    """The data set, and the items and files that are used."""
+    images, table, masks = (options.data / name for name in ("images", "labels.csv", "masks"))
+    data = ConceptImages(images, table, size=size, masks=masks if masks.is_dir() else None, concepts=options.concepts)
+    return data, [data[row] for row in range(0, len(data), options.every)], data.paths[:: options.every]
 
 
 def split(items: list[Item], share: float) -> tuple[list[int], list[int]]:
@@ -68,11 +72,11 @@ def split(items: list[Item], share: float) -> tuple[list[int], list[int]]:
     return sorted(set(order) - test), sorted(test)
 
 
-def check_same_run(options: argparse.Namespace, data: ConceptImages, test: list[int]) -> None:
+def check_same_run(options: argparse.Namespace, data: ConceptImages, test: list[Path]) -> None:
     """Record the settings and the test images, and refuse to resume a run that had others."""
-    settings = {name: getattr(options, name) for name in ("size", "trunk", "upright", "seed")}
+    settings = {name: getattr(options, name) for name in ("size", "trunk", "upright", "every", "seed")}
     settings |= {"epochs": list(options.epochs), "concepts": data.concepts, "classes": data.classes}
-    settings["test images"] = [data.paths[row].name for row in test]
+    settings["test images"] = [path.name for path in test]
     path = options.logdir / "run.json"
     before = json.loads(path.read_text()) if path.exists() else settings
     if changed := [name for name in settings if settings[name] != before.get(name)]:
@@ -88,10 +92,9 @@ def pretrained(name: str, stages: int) -> PretrainedFeatures:
 
 def train(options: argparse.Namespace) -> tuple[ConceptBottleneck, BottleneckResult]:
     """Train or resume both stages, and then test."""
-    data, grounding = read(options.data, options.size), GroundingOptions(percentile=options.percentile)
-    items = [data[row] for row in range(len(data))]
+    (data, items, paths), grounding = read(options, options.size), GroundingOptions(percentile=options.percentile)
     rows = split(items, options.test_share)
-    check_same_run(options, data, rows[1])
+    check_same_run(options, data, [paths[row] for row in rows[1]])
     training, test = ([items[row] for row in part] for part in rows)
     seed_everything(options.seed)
     warnings.filterwarnings("ignore", ".*no `val_dataloader`")  # the held-out images are kept for the end

@@ -49,11 +49,10 @@ class Truth:
     outlines: Tensor
 
 
-def interval(figure: Figure, count: int) -> str:
-    """The figure on all images, and its percentile bootstrap interval."""
-    samples = np.random.default_rng(0).integers(count, size=(1000, count))
+def interval(figure: Figure, samples: np.ndarray) -> str:
+    """The figure on all images, and its percentile interval over ``(resamples, images)`` rows."""
     low, high = np.nanpercentile([figure(rows) for rows in samples], [2.5, 97.5])
-    return f"{figure(np.arange(count)):.2f} [{low:.2f}, {high:.2f}]"
+    return f"{figure(np.arange(samples.shape[1])):.2f} [{low:.2f}, {high:.2f}]"
 
 
 def best(figures: Iterable[Figure], count: int) -> Figure:
@@ -138,19 +137,20 @@ def random_directions(model: ConceptBottleneck, training: Tensor, shape: torch.S
     return model.head.scaled_to_spread(torch.tensordot(weights, centred, 1)).unflatten(0, shape)
 
 
-def show(title: str, columns: list[str], figures: dict[str, list[Figure]], count: int, rivals: list[str]) -> None:
+def show(
+    title: str, columns: list[str], figures: dict[str, list[Figure]], samples: np.ndarray, rivals: list[str]
+) -> None:
     """Print each method's figures, and by how much the first method leads each rival."""
     ours = next(iter(figures.values()))
     leads = {f"lead over {name}": list(map(difference, ours, figures[name])) for name in rivals}
-    rows = [(name, *(interval(figure, count) for figure in row)) for name, row in (figures | leads).items()]
+    rows = [(name, *(interval(figure, samples) for figure in row)) for name, row in (figures | leads).items()]
     print(f"\n{Table(('method', *columns), rows, title).to_text()}", flush=True)
 
 
 def parts(options: argparse.Namespace, size: int) -> tuple[Batch, Batch]:
     """The training images and the test images, with their outlines."""
-    data = read(options.data, size)
-    items = [data[row] for row in range(len(data))]
-    for item, path in zip(items, data.paths, strict=True):
+    _, items, paths = read(options, size)
+    for item, path in zip(items, paths, strict=True):
         item["outline"] = read_masks([options.data / "lesions" / f"{path.stem}.png"], size, path)
     training, test = (default_collate([items[row] for row in rows]) for rows in split(items, options.test_share))
     return training, test
@@ -169,12 +169,13 @@ def ordinary_bottleneck(options: argparse.Namespace, model: ConceptBottleneck, t
 def compare(options: argparse.Namespace, model: ConceptBottleneck, ordinary: OrdinaryBottleneck) -> None:
     (training, test), (large_training, large_test) = parts(options, options.size), parts(options, options.baseline_size)
     seen, latents, count = model.encode(training["image"]), model.encode(test["image"]), len(test["label"])
+    samples = np.random.default_rng(0).integers(count, size=(options.resamples, count))
 
     unstyled, styles = latents.clone(), slice(model.generator.sketch_layers, None)
     unstyled[:, styles] = seen[:, styles].mean(0)
     drawn = {"generative bottleneck": latents, "the sketch with mean styles": unstyled}
     figures = {name: [fidelity(test["image"], model.generator(part))] for name, part in drawn.items()}
-    show(f"Reconstructions of {count} test images", ["fidelity"], figures, count, [])
+    show(f"Reconstructions of {count} test images", ["fidelity"], figures, samples, [])
 
     predictions = {
         "generative bottleneck": [model(test["image"])],
@@ -182,7 +183,7 @@ def compare(options: argparse.Namespace, model: ConceptBottleneck, ordinary: Ord
         "ordinary bottleneck": [ordinary.predict(large_test["image"])],
     }
     figures = {name: prediction_figures(choices, test) for name, choices in predictions.items()}
-    show("Predictions", ["concept AUC", "accuracy"], figures, count, ["probe", "ordinary bottleneck"])
+    show("Predictions", ["concept AUC", "accuracy"], figures, samples, ["probe", "ordinary bottleneck"])
 
     truth = Truth(test["concepts"] > 0.5, test["masks"], test["outline"])
     annotated, grounding = truth.masks.flatten(2).any(2), GroundingOptions(percentile=options.percentile)
@@ -205,13 +206,14 @@ def compare(options: argparse.Namespace, model: ConceptBottleneck, ordinary: Ord
     figures = {name: mask_figures(choices, truth) for name, choices in methods.items()}
     title = f"Masks: {int(annotated.sum())} of colours, and outlines for {int(truth.present.sum())} present concepts"
     columns = ["colour IoU", "colour AUC in lesion", "outline IoU", "top 5% in lesion"]
-    show(title, columns, figures, count, list(methods)[2:])
+    show(title, columns, figures, samples, list(methods)[2:])
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--baseline-size", type=int, default=128, choices=(64, 128, 256), help="in pixels")
     arguments.add_argument("--baseline-epochs", type=int, default=20, help="for the ordinary bottleneck")
+    arguments.add_argument("--resamples", type=int, default=1000, help="for the intervals")
     options = arguments.parse_args()
     warnings.filterwarnings("ignore", category=RuntimeWarning)  # a resample may lack a rare concept
     model, result = train(options)

@@ -1,7 +1,6 @@
 import json
 import re
 
-import pandas
 import pytest
 import torch
 from torchvision.utils import save_image
@@ -26,13 +25,13 @@ def test_the_demo_reaches_its_figures_and_beats_the_baselines(tmp_path, run_exam
 
 
 @pytest.mark.slow
-def test_the_demo_and_its_benchmark_run_briefly(tmp_path, run_example, monkeypatch, capsys):
+def test_the_demo_and_its_benchmark_run_briefly(tmp_path, run_documented, monkeypatch, capsys):
     monkeypatch.setattr("hint_lightning.demos.bottleneck.TRAINING_IMAGES", 64)
     monkeypatch.setattr("hint_lightning.demos.bottleneck.VALIDATION_IMAGES", 32)
-    assert main(["demo", "--method", "bottleneck", "--epochs", "1", "--logdir", str(tmp_path)]) == 0
+    assert main(["demo", "--method", "bottleneck", "--epochs", "1", "--logdir", str(tmp_path / "logs")]) == 0
     result = load_history(tmp_path, "bottleneck")[-1].result
     assert f"Concept AUC     {result.concept_auc:.3f}" in capsys.readouterr().out
-    output = run_example("benchmarks/bottleneck_grounding.py", tmp_path / "bottleneck" / "version_0", "--images", 16)
+    output = run_documented("benchmarks/bottleneck_grounding.py", "--images", 16)
     assert all(re.search(rf"^{row}  +\d\.\d+", output, re.M) for row in ("generative bottleneck", "random direction"))
 
 
@@ -47,21 +46,20 @@ def test_the_photographs_get_their_concepts_and_boxes(shared_data, tmp_path, run
     assert goose["masks"].sum((1, 2)).tolist() == [50 * 52 * (concept == "bird") for concept in data.concepts]
 
 
-def write_lesions(images, table):
-    images.mkdir(exist_ok=True)
+@pytest.mark.slow
+def test_the_example_trains_on_a_folder_and_a_table(tmp_path, run_documented):
+    small = ["--size", 32, "--channels", 8, "--latent-size", 8, "--epochs", 1, 1, 1, "--workers", 0]
+    run_documented("train_bottleneck.py", *small)
+    assert load_history(tmp_path / "logs" / "concepts", "bottleneck")[-1].result.concepts[-2:] == ["blue-gray", "black"]
+
+
+def write_lesions(folder):
+    (folder / "images").mkdir()
     lines = [",".join(["image", "label", *CONCEPTS])]
     for index, item in enumerate(Lesions(40)):
-        save_image(item["image"] / 2 + 0.5, images / f"{index}.png")
+        save_image(item["image"] / 2 + 0.5, folder / "images" / f"{index}.png")
         lines.append(",".join(map(str, [index, int(item["label"]), *item["concepts"].tolist()])))
-    table.write_text("\n".join(lines))
-
-
-@pytest.mark.slow
-def test_the_example_trains_on_a_folder_and_a_table(tmp_path, run_example):
-    write_lesions(tmp_path, tmp_path / "labels.csv")
-    small = ["--size", 32, "--channels", 8, "--latent-size", 8, "--epochs", 1, 1, 1, "--workers", 0, "--augment"]
-    run_example("train_bottleneck.py", tmp_path, tmp_path / "labels.csv", "--logdir", tmp_path / "logs", *small)
-    assert load_history(tmp_path / "logs" / "concepts", "bottleneck")[-1].result.concepts == list(CONCEPTS)
+    (folder / "labels.csv").write_text("\n".join(lines))
 
 
 @pytest.mark.slow
@@ -70,7 +68,7 @@ def test_the_photographs_example_never_learns_from_its_test_images_and_keeps_run
         run_example("bottleneck_photographs.py", tmp_path, "--logdir", logdir, "--size", 32, "--epochs", 1, 1, *more)
         return torch.load(tmp_path / logdir / "concepts" / "last.ckpt", map_location="cpu")["state_dict"]
 
-    write_lesions(tmp_path / "images", tmp_path / "labels.csv")
+    write_lesions(tmp_path)
     first, held_out = weights("first"), json.loads((tmp_path / "first" / "run.json").read_text())["test images"]
     assert len(held_out) == load_history(tmp_path / "first" / "test", "bottleneck")[-1].result.image_count == 12
     for name in held_out:
@@ -89,14 +87,12 @@ def ph2_figures(output):
 
 
 @pytest.mark.slow
-def test_the_ph2_benchmark_agrees_with_the_callback(shared_data, tmp_path, run_example):
-    for name in ("images", "lesions", "masks"):
-        (tmp_path / name).symlink_to(shared_data / "ph2" / name)
-    table = pandas.read_csv(shared_data / "ph2" / "labels.csv", index_col="image")
-    table[["diagnosis", "light brown", "dark brown"]][::4].to_csv(tmp_path / "labels.csv")
-    small = ["--size", 32, "--epochs", 1, 1, "--baseline-size", 64, "--baseline-epochs", 1]
-    figures = ph2_figures(run_example("benchmarks/bottleneck_ph2.py", tmp_path, "--logdir", "logs", *small))
-    result = load_history(tmp_path / "logs" / "test", "bottleneck")[-1].result
+def test_the_ph2_benchmark_resumes_the_example_and_agrees_with_its_callback(tmp_path, run_documented):
+    small = ["--size", 32, "--epochs", 1, 1, "--every", 4, "--concepts", "light brown", "dark brown"]
+    run_documented("bottleneck_photographs.py", *small)
+    result = load_history(tmp_path / "logs" / "ph2" / "test", "bottleneck")[-1].result
+    baselines = ["--baseline-size", 64, "--baseline-epochs", 1, "--resamples", 5]
+    figures = ph2_figures(run_documented("benchmarks/bottleneck_ph2.py", *small, *baselines))
     scored = [score for score in result.scores.values() if score.true_masks]
     overlap = sum(score.iou * score.true_masks for score in scored) / sum(score.true_masks for score in scored)
     expected = [result.fidelity, result.concept_auc, result.label_accuracy, overlap]
@@ -105,8 +101,8 @@ def test_the_ph2_benchmark_agrees_with_the_callback(shared_data, tmp_path, run_e
 
 
 @pytest.mark.release
-def test_the_recipe_keeps_up_with_its_baselines_on_ph2(shared_data, run_example):
-    figures = ph2_figures(run_example("benchmarks/bottleneck_ph2.py", shared_data / "ph2"))
+def test_the_recipe_keeps_up_with_its_baselines_on_ph2(run_documented):
+    figures = ph2_figures(run_documented("benchmarks/bottleneck_ph2.py"))
     assert figures["generative bottleneck"][0] >= 0.8
     assert figures["lead over probe"][0] >= -0.05
     assert figures["lead over ordinary bottleneck"][1] >= -0.05

@@ -35,8 +35,8 @@ def test_the_example_runs_on_any_image_folder(run_example, tmp_path):
 
 
 @pytest.mark.release
-def test_the_example_reaches_its_agreement_on_real_images(run_example, shared_data, tmp_path):
-    output = run_example("causal_concepts.py", shared_data / "tiny-imagenet-20", "--logdir", tmp_path)
+def test_the_example_reaches_its_agreement_on_real_images(run_documented, tmp_path):
+    output = run_documented("causal_concepts.py", "--logdir", tmp_path)
     # 5,000 unseen images; the 250 held-out ones alone have a standard error of 1.5 points.
     assert float(re.search(r"Agreement on the 5000 training images: ([\d.]+)%", output)[1]) >= 90
     assert any(entry.name for entry in load_history(tmp_path, "causal")[-1].result.ranking)
@@ -49,16 +49,16 @@ def tag_figures(output):
 
 
 @pytest.mark.slow
-def test_the_top_cause_of_a_tagged_class_covers_the_tag(run_example, shared_data):
+def test_the_top_cause_of_a_tagged_class_covers_the_tag(run_documented):
     small = ["--seeds", 1, "--models", "tagged", "--layers", 4, "--epochs", 2, "--concepts", 8, "--steps", 50]
-    (row,) = tag_figures(run_example("benchmarks/causal_tag.py", shared_data, *small, "--trials", 1024))
+    (row,) = tag_figures(run_documented("benchmarks/causal_tag.py", *small, "--trials", 1024))
     assert row[1] > 2 / 16  # twice the tag's share of the image
     assert row[3] > 0.8
 
 
 @pytest.mark.release
-def test_the_tag_is_the_top_cause_only_in_the_model_that_learned_it(run_example, shared_data):
-    rows = tag_figures(run_example("benchmarks/causal_tag.py", shared_data, "--layers", 4))
+def test_the_tag_is_the_top_cause_only_in_the_model_that_learned_it(run_documented):
+    rows = tag_figures(run_documented("benchmarks/causal_tag.py", "--layers", 4))
     assert [row[3] > 0.9 for row in rows] == [False] * 3 + [True] * 3
     assert max(row[1] for row in rows[:3]) < 1 / 16
     assert min(min(row[5:]) for row in rows[3:]) > 0.9

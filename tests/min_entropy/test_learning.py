@@ -55,17 +55,17 @@ def test_the_voc_example(voc_folder, run_example):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("data", ["tiny-imagenet-20", "pets"])
-def test_the_benchmark(shared_data, run_example, data):
+@pytest.mark.parametrize("place", [0, 1], ids=["pets", "tiny-imagenet-20"])
+def test_the_benchmark(run_documented, place):
     tiny = ["--size", 96, "--every", 25, "--epochs", 1, "--seeds", 1]
-    lines = run_example("benchmarks/min_entropy.py", shared_data / data, *tiny).splitlines()
+    lines = run_documented("benchmarks/min_entropy.py", *tiny, place=place).splitlines()
     assert [line.partition(":")[0] for line in lines[3:6]] == ["plain head, CAM", "min-entropy", "no local loss"]
     assert "nan" not in "".join(lines)
 
 
 @pytest.mark.release
-def test_the_unchanged_defaults_beat_the_baselines_on_pets(shared_data, run_example):
-    output = run_example("benchmarks/min_entropy.py", shared_data / "pets", "--variants", "min-entropy")
+def test_the_unchanged_defaults_beat_the_baselines_on_pets(run_documented):
+    output = run_documented("benchmarks/min_entropy.py", "--variants", "min-entropy")
     corloc = {name: float(value) for name, value in re.findall(r"^(.+?): .*?corloc (\d+\.\d)", output, re.M)}
     assert corloc.pop("min-entropy") > max(corloc.values())
     assert len(corloc) == 3
