@@ -103,6 +103,8 @@ def roc_area(logits: Tensor, targets: Tensor, weights: Tensor, images: Tensor) -
     wins = per_image(ranking.positive * beats + ranking.negative * beaten)
     all_wins = wins.sum(1, keepdim=True) / 2
     area = (all_wins / (all_positive * all_negative))[:, 0].clamp(0, 1)
+    if (positive * negative).any():  # a pair of rows inside one image is in its wins twice
+        wins = wins - _wins_inside_images(ranking, image, positive, negative)
     without = (all_wins - wins) / ((all_positive - positive) * (all_negative - negative))
     variance = (without - without.mean(1, keepdim=True)).square().sum(1) * (1 - 1 / max(1, len(numbers)))
 
@@ -111,6 +113,17 @@ def roc_area(logits: Tensor, targets: Tensor, weights: Tensor, images: Tensor) -
     doubt = 0.25 / fewest  # a few images can agree by luck, and then the jackknife sees no variance
     trials = torch.where(fewest > 1, (area * (1 - area) + doubt) / (variance + doubt / fewest), fewest)
     return RocArea(area, trials, *counts)
+
+
+def _wins_inside_images(ranking: _Ranking, image: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+    """``(concepts, images)``: the weight of the pairs within each image that are ranked rightly. A tie counts half."""
+    places, images = torch.searchsorted(ranking.logits, ranking.logits), image[ranking.order]
+    inner = _Ranking(
+        (images * len(image) + places).T, (ranking.positive > 0).T, (ranking.positive + ranking.negative).T
+    )
+    beats = (negative.sum(1, keepdim=True) + inner.below(inner.negative) - inner.above(inner.negative)) / 2
+    wins = torch.zeros_like(positive).scatter_add_(1, images.gather(1, inner.order), inner.positive * beats)
+    return wins - positive * (negative.cumsum(1) - negative)  # less those over the images before it
 
 
 def wilson_interval(share: Tensor, trials: Tensor, z: float = Z_95) -> tuple[Tensor, Tensor]:

@@ -36,6 +36,21 @@ def test_a_concept_without_rows_is_undefined(sample):
     assert scores.roc_area(logits, targets, weights, torch.arange(300)).area[0].isnan()
 
 
+@pytest.mark.parametrize("is_mixed", [False, True], ids=["one class an image", "several"])
+def test_the_trials_follow_from_scoring_again_without_each_image(sample, is_mixed):
+    logits, targets, weights = (part.numpy() for part in sample)
+    y, x, fewest = targets[:, 1], logits[:, 1], 12 if is_mixed else 6
+    images = np.arange(300) % 12 if is_mixed else np.arange(300) % 6 + 6 * y
+    area, *without = (
+        metrics.roc_auc_score(y[rows], x[rows], sample_weight=weights[rows])
+        for rows in (images != image for image in range(-1, 12))
+    )
+    variance, doubt = 11 * np.var(without), 0.25 / fewest
+    found = scores.roc_area(*sample, torch.tensor(images))
+    assert found.images[1] == found.other_images[1] == fewest
+    assert float(found.trials[1]) == pytest.approx((area * (1 - area) + doubt) / (variance + doubt / fewest))
+
+
 def test_wilson_interval_equals_scipys():
     found = scores.wilson_interval(torch.tensor(0.8).double(), torch.tensor(40.0).double())
     np.testing.assert_allclose(found, binomtest(32, 40).proportion_ci(method="wilson"), atol=1e-6)
