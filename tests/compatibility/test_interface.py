@@ -13,7 +13,7 @@ import hint_lightning
 from hint_lightning.cli import build_parser
 
 RECORD = Path(__file__).with_name("interface.json")
-MODULES = ["", ".causal", ".bottleneck", ".min_entropy", ".hint", ".shortcuts", ".metrics"]
+MODULES = ["", ".causal", ".bottleneck", ".min_entropy", ".hint", ".shortcuts", ".language", ".metrics"]
 
 
 def parameters(function):

@@ -24,15 +24,20 @@ REPORTS = {
 }
 
 
-@pytest.mark.parametrize("method", REPORTS)
-def test_a_stored_result_loads_whole_and_can_be_drawn(method):
-    (snapshot,), (path,) = load_history(STORED / method, method), (STORED / method).iterdir()
-    record = snapshot.result.to_record()
+def assert_whole(result, path):
+    """Reading has dropped nothing that the file holds."""
+    record = result.to_record()
     with safe_open(path, "pt") as file:
         (meta,) = json.loads(file.metadata()["results"]).values()
         tensors = {key.removeprefix("0/"): file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
     assert json.dumps({key: record.meta[key] for key in meta}) == json.dumps(meta)
     torch.testing.assert_close({key: record.tensors[key] for key in tensors}, tensors, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("method", REPORTS)
+def test_a_stored_result_loads_whole_and_can_be_drawn(method):
+    (snapshot,), (path,) = load_history(STORED / method, method), (STORED / method).iterdir()
+    assert_whole(snapshot.result, path)
     assert min(picture.draw().width for picture in REPORTS[method](snapshot).pictures.values()) > 200
 
 
@@ -59,7 +64,7 @@ def test_a_score_that_a_file_lacks_reads_as_nan():
     record.meta["scores"][1] = "a score of a later release"
     score = LayerResult.from_record(record).score("vehicle")
     assert math.isnan(score.f1)
-    assert score.selectivity > 0.5
+    assert score.selectivity == load_history(STORED / "hint")[0].result.score("vehicle").selectivity
 
 
 def test_checkpoints_find_their_callbacks_by_the_released_keys():
