@@ -1,4 +1,6 @@
 import os
+from functools import cache
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,14 @@ from tests import scripts
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _one_search_for_plugins():
+    """Each Trainer would read every installed package's entry points again, which takes longer than a tiny epoch."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lightning.fabric.utilities.registry.entry_points", cache(entry_points), raising=False)
+        yield
 
 
 @pytest.fixture(autouse=True)
