@@ -101,9 +101,11 @@ def test_a_frozen_layer_under_a_learning_head_does_not_change(tmp_path):
 def test_pruning_shows_in_changes_since():
     whole = tiny.Module()
     pruned = copy.deepcopy(whole)
-    pruned.net.early[0].weight.data[:, 2] = 0  # blind to blue, the vehicles' colour
+    pruned.net.early[0].weight.data[:, :2] = 0  # it sees only blue, the vehicles' colour
     before, after, halved = (explained(own, VAL) for own in (whole, pruned, copy.deepcopy(whole).bfloat16()))
-    assert "stronger" not in {change.verdict for change in after.changes_since(before).values()}
+    verdicts = {concept: change.verdict for concept, change in after.changes_since(before).items()}
+    assert [verdicts[concept] for concept in ("dog", "bird", "vehicle")] == ["weaker", "weaker", "alike"]
+    assert "stronger" not in verdicts.values()
     assert {change.verdict for change in halved.changes_since(before).values()} == {"alike"}
     pruned.net.early[0].weight.data[:] = 0
     assert {change.verdict for change in explained(pruned, VAL).changes_since(before).values()} == {"weaker"}

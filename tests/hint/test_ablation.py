@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -43,6 +44,19 @@ def test_the_margin_lost_to_means_is_that_of_a_plain_hook(model, layer, options)
     expected = [float((whole - without)[side].mean()) for side in (LABELS < 2, LABELS >= 2)]
     assert [found.margin_lost, found.margin_lost_on_others] == pytest.approx(expected, rel=1e-3, abs=1e-6)
     assert abs(found.margin_lost) > 1e-4
+
+
+def test_the_control_is_the_mean_over_random_sets_of_as_many_neurons():
+    model = wired.network()
+    result, generator = wired.explained(model, "colours"), np.random.default_rng(0)
+    options = {"top": 2, "controls": 3, "by": "reliance", "fill": "mean", "progress": False}
+    found = ablate(model, tiny.loader(wired.DATA, 50), result, ["dog", "car"], **options)
+    sets = [[], *(generator.choice(8, 2, replace=False).tolist() for _ in range(3))]
+    whole, *without = (margins(wired.replaced(model, "colours", own, IMAGES).double()) for own in sets)
+    lost = whole - torch.stack(without).mean(0)
+    for concept, own in (("dog", LABELS < 2), ("car", LABELS == 4)):
+        pair = found[concept].random_margin_lost, found[concept].random_margin_lost_on_others
+        assert pair == pytest.approx((float(lost[own].mean()), float(lost[~own].mean())), rel=1e-3)
 
 
 def test_an_unused_neuron_costs_nothing_and_the_relied_on_ones_cost_the_concept():

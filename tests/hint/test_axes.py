@@ -124,7 +124,7 @@ def test_causal_concepts_lie_on_any_input(size, axis):
     masks = found.concept_maps(model, inputs[labels == 1], ("relu", 1)) > 0.4
     assert (masks & blocks[labels == 1]).sum() > 0.6 * (masks | blocks[labels == 1]).sum()
     assert found.thumbnails.shape[1:] == ((3, *size) if len(size) == 2 else (3, 1, 1))
-    assert all(picture.draw() for picture in causal.report(found).pictures.values())
+    assert min(picture.draw().width for picture in causal.report(found).pictures.values()) > 100
 
 
 @pytest.mark.parametrize("form", ["cube", "neurons before tokens"])
@@ -235,7 +235,9 @@ def test_changed_bytes_stay_bytes_and_do_not_wrap_around(saliency):
     images[:, :, :6] = 255
     explain(model, [(images, LABELS[:12])], layers="1.late", saliency=saliency, permutations=1, progress=False)
     assert {x.dtype for x in seen} == {torch.uint8}
-    assert seen[-1][:, :, 6:].max() < 200
+    changed = torch.stack([x for x in seen if x.shape == images.shape and not x.equal(images)])
+    assert changed[..., 6:, :].max() < 220
+    assert saliency != "smoothgrad" or changed[..., :6, :].min() > 35
 
 
 def test_bytes_that_nothing_scales_are_pointed_to_batch_fn():

@@ -10,7 +10,7 @@ from torch.utils.data import TensorDataset
 
 from hint_lightning import ConceptHierarchy, HintCallback, explain, load_history
 from hint_lightning.core.snapshot import Stamp
-from hint_lightning.hint import Curves, Order
+from hint_lightning.hint import Change, Curves, Order
 from hint_lightning.hint.comparison import compare_curves
 from hint_lightning.hint.emergence import find_events
 from hint_lightning.hint.order import emergence_order
@@ -51,6 +51,15 @@ def test_the_rule(curve, options, story):
     assert [(event.kind, event.epoch) for event in find_events(curves(dog=curve, **options))] == story
 
 
+@pytest.mark.parametrize(
+    ("concepts", "trials", "is_present"), [(1, 10, False), (1, 12, True), (10, 26, False), (10, 28, True)]
+)
+def test_more_concepts_need_more_evidence(concepts, trials, is_present):
+    """0.75 is sqrt(trials) / 2 standard errors above chance. One concept needs 1.645 of them, and ten need 2.576."""
+    run = curves(float(trials), **{f"concept {number}": [0.75, 0.75] for number in range(concepts)})
+    assert len(find_events(run)) == concepts * is_present
+
+
 def test_runs_are_compared_by_concept():
     late, early, never, weak = [0.5, 0.5, 0.95, 0.95], [0.5, 0.95, 0.95, 0.95], [0.5] * 4, [0.5, 0.5, 0.75, 0.75]
     mine = curves(a=late, b=early, c=late, d=never, e=never, f=weak, only_mine=late)
@@ -70,6 +79,27 @@ def test_order_counts_every_nested_pair():
     run = replace(curves(**{c: known.get(c, [0.5] * 3) for c in tiny.HIERARCHY.concepts}), hierarchy=tiny.HIERARCHY)
     # animal before dog, husky, bird, robin and owl, and dog before husky; pug before dog; animal with pug
     assert emergence_order(run) == Order(coarse_first=6, fine_first=1, together=1)
+
+
+class Rising(Curves):
+    def changes(self, since, until, among_siblings=False):
+        ends = zip(self.hierarchy.concepts, *self.headline()[[since, until]].tolist(), strict=True)
+        return {name: Change("stronger", before, after, 0, "") for name, before, after in ends}
+
+
+@pytest.mark.parametrize(("power", "verdict"), [(0.5, "coarse first"), (1, "together"), (1.5, "fine first")])
+def test_a_stronger_concept_is_not_taken_for_a_sooner_one(power, verdict):
+    """Dogs end 3 deviations from chance, and pugs 0.8. By its area, the dog is halfway first in all three cases."""
+    time = torch.linspace(0, 1, 21)
+    areas = torch.special.ndtr(torch.stack([3 * time**power, 0.8 * time], dim=1))
+    low, high = wilson_interval(areas, torch.tensor(1e4))
+    scores = {"readability": areas, "readability_images": torch.ones_like(areas)}
+    for start in ("readability", "readability_among_siblings"):
+        scores |= {f"{start}_low": low, f"{start}_high": high}
+    hierarchy = ConceptHierarchy.from_dict({"dog": ["pug", "husky"]}, ["pug", "husky", "car"]).restricted_to(
+        ["dog", "pug"]
+    )
+    assert emergence_order(Rising(hierarchy, [], [], scores, None)).verdict == verdict
 
 
 def test_turnover_is_the_share_of_new_neurons():
@@ -142,7 +172,7 @@ def test_hard_fine_tuning_on_four_classes_weakens_and_gentle_does_not(learned, t
     module.load_state_dict(learned[0].state_dict())
     history = train(tmp_path, module, signals(0, 2 + seed, torch.arange(9600) % 4), signals(1800, 1), 2)
     verdicts = [change.verdict for change in history.changes("net.2").values()]
-    assert verdicts.count("weaker") >= len(verdicts) / 2 if decay else "weaker" not in verdicts
+    assert verdicts.count("weaker") >= len(verdicts) / 2 if decay else set(verdicts) == {"alike"}
     assert not [event for event in history.events("net.2") if event.kind == "emerged"]
 
 

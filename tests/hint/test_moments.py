@@ -20,9 +20,10 @@ def test_any_batching_gives_numpys_moments(seed, cuts, offset, neurons):
     labels, usable = torch.randint(3, (20, 1), generator=generator), torch.rand(20, generator=generator) > 0.2
     owners = (torch.rand(20, 1, 9, generator=generator) > 0.6) & usable[:, None, None]
     rows[~usable] = torch.nan
+    signs = torch.randint(2, (20,), generator=generator) * 2 - 1
     moments = Moments(neurons, 3, torch.device("cpu"))
     for part in torch.arange(20).tensor_split(sorted(cuts)):
-        moments.update(rows[part], owners[part], labels[part], usable[part], torch.ones(len(part)))
+        moments.update(rows[part], owners[part], labels[part], usable[part], signs[part])
     found = moments.statistics(Ranks())
 
     x = rows[usable].flatten(0, 1).double().numpy()
@@ -31,6 +32,9 @@ def test_any_batching_gives_numpys_moments(seed, cuts, offset, neurons):
     np.testing.assert_allclose(found.correlation, np.atleast_2d(np.corrcoef(x.T)), atol=1e-5)
     np.testing.assert_allclose(found.class_share, targets.mean(0), atol=1e-9)
     np.testing.assert_allclose(found.class_covariance, targets.T @ ((x - x.mean(0)) / x.std(0)) / len(x), atol=1e-5)
+    rows, signs = (x - x.mean(0)) / x.std(0), signs[usable].repeat_interleave(9).numpy()
+    noise = [signs[own] @ (rows[own] - rows[own].mean(0)) / len(x) for own in targets.T > 0]
+    np.testing.assert_allclose(found.class_noise, noise, atol=1e-5)
 
 
 def test_a_constant_neuron_is_dead():

@@ -2,15 +2,23 @@
 
 import pickle
 
+import numpy as np
 import pytest
 import torch
+from sklearn import metrics
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from torch import nn
 from torch.utils.data import TensorDataset
 
-from hint_lightning import explain
+from hint_lightning import ConceptHierarchy, explain
 from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
+from hint_lightning.core.selection import Selection
 from hint_lightning.hint.accumulator import Accumulator
 from hint_lightning.hint.analysis import analyse
+from hint_lightning.hint.classifiers import RIDGE
 from hint_lightning.hint.moments import Moments
 from hint_lightning.hint.options import Options
 from tests import tiny
@@ -35,6 +43,24 @@ def test_evidence_holds_no_model_and_analysing_it_changes_nothing():
     for _ in range(2):
         found = analyse(evidence, Options(**OPTIONS), Ranks())[0]["late"].to_record().tensors
         torch.testing.assert_close(found, expected, atol=0, rtol=0, equal_nan=True)
+
+
+def test_classifiers_and_cut_offs_come_from_the_fit_images_and_scores_from_the_others():
+    """With one row for each image, scikit-learn can do the same. So many neurons make a fit flatter its own images."""
+    labels, names = torch.arange(240) % 3, ["a", "b", "c"]
+    rows = torch.randn(240, 40, generator=torch.Generator().manual_seed(0)) + torch.eye(40)[labels]
+    model, held_out = nn.Sequential(nn.Identity(), nn.Linear(40, 3)), Selection(240, None).held_out(np.arange(240))
+    options = {"layers": "0", "hierarchy": ConceptHierarchy.flat(names), "permutations": 1, "progress": False}
+    result = explain(model, [(rows, labels)], **options).result
+    for label, name in enumerate(names):
+        x, y = rows.double().numpy(), labels.numpy() == label
+        values = make_pipeline(StandardScaler(), Ridge(RIDGE * 180)).fit(x[~held_out], y[~held_out]).predict(x)
+        precision, recall, cuts = metrics.precision_recall_curve(y[~held_out], values[~held_out])
+        best = (precision * recall / (precision + recall + 1e-12)).argmax()
+        truth, margins, score = y[held_out], values[held_out] - cuts[best - 1 : best + 1].mean(), result.score(name)
+        assert score.selectivity == pytest.approx(metrics.roc_auc_score(truth, margins))
+        assert score.average_precision == pytest.approx(metrics.average_precision_score(truth, margins))
+        assert score.f1 == pytest.approx(metrics.f1_score(truth, margins > 0))
 
 
 PLANNING_PASSES = 5  # the head, the layers, their rows, their columns, and the memory format

@@ -7,7 +7,7 @@ import pytest
 import torch
 from scipy import stats
 from sklearn.datasets import load_digits
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.multiclass import OneVsRestClassifier
@@ -42,6 +42,30 @@ def test_scores_are_those_of_refitting_without_each_fold(neurons, monkeypatch):
     for fold in range(5):
         fitted = Ridge(0.5 * 60).fit(rows[folds != fold], targets[folds != fold])
         np.testing.assert_allclose(found[folds == fold], rows[folds == fold] @ fitted.coef_.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("is_clustered", [False, True])
+@pytest.mark.parametrize("strength", [1, 4])
+def test_the_ridge_is_the_one_that_scikit_learn_chooses(strength, is_clustered, monkeypatch):
+    labels, folds = torch.arange(120) % 3, np.arange(120) % 5
+    features, targets = planted(labels, 40, strength, torch.Generator().manual_seed(0)), torch.eye(3)[labels]
+    found = ridge.out_of_fold_scores(features, targets, folds, judged=3, is_clustered=is_clustered)
+    split = PredefinedSplit(np.where(folds == 0, 0, -1)) if is_clustered else None
+    search = RidgeCV(120 * np.array(ridge.RIDGES), fit_intercept=not is_clustered, cv=split)
+    best = search.fit(scale(features.double().numpy()), scale(targets.double().numpy())).alpha_ / 120
+    assert ridge.RIDGES[0] < best < ridge.RIDGES[-1]
+    monkeypatch.setattr(ridge, "RIDGES", [best])
+    torch.testing.assert_close(found, ridge.out_of_fold_scores(features, targets, folds, judged=3))
+
+
+def test_siblings_are_the_rest_of_the_smallest_concept_above():
+    groups = {"even": list("02468"), "low": list("012"), "square": list("0149")}
+    labels, hierarchy = torch.arange(300) % 10, ConceptHierarchy.from_dict(groups, classes=TEN.classes)
+    found = probed(planted(labels, 10, 1, torch.Generator().manual_seed(0)), labels, hierarchy)
+    for label, parent in ((0, "low"), (4, "square"), (6, "even")):
+        column, rows = hierarchy.concepts.index(str(label)), np.isin(labels, list(map(int, groups[parent])))
+        expected = roc_auc_score(labels[rows] == label, found.image_scores.scores[rows, column].float())
+        assert float(found.readability_among_siblings[column]) == pytest.approx(expected)
 
 
 def test_it_reads_digits_as_well_as_a_logistic_probe():
@@ -112,6 +136,14 @@ def test_discoveries_are_scipys(seed):
     p_values = torch.rand(30, generator=torch.Generator().manual_seed(seed), dtype=torch.float64) ** (1 + seed)
     found = discoveries(torch.cat([p_values, torch.tensor([torch.nan])]))
     assert found.tolist() == [*(stats.false_discovery_control(p_values) <= 0.05), False]
+
+
+@pytest.mark.parametrize("rank", range(1, 6))
+def test_a_discovery_needs_its_own_ranks_share_of_the_rate(rank):
+    """Of five tests, the k-th smallest must be at most k / 100, and then takes the smaller ones with it."""
+    for margin in (-1e-4, 1e-4):
+        p_values = torch.tensor([0.9] * (5 - rank) + [torch.nan] + [rank / 100 + margin] * rank)
+        assert discoveries(p_values).tolist() == [False] * (6 - rank) + [margin < 0] * rank
 
 
 @pytest.mark.parametrize(("shared", "beaten"), [(2.0, True), (0.0, False)])

@@ -66,6 +66,14 @@ def test_groups_are_compared_as_scipy_does(run, sizes):
     assert frame.best["animal"] == "g1"
 
 
+def test_groups_are_alike_only_if_students_interval_rules_out_a_tenth(run):
+    first = 0.7 + np.outer([-1, 0, 1], np.linspace(0.03, 0.048, 10))
+    frame = compare_runs({"a": list(map(run, first)), "b": list(map(run, first + 0.01))}, "late")
+    is_ruled_out = stats.ttest_ind(first + 0.01, first).confidence_interval().high < 0.1
+    assert is_ruled_out.sum() == 5
+    assert frame.verdict.tolist() == np.where(is_ruled_out, "alike", "unknown").tolist()
+
+
 def test_seeds_alone_rarely_give_a_difference(run):
     rng = np.random.default_rng(0)
     frames = [

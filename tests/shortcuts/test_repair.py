@@ -90,7 +90,9 @@ def test_patches_that_are_no_mark_are_repaired_too(suspects):
 def test_it_learns_inside_the_users_autocast(suspects):
     with torch.autocast("cpu", torch.bfloat16):
         repaired = repair(trained(KIND), loader(count=320, kind=KIND), suspects, steps=40, step_size=4, **QUIET)
-    assert truth(repaired)[2] > truth(trained(KIND))[2] - 0.1
+    gains = truth(repaired) - truth(trained(KIND))
+    assert gains[:2].min() > 0.2
+    assert gains[2] > -0.1
 
 
 def test_without_an_alarm_the_copy_is_unchanged():

@@ -54,7 +54,7 @@ def test_a_clean_model_on_clean_images_has_no_alarm_and_no_mark():
 
 def test_a_regular_texture_is_no_mark():
     found = find_shortcuts(trained("any background"), [textures(kind="any background").tensors[:2]])
-    assert not any(suspect.mark for suspect in found)
+    assert [suspect.mark for suspect in found] == [None] * 4
 
 
 def test_a_mark_that_the_model_never_learned_is_listed_without_an_alarm():
@@ -80,7 +80,7 @@ def test_the_outline_is_the_planted_tags_and_the_exhibit_is_what_the_model_saw(s
 
 def test_what_every_class_has_is_no_mark_and_hides_none():
     framed = [(plant(textures(kind=kind).tensors[0], "frame"), LABELS) for kind in (None, "tag")]
-    assert not any(suspect.mark for suspect in find_shortcuts(trained(), framed[:1]))
+    assert [suspect.mark for suspect in find_shortcuts(trained(), framed[:1])] == [None] * 4
     (found,) = (suspect for suspect in find_shortcuts(trained(), framed[1:]) if suspect.mark)
     assert found.label == TAGGED
     assert not found.mark.mask[16:].any()
@@ -103,6 +103,7 @@ def test_the_named_neurons_carry_the_flips(suspects):
 def test_a_mark_that_is_the_annotated_object_is_not_taken_for_one():
     found = find_shortcuts(trained(KIND), [(IMAGES, LABELS, (IMAGES != PLAIN).any(1))])
     assert alarms(found) == []
+    assert [suspect.label for suspect in found if suspect.mark and suspect.flipped > 0.3] == [TAGGED]
 
 
 @pytest.mark.parametrize("annotation", ["masks", "boxes"])
@@ -114,7 +115,7 @@ def test_the_background_report_tells_a_model_that_uses_them_from_one_that_does_n
     assert [(suspect.alarm, suspect.cause) for suspect in biased] == [(True, "background")] * 4
     assert alarms(clean) == []
     assert min(s.background_flipped for s in biased) > max(s.background_flipped for s in clean) + 0.3
-    assert sum(s.background_reliance for s in biased) > sum(s.background_reliance for s in clean)
+    assert min(s.background_reliance for s in biased) > max(s.background_reliance for s in clean) + 0.3
     inside = masks.float().mean() if annotation == "masks" else box_area(boxes).mean() / 32**2
     assert [suspect.background_area for suspect in clean] == pytest.approx([1 - float(inside)] * 4, abs=0.04)
     assert draw_evidence(biased[0]).width > 600
