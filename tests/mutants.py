@@ -174,9 +174,8 @@ def main(words):
         importlib.import_module(library)
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        for part in ("hint_lightning", "tests"):
-            shutil.copytree(ROOT / part, root / part)
-        shutil.copy(ROOT / "pyproject.toml", root)
+        for part in ("hint_lightning", "tests", "pyproject.toml", "README.md"):
+            (shutil.copytree if (ROOT / part).is_dir() else shutil.copy)(ROOT / part, root / part)
         code, output = run_tests(["-x", *sorted({name for mutant in chosen for name in mutant.test_files()})], root)
         if code:
             sys.exit(f"The tests must pass without a mutant:\n{output}")

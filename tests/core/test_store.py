@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import shutil
 
 import pytest
 import torch
@@ -10,9 +9,15 @@ from hint_lightning import HintWarning, StoreError, load_history
 from tests import tiny
 
 
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    tiny.fit(folder := tmp_path_factory.mktemp("run"), [tiny.hint()], max_epochs=3)
+    return folder
+
+
 @pytest.fixture
-def files(tmp_path):
-    tiny.fit(tmp_path / "run", [tiny.hint()], max_epochs=3)
+def files(run, tmp_path):
+    shutil.copytree(run, tmp_path / "run")
     return sorted((tmp_path / "run" / "hint").iterdir())
 
 
@@ -58,16 +63,11 @@ def test_a_new_run_in_the_same_folder_destroys_nothing(files, tmp_path):
     assert len(load_history(files[0].parent / "superseded-1")) == 3
 
 
-KILLED = """
-import os, sys
-from tests import tiny
-calls = iter([lambda: None, lambda: os._exit(9)])
-os.fsync = lambda descriptor: next(calls)()
-tiny.fit(sys.argv[1], [tiny.hint()])
-"""
-
-
-def test_a_run_killed_while_writing_loses_that_snapshot_only(tmp_path, request):
-    assert subprocess.run([sys.executable, "-c", KILLED, tmp_path], cwd=request.config.rootpath).returncode == 9
-    (snapshot,) = history = load_history(tmp_path)
+def test_a_run_killed_while_writing_loses_that_snapshot_only(tmp_path, monkeypatch):
+    """A kill leaves what the folder holds at that moment, so the folder is copied in the middle of each write."""
+    copies = iter(["first", "second"])
+    monkeypatch.setattr("os.fsync", lambda descriptor: shutil.copytree(tmp_path / "run", tmp_path / next(copies)))
+    tiny.fit(tmp_path / "run", [tiny.hint(baseline=False)])
+    (snapshot,) = history = load_history(tmp_path / "second")
     assert (snapshot.epoch, history.unreadable) == (0, [])
+    assert len(list((tmp_path / "second" / "hint").iterdir())) == 2

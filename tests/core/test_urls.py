@@ -46,13 +46,13 @@ def test_a_run_is_stored_resumed_and_superseded(url):
     assert (len(load_history(f"{url}/own")), len(load_history(f"{url}/own/superseded-1"))) == (1, 3)
 
 
-@pytest.mark.parametrize("kept", [4, 200, -1])
-def test_half_a_snapshot_is_never_read_as_whole(url, kept):
+def test_half_a_snapshot_is_never_read_as_whole(url):
     tiny.fit(url, [tiny.hint()])
     system, path = fsspec.url_to_fs(f"{url}/hint/hint-000001.safetensors")
-    system.pipe_file(path, system.cat_file(path)[:kept])
-    with pytest.warns(HintWarning, match="hint-000001.safetensors is damaged"):
-        assert [snapshot.epoch for snapshot in load_history(url)] == [0]
+    for kept in (-1, 200, 4):
+        system.pipe_file(path, system.cat_file(path)[:kept])
+        with pytest.warns(HintWarning, match="hint-000001.safetensors is damaged"):
+            assert [snapshot.epoch for snapshot in load_history(url)] == [0]
 
 
 def test_an_upload_that_breaks_off_leaves_no_file(monkeypatch):

@@ -6,12 +6,12 @@ CUDA's kernels, rounding or memory. Importing it registers a backend for the who
 
 import inspect
 from collections import Counter
+from functools import cache
 from types import SimpleNamespace
 
 import torch
 from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
@@ -86,12 +86,18 @@ class DeviceTensor(torch.Tensor):
     @classmethod
     def __torch_dispatch__(cls, op, types, args=(), kwargs=None):
         kwargs = kwargs or {}
-        return return_and_correct_aliasing(op, args, kwargs, _compute(op, args, kwargs))
+        result = _compute(op, args, kwargs)
+        return return_and_correct_aliasing(op, args, kwargs, result) if _has_aliases(op) else result
+
+
+@cache
+def _has_aliases(op):
+    return any(argument.alias_info for argument in op._schema.arguments)
 
 
 def _compute(op, args, kwargs):
     name = op.overloadpacket.__name__
-    tensors = _tensors((args, kwargs))
+    tensors = _tensors([*args, *kwargs.values()])
     indices = _tensors(args[1]) if name in _INDEXING else []
     strays = [t for t in tensors if t.ndim and not isinstance(t, DeviceTensor) and all(t is not i for i in indices)]
     if strays and name not in _COPIES:
@@ -101,7 +107,7 @@ def _compute(op, args, kwargs):
         meter.wait()
     if name in _PRODUCTS:
         meter.multiplications[args[-1].dtype] += args[-2].numel() * args[-1].shape[-1]
-    inner_args, inner_kwargs = pytree.tree_map_only(DeviceTensor, lambda tensor: tensor.inner, (args, kwargs))
+    inner_args, inner_kwargs = _mapped(_inner, args), {key: _mapped(_inner, value) for key, value in kwargs.items()}
     result = op(*inner_args, **inner_kwargs | ({"device": "cpu"} if kwargs.get("device") else {}))
     if destination.type == "cpu":
         return result
@@ -110,15 +116,28 @@ def _compute(op, args, kwargs):
     def wrap(inner):
         return next((tensor for tensor in changed if tensor.inner is inner), None) if changed else None
 
-    return pytree.tree_map_only(torch.Tensor, lambda t: DeviceTensor(t) if (w := wrap(t)) is None else w, result)
+    return _mapped(lambda t: DeviceTensor(t) if (w := wrap(t)) is None else w, result)
 
 
-def _tensors(tree):
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+def _mapped(function, value):
+    """Apply it to each tensor in nested lists and tuples. Torch's pytree would take most of the tests' time."""
+    if isinstance(value, list | tuple):
+        return type(value)([_mapped(function, part) for part in value])
+    return function(value) if isinstance(value, torch.Tensor) else value
+
+
+def _inner(tensor):
+    return tensor.inner if isinstance(tensor, DeviceTensor) else tensor
+
+
+def _tensors(value):
+    found = []
+    _mapped(found.append, value)
+    return found
 
 
 def _copy_from(source, target, non_blocking=False):
-    target.inner.copy_(source.inner if isinstance(source, DeviceTensor) else source)
+    target.inner.copy_(_inner(source))
     return target
 
 

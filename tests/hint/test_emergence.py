@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 from torch import nn
-from torch.utils.data import TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler, TensorDataset
 
 from hint_lightning import ConceptHierarchy, HintCallback, explain, load_history
 from hint_lightning.core.snapshot import Stamp
@@ -129,15 +129,23 @@ class Narrow(tiny.Module):
         super().__init__(nn.Sequential(nn.Conv2d(200, 10, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(10, 9)))
         self.rate, self.decay = rate, decay
 
+    def training_step(self, batch, batch_idx):
+        return nn.functional.cross_entropy(self(batch[0]), batch[1])  # logging it would take longer than the step
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), self.rate, weight_decay=self.decay)
+
+
+def batched(data, size, order=SequentialSampler):
+    """It indexes a whole batch at once, which is several times faster than stacking its images."""
+    return DataLoader(data, batch_size=None, sampler=BatchSampler(order(data), size, drop_last=False))
 
 
 def train(folder, module, data, val, epochs):
     hint = HintCallback("net.2", NESTED, permutations=8, strict=True)
     trainer = tiny.trainer(folder, [hint], max_epochs=epochs)
-    trainer.validate(module, tiny.loader(val, 512), verbose=False)
-    trainer.fit(module, tiny.loader(data, 64, shuffle=True), tiny.loader(val, 512))
+    trainer.validate(module, batched(val, 512), verbose=False)
+    trainer.fit(module, batched(data, 64, RandomSampler), batched(val, 512))
     return load_history(folder)
 
 

@@ -39,14 +39,22 @@ def test_masks_lie_on_the_mammal_the_bird_and_the_vehicle(shared_data, network, 
     concepts = ["mammal", "bird", "vehicle"]
     result = explain(model, DataLoader(fit, 8), layers=layer, hierarchy=hierarchy, concepts=concepts, max_images=images)
     val, table = image_folder(root / "val", 224, classes=fit.classes), pandas.read_csv(root / "boxes.csv", index_col=0)
-    shown = {}
+    shown, leads = {}, []
     for concept in concepts:
         rows = [row for row, label in enumerate(val.targets) if label in hierarchy.classes_of(concept)][:24]
         shown[concept], _ = next(iter(DataLoader(Subset(val, rows), 24)))
         boxes = [table.loc[[val.samples[row][0].removeprefix(f"{root}/")], "x_min":].to_numpy() for row in rows]
         truth = torch.nn.utils.rnn.pad_sequence([torch.tensor(own).float() for own in boxes], batch_first=True)
         maps = result.result.concept_maps(model, shown[concept], concept)
-        assert PointingGame()(maps, boxes_to_masks(truth, (224, 224))) >= 0.85
-        assert BoxAccuracy()(result.result.locate(model, shown[concept], concept), truth) >= 0.5
+        masks, whole = boxes_to_masks(truth, (224, 224)), torch.tensor([0.0, 0, 224, 224]).expand(len(rows), 4)
+        pointed, boxed = (
+            PointingGame()(maps, masks),
+            BoxAccuracy()(result.result.locate(model, shown[concept], concept), truth),
+        )
+        assert pointed >= 0.85
+        assert boxed >= 0.5
+        leads.append([pointed - masks[:, 112, 112].float().mean(), boxed - BoxAccuracy()(whole, truth)])
+    # Objects are large and central, so the centre and the whole image come near those bars, or pass them.
+    assert torch.tensor(leads).mean(0).min() > 0.03, leads
     on_birds, on_vehicles = (result.result.concept_maps(model, shown[c], "bird") > 0.5 for c in ("bird", "vehicle"))
     assert on_birds.sum() > 10 * on_vehicles.sum()
