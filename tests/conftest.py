@@ -16,7 +16,7 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 @pytest.fixture(scope="session", autouse=True)
 def _one_search_for_plugins():
-    """Each Trainer would read every installed package's entry points again, which takes longer than a tiny epoch."""
+    """Each Trainer would read every installed package's entry points again, and the tests make hundreds."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lightning.fabric.utilities.registry.entry_points", cache(entry_points), raising=False)
         yield

@@ -10,6 +10,7 @@ import importlib
 import importlib.util
 import multiprocessing
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -161,7 +162,7 @@ def is_caught(mutant, root):
         code, output = run_tests(["-x", *mutant.test_files()], root)
     if code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
         sys.exit(f"The tests did not run:\n{output}")
-    failed = [line.split()[1] for line in output.splitlines() if line.startswith(("FAILED ", "ERROR "))]
+    failed = re.findall(r"^(?:FAILED|ERROR) (tests/.*?)(?: - .*)?$", output, re.M)
     print(f"{mutant.module}: {mutant.fault}\n    {f'caught by {failed[0]}' if failed else 'SURVIVED'}", flush=True)
     return bool(failed)
 

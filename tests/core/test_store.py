@@ -65,9 +65,10 @@ def test_a_new_run_in_the_same_folder_destroys_nothing(files, tmp_path):
 
 def test_a_run_killed_while_writing_loses_that_snapshot_only(tmp_path, monkeypatch):
     """A kill leaves what the folder holds at that moment, so the folder is copied in the middle of each write."""
-    copies = iter(["first", "second"])
+    copies = iter(["first", "second", "third"])
     monkeypatch.setattr("os.fsync", lambda descriptor: shutil.copytree(tmp_path / "run", tmp_path / next(copies)))
-    tiny.fit(tmp_path / "run", [tiny.hint(baseline=False)])
-    (snapshot,) = history = load_history(tmp_path / "second")
-    assert (snapshot.epoch, history.unreadable) == (0, [])
-    assert len(list((tmp_path / "second" / "hint").iterdir())) == 2
+    tiny.fit(tmp_path / "run", [tiny.hint()])
+    for copy, files in (("second", 2), ("third", 3)):  # the baseline is written second
+        (snapshot,) = history = load_history(tmp_path / copy)
+        assert (snapshot.epoch, history.unreadable, history.baseline is None) == (0, [], copy == "second")
+        assert len(list((tmp_path / copy / "hint").iterdir())) == files

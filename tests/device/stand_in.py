@@ -120,7 +120,7 @@ def _compute(op, args, kwargs):
 
 
 def _mapped(function, value):
-    """Apply it to each tensor in nested lists and tuples. Torch's pytree would take most of the tests' time."""
+    """Apply it to each tensor in nested lists and tuples. It runs for every operation, and pytree is slower."""
     if isinstance(value, list | tuple):
         return type(value)([_mapped(function, part) for part in value])
     return function(value) if isinstance(value, torch.Tensor) else value

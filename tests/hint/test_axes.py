@@ -236,8 +236,8 @@ def test_changed_bytes_stay_bytes_and_do_not_wrap_around(saliency):
     explain(model, [(images, LABELS[:12])], layers="1.late", saliency=saliency, permutations=1, progress=False)
     assert {x.dtype for x in seen} == {torch.uint8}
     changed = torch.stack([x for x in seen if x.shape == images.shape and not x.equal(images)])
-    assert changed[..., 6:, :].max() < 220
-    assert saliency != "smoothgrad" or changed[..., :6, :].min() > 35
+    assert changed[..., 6:, :].max() < 200
+    assert saliency != "smoothgrad" or changed[..., :6, :].min() > 55
 
 
 def test_bytes_that_nothing_scales_are_pointed_to_batch_fn():
