@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
     from hint_lightning.core.snapshot import Snapshot
     from hint_lightning.hint import Change, Circuit, History, LayerResult, ablate, compare_runs, explain, trace_circuit
+    from hint_lightning.hint.saved_circuits import save_circuit
     from hint_lightning.reporting.circuit import draw_circuit
     from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
@@ -44,6 +45,7 @@ __all__ = [
     "load_history",
     "plot_history",
     "repair",
+    "save_circuit",
     "trace_circuit",
 ]
 
@@ -58,6 +60,7 @@ _HOMES = {
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
     "core.snapshot": ["Snapshot"],
     "hint": ["Change", "Circuit", "History", "LayerResult", "ablate", "compare_runs", "explain", "trace_circuit"],
+    "hint.saved_circuits": ["save_circuit"],
     "reporting.circuit": ["draw_circuit"],
     "reporting.figures": ["plot_history"],
     "reporting.methods": ["load_history"],

@@ -26,6 +26,7 @@ from hint_lightning.hint.evidence import RunEvidence
 from hint_lightning.hint.fit import ConceptClassifier, Fit, pack_triangle, prior_logits
 from hint_lightning.hint.gallery import make_gallery
 from hint_lightning.hint.image_scores import parent_columns
+from hint_lightning.hint.mistakes import find_mistakes
 from hint_lightning.hint.options import Options
 from hint_lightning.hint.paper_shapley import paper_shapley
 from hint_lightning.hint.readability import FEWEST_IMAGES, readability
@@ -112,10 +113,11 @@ class _LayerAnalysis:
             evidence.pooled, plan.hierarchy, seed=options.seed, has_controls=not overlap
         )
         found |= readable
-        gallery, patches = None, None
+        gallery, patches, mistakes = None, None, None
         if self._thumbnails is not None:
             gallery = make_gallery(evidence.candidates, classifier.margins, membership, self._thumbnails, ranks)
             patches = evidence.peaks.crops(layer.neurons, self._thumbnails, ranks)
+            mistakes = find_mistakes(image_scores, evidence.pooled.ordinals, plan.hierarchy, self._thumbnails, ranks)
         fit = statistics.mean, statistics.inverse_std, pack_triangle(self._gram), self._targets, self._prevalence
         values, errors = _stored(self._or_nan(shapley.values), self._or_nan(shapley.errors))
         return LayerResult(
@@ -137,6 +139,7 @@ class _LayerAnalysis:
             gallery_labels=self._captions(gallery.labels.tolist()) if gallery else (),
             crops=patches,
             image_scores=image_scores,
+            mistakes=mistakes,
             use=evidence.effects.use() if evidence.effects else None,
             logits_fn=options.logits_fn,
             regions=self._kind.regions,

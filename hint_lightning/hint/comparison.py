@@ -72,6 +72,12 @@ class _End:
         return None if self.course.arrival is None else self.curves.stamps[self.course.arrival].epoch
 
     @property
+    def had_it_at_once(self) -> bool:
+        """Whether it was there when it was first measured, so that it was never seen to come."""
+        values = self.curves.headline()[:, self.curves.hierarchy.concepts.index(self.concept)]
+        return self.course.arrival is not None and bool(values[: self.course.arrival].isnan().all())
+
+    @property
     def times(self) -> list[int]:
         """Each row's epoch, as runs may differ in batch size. The untrained model comes before epoch 0."""
         return [stamp.epoch if stamp.step else -1 for stamp in self.curves.stamps]
@@ -81,7 +87,9 @@ def _timing(mine: _End, theirs: _End) -> str:
     if not (mine.course.is_there and theirs.course.is_there):
         return "lost" if mine.course.is_there else "gained" if theirs.course.is_there else "absent"
     a, b = (end.times[end.course.arrival or 0] for end in (mine, theirs))
-    return "earlier" if b < a else "later" if b > a else "same"
+    if a == b or (mine.had_it_at_once and theirs.had_it_at_once):
+        return "same"
+    return "unknown" if (mine if b < a else theirs).had_it_at_once else "earlier" if b < a else "later"
 
 
 def _is_confirmed(timing: str, mine: _End, theirs: _End, changes: Callable[..., dict[str, Change]]) -> bool:

@@ -15,13 +15,14 @@ from hint_lightning.hint.crops import Crops, PackedCrops
 from hint_lightning.hint.fit import Fit, describe_classifier
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.image_scores import ImageScores
+from hint_lightning.hint.mistakes import Mistakes
 from hint_lightning.hint.names import NeuronNames
 from hint_lightning.hint.reliance import Use
 from hint_lightning.hint.samples import Rows
 from hint_lightning.hint.score import ScoreColumns
 
 _PARTS: dict[str, Any] = {"fit": Fit, "sample": Rows, "gallery": Gallery, "image_scores": ImageScores, "use": Use}
-_PARTS |= {"crops": Crops, "packed_crops": PackedCrops}
+_PARTS |= {"crops": Crops, "packed_crops": PackedCrops, "mistakes": Mistakes}
 
 
 def record_of(result: Any) -> Record:

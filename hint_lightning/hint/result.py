@@ -26,6 +26,7 @@ from hint_lightning.hint.fit import ConceptClassifier, Fit, prior_logits, rebuil
 from hint_lightning.hint.gallery import Gallery
 from hint_lightning.hint.image_scores import ImageScores
 from hint_lightning.hint.localization import concept_boxes
+from hint_lightning.hint.mistakes import Mistakes
 from hint_lightning.hint.names import NeuronName
 from hint_lightning.hint.records import fields_in, record_of
 from hint_lightning.hint.reliance import NO_RELIANCE, RANKINGS, Use
@@ -57,6 +58,7 @@ class LayerResult:
         crops: Each neuron's most activating patches.
         ablations: By concept, if the ``ablation`` option was set.
         image_scores: Each image's score from the readability probes, for `changes_since`.
+        mistakes: Small pictures of the images that each concept's probe gets most wrong.
         use: What `reliance` comes from, and the neurons' means. None where there is no head.
         regions: Where an image's concepts were taken to hold: ``"saliency"``, ``"image"`` or ``"segments"``.
         names: Each neuron's name by channel, if the ``names`` option was set.
@@ -82,6 +84,7 @@ class LayerResult:
     crops: Crops | PackedCrops | None = None
     ablations: Mapping[str, Ablation] = field(default_factory=dict)
     image_scores: ImageScores | None = None
+    mistakes: Mistakes | None = None
     logits_fn: LogitsFn | None = None
     use: Use | None = None
     regions: str = "saliency"

@@ -49,6 +49,11 @@ class Thumbnails:
         self._range = widest_range(ranges) if ranges else None
         return self if ranges else None
 
+    @property
+    def numbers(self) -> list[int]:
+        """The images that this rank holds."""
+        return list(self._kept)
+
     def picture(self, ordinal: int) -> Tensor:
         """One image as ``(3, h, w)`` bytes in natural colours."""
         packed, value_range = self._kept[ordinal]
