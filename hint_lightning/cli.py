@@ -13,6 +13,8 @@ from pathlib import Path
 
 from hint_lightning.core.errors import ConfigurationError, StoreError
 
+_KEEP_EVERY_EPOCH = "images=1000,text=1000"  # TensorBoard would keep ten pictures of a tag, chosen at random
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
@@ -27,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "logdir" in options:
         tensorboard = Path(sys.executable).with_name("tensorboard")
         program = str(tensorboard) if tensorboard.exists() else "tensorboard"
-        line = shlex.join([program, "--logdir", str(options["logdir"])])
+        line = shlex.join([program, "--logdir", str(options["logdir"]), "--samples_per_plugin", _KEEP_EVERY_EPOCH])
         print(f"\nTo see the pictures, and the Concepts tab:\n  {line}")
     return 0
 

@@ -24,6 +24,7 @@ from hint_lightning.core.ranks import Ranks
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.core.stopwatch import Stopwatch
 from hint_lightning.reporting.methods import METHODS, method_module
+from hint_lightning.reporting.moments import full_moment
 from hint_lightning.reporting.report import Report
 
 _SHARED_OTHERWISE = (
@@ -242,7 +243,8 @@ class ObservingCallback(PublishingCallback[H]):
                 self.history.append(snapshot)
             if snapshot:
                 with self._guarded("log its snapshot"):
-                    self.publish(run.trainer, self.report(snapshot) if run.trainer.is_global_zero else Report())
+                    report = self.report(snapshot) if run.trainer.is_global_zero else Report()
+                    self.publish(run.trainer, report.dated(full_moment(snapshot.stamp, self.history.stamps)))
         summary = self.summary(snapshot) if snapshot else {}
         with self._guarded("log its time"):
             self.publish(run.trainer, Report({"seconds": run.stopwatch.seconds} if run.trainer.is_global_zero else {}))

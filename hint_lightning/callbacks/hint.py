@@ -165,7 +165,7 @@ class HintCallback(WithProbeData[History]):
         with self._guarded("sum up the run"):
             layers = self.history.layers
             tables = {f"{tag_part(layer)}/emergence": hint_tables.emergence(self.history, layer) for layer in layers}
-            self.publish(trainer, Report(tables=tables))
+            self.publish(trainer, Report(tables=tables).dated(f"end of training, step {trainer.global_step}"))
             for table in list(tables.values())[-1:]:
                 print(f"\n{table.to_text()}")
 

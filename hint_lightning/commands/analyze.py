@@ -21,6 +21,7 @@ from hint_lightning.hint import History, explain
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.hint import report
 from hint_lightning.reporting.loggers import log_report
+from hint_lightning.reporting.moments import full_moment
 
 
 def run(
@@ -55,7 +56,8 @@ def run(
         found = explain(network, loader, progress=False, **settings)
         snapshot = Snapshot(found, replace(stamp, seconds=found.stamp.seconds, notes=found.stamp.notes))
         history.append(snapshot)
-        log_report([logger], report(snapshot, history), prefix=History.method, step=snapshot.step)
+        dated = report(snapshot, history).dated(full_moment(snapshot.stamp, history.stamps))
+        log_report([logger], dated, prefix=History.method, step=snapshot.step)
     logger.finalize("success")
     print(hint_tables.emergence(history, history.layers[-1]).to_text())
 

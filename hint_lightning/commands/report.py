@@ -4,15 +4,18 @@ import sys
 from pathlib import Path
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.reporting.explorer.offline import write_report
+from hint_lightning.reporting.explorer.offline import MOST_COMPARISONS, write_report
 
 _PARTS = {
     "frame": "sets of scores and top neurons",
     "matrix": "Shapley matrices",
+    "reliance": "matrices of reliance",
     "pictures": "sets of masks and crops",
     "crops": "sets of every neuron's crops",
     "report": "sets of pictures and tables",
+    "circuit": "circuits",
     "comparison": "comparisons",
+    "seeds": "comparisons of groups of seeds",
 }
 
 
@@ -27,3 +30,5 @@ def run(*, logdirs: list[Path], output: Path, max_mb: int) -> None:
     if written.left_out:
         parts = ", ".join(f"{count} {_PARTS[name]}" for name, count in written.left_out.items())
         print(f"Left out to stay under {max_mb} MB: {parts}. The page shows the nearest snapshot's; see --max-mb.")
+    if written.beyond_cap:
+        print(f"A file holds {MOST_COMPARISONS} comparisons at most, so {written.beyond_cap} have no verdicts.")

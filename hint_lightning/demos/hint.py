@@ -9,6 +9,8 @@ from torch.utils.data import DataLoader
 from hint_lightning.callbacks.hint import HintCallback
 from hint_lightning.core.folders import image_folder
 from hint_lightning.demos.training import demo_trainer
+from hint_lightning.hint import trace_circuit
+from hint_lightning.hint.saved_circuits import save_circuit
 from hint_lightning.synthetic.classifier import ImageClassifier
 from hint_lightning.synthetic.shapes import Shapes
 
@@ -31,5 +33,9 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0, data: Path | 
     val_loader = DataLoader(val, batch_size=64)
     trainer.validate(module, val_loader, verbose=False)  # so that the untrained network's masks are logged too
     trainer.fit(module, DataLoader(train, batch_size=32, shuffle=True), val_loader)
+
+    concept = hint.history[-1].result.concepts[0]
+    circuit = trace_circuit(module, val_loader, concept, hierarchy=hint.options.hierarchy, top=6, progress=False)
+    save_circuit(circuit, hint.history)
 
     print(f"\nValidation accuracy: {trainer.callback_metrics['val/accuracy']:.0%}")

@@ -20,7 +20,7 @@ _SIDE, _AT_ONCE = 64, 128
 
 
 class WrongImage(NamedTuple):
-    """An image as a JPEG file, its first class or -1, and the share of the other side that it is ranked wrongly against."""
+    """A JPEG file, its image's first class or -1, and the share of the other side that it is misranked against."""
 
     jpeg: bytes
     label: int

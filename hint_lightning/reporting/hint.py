@@ -14,6 +14,7 @@ from hint_lightning.hint.localization import METRICS
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlays, to_image
 from hint_lightning.reporting.hint_tables import indented
+from hint_lightning.reporting.moments import full_moment
 from hint_lightning.reporting.reliance import comparable_columns, onset_map, reliance_charts
 from hint_lightning.reporting.report import Picture, Report, tag_part
 from hint_lightning.reporting.sankey import sankey
@@ -28,12 +29,7 @@ def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> R
     """Everything to log for one snapshot; with the history that it ends, a picture of that too."""
     found = Report(summary(snapshot))
     for layer, result in snapshot.items():
-        unit = time_unit(history.stamps if history else ())
-        tag, when = (
-            tag_part(layer),
-            "untrained" if snapshot.step == 0 and history else f"{unit} {getattr(snapshot, unit)}",
-        )
-        title = f"{layer}, {when}" if history else layer
+        tag, title = tag_part(layer), f"{layer}, {full_moment(snapshot.stamp, history.stamps)}" if history else layer
         for name in _LOGGED:
             values = zip(result.concepts, result.scores[name].tolist(), strict=True)
             found.scalars.update({f"{tag}/{name}/{tag_part(concept)}": value for concept, value in values})

@@ -111,6 +111,8 @@ def _log_picture(tag: str, draw: Callable[[], Image.Image], logger: Any, step: i
         add_summary(experiment, _image_summary(tag, draw()), step)
     elif hasattr(logger, "log_image"):
         logger.log_image(key=tag, images=[draw()], step=step)
+    elif _is_comet(logger):
+        experiment.log_image(draw(), name=tag, step=step)
     elif _is_mlflow(logger):
         experiment.log_image(logger.run_id, draw(), artifact_file=_artifact(tag, step, "png"))
 
@@ -134,8 +136,14 @@ def _log_table(tag: str, table: Table, logger: Any, step: int) -> None:
         experiment.add_text(tag, table.to_markdown(), step)
     elif hasattr(logger, "log_table"):
         logger.log_table(key=tag, columns=list(table.columns), data=table.cells(), step=step)
+    elif _is_comet(logger):
+        experiment.log_text(table.to_text(), step=step, metadata={"tag": tag})
     elif _is_mlflow(logger):
         logger.experiment.log_text(logger.run_id, table.to_markdown(), _artifact(tag, step, "md"))
+
+
+def _is_comet(logger: Any) -> bool:
+    return all(hasattr(getattr(logger, "experiment", None), name) for name in ("log_image", "log_text", "log_asset"))
 
 
 def _is_mlflow(logger: Any) -> bool:

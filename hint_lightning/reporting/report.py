@@ -3,7 +3,8 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from PIL import Image
 
@@ -45,12 +46,35 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Finding:
+    """A conclusion for the explorer's first view.
+
+    Attributes:
+        kind: How much it matters.
+        subject: What it is about. A later snapshot's finding of the same kind and subject takes its place.
+        text: One or two sentences.
+        tag: The picture or table that shows it.
+    """
+
+    kind: Literal["alarm", "warning", "result"]
+    subject: str
+    text: str
+    tag: str
+
+
+@dataclass(frozen=True)
 class Report:
     """Scalars, pictures and tables by tag. The method's name is put in front of each tag when it is logged."""
 
     scalars: dict[str, float] = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+    def dated(self, moment: str) -> "Report":
+        """Start each table's caption with its moment, as TensorBoard shows only a step of its own counting."""
+        tables = {tag: replace(t, caption=f"{moment.capitalize()}. {t.caption}") for tag, t in self.tables.items()}
+        return replace(self, tables=tables)
 
 
 def tag_part(name: str) -> str:

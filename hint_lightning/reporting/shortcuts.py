@@ -7,9 +7,9 @@ from functools import partial
 from PIL import Image
 from torch import Tensor
 
-from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.reporting.drawing import LINE, image_grid, label, overlay, to_image
-from hint_lightning.reporting.report import Cell, Picture, Report, Table, encodable, tag_part
+from hint_lightning.reporting.report import Cell, Finding, Picture, Report, Table, encodable, tag_part
 from hint_lightning.shortcuts.result import ShortcutHistory, ShortcutResult, Suspect
 
 HISTORY = ShortcutHistory
@@ -38,7 +38,26 @@ def report(result: ShortcutResult) -> Report:
             pictures[tag] = Picture(partial(draw_evidence, suspect), str(suspect))
     if result.suspects:
         pictures["patches"] = Picture(partial(_patches, result.suspects), "What the strongest suspects rely on.")
-    return Report(scalars, pictures, {"suspects": suspect_table(result)})
+    return Report(scalars, pictures, {"suspects": suspect_table(result)}, _findings(result))
+
+
+def _findings(result: ShortcutResult) -> list[Finding]:
+    found = [
+        Finding(
+            "alarm",
+            suspect.name,
+            f"{suspect.name} may be recognised by a shortcut. {suspect.finding}",
+            "suspects" if suspect.exhibit is None else f"alarm/{tag_part(suspect.name)}",
+        )
+        for suspect in result.alarms
+    ]
+    if result.suspects and not found:
+        text = f"No shortcut was found in the {len(result.suspects)} classes that were examined."
+        found.append(Finding("result", "no alarm", text, "suspects"))
+    if result.unexamined:
+        text = f"These classes could not be examined for shortcuts: {listing(result.unexamined)}."
+        found.append(Finding("warning", "unexamined", text, "suspects"))
+    return found
 
 
 def suspect_table(result: ShortcutResult) -> Table:

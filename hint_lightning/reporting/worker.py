@@ -51,16 +51,18 @@ def _queue(process: int) -> "queue.Queue[tuple[Job, Future[None]]]":
 
     def work() -> None:
         while True:
-            _run(*jobs.get())
+            _run_next(jobs)
 
     threading.Thread(target=work, name="hint_lightning pictures", daemon=True).start()
     return jobs
 
 
-def _run(job: Job, future: "Future[None]") -> None:
+def _run_next(jobs: "queue.Queue[tuple[Job, Future[None]]]") -> None:
+    job, future = jobs.get()
     if future.set_running_or_notify_cancel():
         try:
             job()
+            del job  # before anyone is told: freeing its tensors while Python ends would abort the process
             future.set_result(None)
         except BaseException as error:
             future.set_exception(error)

@@ -6,12 +6,6 @@ The page asks for *parts* of runs by name. `catalogue` finds the runs and hands 
 TensorBoard imports `plugin` at every start, so neither it nor `catalogue` may import torch.
 """
 
-from importlib.resources import files
 from pathlib import Path
 
 STATIC = Path(__file__).with_name("static")
-
-
-def plotly_script() -> str:
-    """Read plotly.js from the installed ``plotly`` package."""
-    return files("plotly").joinpath("package_data", "plotly.min.js").read_text(encoding="utf-8")

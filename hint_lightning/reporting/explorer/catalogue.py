@@ -1,16 +1,21 @@
 """The runs under some folders. A request names a run by an id from this list, and never by a path."""
 
 import hashlib
+import re
 import threading
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from hint_lightning.core.errors import ConfigurationError, StoreError, describe, unknown_name
 from hint_lightning.core.store import Series, find_series
+from hint_lightning.reporting.explorer.links import follows_links, link_message, links_to_runs
 from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
 from hint_lightning.reporting.methods import METHODS
+
+_SEED = re.compile(r"[/_,. -]*(?<![a-z0-9])(?:version|seed)[_=-]?\d+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Entry:
     Attributes:
         id: The same for as long as the folder stays where it is.
         name: What the page calls it.
+        folder: The same for all callbacks of one run.
         series: Its files.
         version: Changes whenever one of them does.
         modified: When the newest was written.
@@ -27,9 +33,16 @@ class Entry:
 
     id: str
     name: str
+    folder: str
     series: ConfinedSeries
     version: str
     modified: float
+
+    def describe(self) -> Part:
+        """For the page. Runs whose names differ only in a ``version_N`` or a ``seedN`` share a ``group``."""
+        group = _SEED.sub("", self.name).strip("/_,. -") or "seeds"
+        known = {name: getattr(self, name) for name in ("id", "name", "folder", "version")}
+        return known | {"method": self.series.method, "group": group}
 
 
 class Catalogue:
@@ -38,6 +51,9 @@ class Catalogue:
     Args:
         roots: Folders to search, each with the prefix for its runs' names.
         exact: Whether Shapley matrices get two bytes a value in place of one.
+
+    Attributes:
+        skipped: A message for each link to results that the last `scan` did not follow.
     """
 
     def __init__(self, roots: Mapping[Path, str], *, exact: bool = True) -> None:
@@ -46,18 +62,24 @@ class Catalogue:
         self._entries: dict[str, Entry] = {}
         self._opened: dict[str, tuple[str, StoredRun[Any]]] = {}
         self._lock = threading.RLock()
+        self.skipped: list[str] = []
 
     def scan(self) -> list[Entry]:
         """Search the folders again. The run to show first comes first: HINT's newest."""
-        found = (_entry(series, root, prefix) for root, prefix in self._roots.items() for series in find_series(root))
-        self._entries = {entry.id: entry for entry in found if entry.series.method in METHODS}
+        links = {
+            target: _name(link, root, prefix)
+            for root, prefix in self._roots.items()
+            for link, target in links_to_runs(root, self._roots).items()
+        }
+        roots = self._roots | links if follows_links() else self._roots
+        self.skipped = [link_message(name) for target, name in links.items() if target not in roots]
+        found = (_entry(s, root, prefix) for root, prefix in roots.items() for s in find_series(root))
+        self._entries = _told_apart({entry.id: entry for entry in found if entry.series.method in METHODS})
         return sorted(self._entries.values(), key=lambda entry: (entry.series.method != "hint", -entry.modified))
 
     def listing(self) -> Part:
         """Search the folders again, and describe the runs for the page."""
-        return {
-            "runs": [{"id": e.id, "name": e.name, "method": e.series.method, "version": e.version} for e in self.scan()]
-        }
+        return {"runs": [entry.describe() for entry in self.scan()], "skipped": self.skipped}
 
     def part(self, name: str, query: Mapping[str, Any]) -> Part:
         """Make one part of the run ``query["run"]``. If that fails, the part is ``{"problem": message}``."""
@@ -67,6 +89,8 @@ class Catalogue:
                 run = self.open(arguments.pop("run", ""))
                 if "other" in arguments:
                     arguments["other"] = self.open(arguments["other"])
+                for side in arguments.keys() & {"a", "b"}:
+                    arguments[side] = [self.open(run_id) for run_id in arguments[side].split(",")]
                 return run.part(name, arguments)
             except (ConfigurationError, StoreError) as error:
                 return {"problem": str(error)}
@@ -97,18 +121,32 @@ class Catalogue:
 
 def _entry(found: Series, root: Path, prefix: str) -> Entry:
     series = ConfinedSeries(found.directory, found.method, found.name, root)
-    folders = list(Path(series.directory).relative_to(root).parts)
-    if folders[-1:] == [series.method]:  # the folder that a callback makes inside its logger's
-        folders.pop()
-    name = "/".join(filter(None, [prefix, *folders])) or root.name
-    states = [_state(Path(path)) for path in [*series.files(), series.baseline_file()] if path]
+    folder = Path(series.directory)
+    if folder != root and folder.name == series.method:  # the folder that a callback makes inside its logger's
+        folder = folder.parent
+    name, circuits = _name(folder, root, prefix), replace(series, method="circuit").files()
+    states = [_state(Path(path)) for path in [*series.files(), series.baseline_file(), *circuits] if path]
     return Entry(
         id=_digest(found),
         name=f"{name} ({series.name})" if series.name else name,
+        folder=_digest(folder),
         series=series,
         version=_digest(states),
         modified=max((modified for modified, _ in states), default=0),
     )
+
+
+def _name(folder: Path, root: Path, prefix: str) -> str:
+    return "/".join(filter(None, [prefix, *folder.relative_to(root).parts])) or root.name
+
+
+def _told_apart(entries: dict[str, Entry]) -> dict[str, Entry]:
+    """Number the runs of one name and method, since a link to the page knows a run by those."""
+    seen = Counter[tuple[str, str]]()
+    for entry in entries.values():
+        seen[key := (entry.name, entry.series.method)] += 1
+        entries[entry.id] = entry if seen[key] == 1 else replace(entry, name=f"{entry.name} #{seen[key]}")
+    return entries
 
 
 def _state(path: Path) -> tuple[float, int]:

@@ -1,5 +1,6 @@
 """The parts of a run of any method but HINT: whatever its `Report` holds."""
 
+from dataclasses import asdict
 from typing import Any
 
 from hint_lightning.core.errors import StoreError
@@ -8,25 +9,32 @@ from hint_lightning.core.snapshot import Snapshot, Stamp
 from hint_lightning.reporting.explorer.encoding import image_url, number
 from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
 from hint_lightning.reporting.methods import method_module
-from hint_lightning.reporting.report import Report
+from hint_lightning.reporting.report import Finding, Report
 
 
 class CompanionRun(StoredRun[BaseHistory[Any]]):
-    """The ``overview`` has the scalars of every snapshot; a ``report`` has the pictures and tables of one."""
+    """The ``overview`` has every snapshot's scalars and findings; a ``report`` has one's pictures and tables."""
 
     parts = ("overview", "report")
 
     def __init__(self, series: ConfinedSeries) -> None:
         self._reporting = method_module(series.method)
         super().__init__(self._reporting.HISTORY, series)
-        self._scalars: dict[tuple[int, Stamp], dict[str, float]] = {}
+        self._summaries: dict[tuple[int, Stamp], tuple[dict[str, float], list[Finding]]] = {}
 
     def overview(self) -> Part:
-        """Each scalar's value in each snapshot."""
-        rows = [self._scalars_at(index) for index in range(len(self.history))]
+        """Each scalar's value in each snapshot, and each finding as it was last made."""
+        summaries = [self._summary_at(index) for index in range(len(self.history))]
+        rows = [scalars for scalars, _ in summaries]
+        findings = {
+            (finding.kind, finding.subject): asdict(finding) | {"snapshot": index}
+            for index, (_, found) in enumerate(summaries)
+            for finding in found
+        }
         tags = dict.fromkeys(tag for row in rows for tag in row)
         scalars = [{"tag": tag, "values": [number(row[tag]) if tag in row else None for row in rows]} for tag in tags]
-        return self.outline() | {"scalars": scalars, "snapshots": [index for index, row in enumerate(rows) if row]}
+        snapshots = [index for index, row in enumerate(rows) if row]
+        return self.outline() | {"scalars": scalars, "snapshots": snapshots, "findings": list(findings.values())}
 
     def report(self, snapshot: Snapshot[Any]) -> Part:
         """Draw a snapshot's pictures, and write out its tables."""
@@ -45,11 +53,12 @@ class CompanionRun(StoredRun[BaseHistory[Any]]):
     def _report(self, snapshot: Snapshot[Any]) -> Report:
         return self._reporting.report(snapshot.result) if snapshot else Report()
 
-    def _scalars_at(self, index: int) -> dict[str, float]:
+    def _summary_at(self, index: int) -> tuple[dict[str, float], list[Finding]]:
         key = index, self.history.stamps[index]
-        if key not in self._scalars:
+        if key not in self._summaries:
             try:
-                self._scalars[key] = self._report(self.history[index]).scalars
+                report = self._report(self.history[index])
+                self._summaries[key] = report.scalars, report.findings
             except StoreError as error:
                 self.history.unreadable.append(str(error))
-        return self._scalars.get(key, {})
+        return self._summaries.get(key, ({}, []))

@@ -33,4 +33,9 @@ def image_url(image: Image.Image, kind: str, **options: Any) -> str:
     """Write an image as a ``data:`` URL, in one of Pillow's formats."""
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+    return file_url(buffer.getvalue(), kind)
+
+
+def file_url(content: bytes, kind: str) -> str:
+    """Write an image file as a ``data:`` URL."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

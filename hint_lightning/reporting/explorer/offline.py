@@ -5,7 +5,7 @@ import html
 import itertools
 import json
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,24 +14,33 @@ from typing import Any
 
 from hint_lightning.core.errors import ConfigurationError, StoreError, listing
 from hint_lightning.core.files import write_atomically
-from hint_lightning.reporting.explorer import STATIC, plotly_script
+from hint_lightning.reporting.explorer import STATIC
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 from hint_lightning.reporting.explorer.encoding import packed_json
 from hint_lightning.reporting.explorer.stored_run import Part
 
-_MOST_COMPARISONS = 1000
+MOST_COMPARISONS = 1000
 
 Request = tuple[str, dict[str, Any]]
 
 
 @dataclass(frozen=True)
 class Written:
-    """What went into a file: how many runs and bytes, the messages of unreadable files, and the parts left out."""
+    """What went into a file.
+
+    Attributes:
+        runs: How many.
+        size: In bytes.
+        problems: A message for each file that cannot be read, and each link that was not followed.
+        left_out: How many parts of each kind did not fit.
+        beyond_cap: How many comparisons there were beyond `MOST_COMPARISONS`.
+    """
 
     runs: int
     size: int
     problems: list[str]
     left_out: Counter[str]
+    beyond_cap: int = 0
 
 
 def write_report(logdirs: Sequence[Path], output: Path, *, max_mb: float = 50) -> Written:
@@ -43,10 +52,11 @@ def write_report(logdirs: Sequence[Path], output: Path, *, max_mb: float = 50) -
     catalogue = Catalogue(_named(logdirs), exact=False)
     runs = catalogue.listing()
     if not runs["runs"]:
-        raise StoreError(f"Found no results under {listing(map(str, logdirs))}.")
+        raise StoreError(" ".join([f"Found no results under {listing(map(str, logdirs))}.", *runs["skipped"]]))
     overviews = {run["id"]: catalogue.part("overview", {"run": run["id"]}) for run in runs["runs"]}
     head, _, tail = _page().rpartition("</body>")
-    blocks = [head.encode(), _block(("runs", {}), runs)]
+    comparisons = [*_groups_of_seeds(runs["runs"], overviews), *_comparisons(overviews)]
+    blocks = [head.encode(), _block(("runs", {}), runs | {"most_comparisons": MOST_COMPARISONS})]
     blocks += [_block(("overview", {"run": run}), overview) for run, overview in overviews.items()]
     ending = f"</body>{tail}".encode()
     room = int(max_mb * 1e6) - sum(map(len, blocks)) - len(ending)
@@ -56,7 +66,7 @@ def write_report(logdirs: Sequence[Path], output: Path, *, max_mb: float = 50) -
             "Raise --max-mb, or give fewer runs."
         )
     left_out: Counter[str] = Counter()
-    for requests in _by_priority(overviews):
+    for requests in _by_priority(overviews, comparisons[:MOST_COMPARISONS]):
         for place, request in enumerate(requests):
             block = _block(request, catalogue.part(*request))
             if len(block) > room:
@@ -67,7 +77,9 @@ def write_report(logdirs: Sequence[Path], output: Path, *, max_mb: float = 50) -
     content = b"".join([*blocks, ending])
     write_atomically(output, content)
     problems = [f"{run['name']}: {text}" for run in runs["runs"] for text in _problems(overviews[run["id"]])]
-    return Written(len(overviews), len(content), problems, left_out)
+    return Written(
+        len(overviews), len(content), [*runs["skipped"], *problems], left_out, len(comparisons[MOST_COMPARISONS:])
+    )
 
 
 def spread(count: int) -> list[int]:
@@ -94,7 +106,7 @@ def _problems(overview: Part) -> list[str]:
     return [overview["problem"]] if "problem" in overview else overview["problems"]
 
 
-def _by_priority(overviews: dict[str, Part]) -> list[list[Request]]:
+def _by_priority(overviews: dict[str, Part], comparisons: list[Request]) -> list[list[Request]]:
     """Group the requests: what the page opens with, then the small parts, then the large ones."""
     ranked = sorted(
         (item for run, overview in overviews.items() for item in _snapshot_requests(run, overview)),
@@ -102,31 +114,37 @@ def _by_priority(overviews: dict[str, Part]) -> list[list[Request]]:
     )
     later = [request for rank, request in ranked if rank]
     first = [request for rank, request in ranked if not rank]
+    circuits = [
+        ("circuit", {"run": run, "place": place})
+        for run, overview in overviews.items()
+        for place in reversed(range(len(overview.get("circuits", ()))))
+    ]
     every_crop = [("crops", query) for name, query in first if name == "pictures"]  # the others have the top neurons'
     return [
         first,
-        list(itertools.islice(_comparisons(overviews), _MOST_COMPARISONS)),
+        comparisons,
+        circuits,
         [request for request in later if request[0] == "frame"],
         every_crop,
-        *([r for r in later if r[0] in names] for names in (["matrix"], ["pictures", "report"])),
+        *([r for r in later if r[0] in names] for names in (["matrix", "reliance"], ["pictures", "report"])),
     ]
 
 
 def _snapshot_requests(run: str, overview: Part) -> Iterator[tuple[int, Request]]:
     """Give each request with its snapshot's rank; 0 is the snapshot that the page opens with."""
-    count = len(overview.get("stamps", ()))
+    stamps = overview.get("stamps", ())
     if "scalars" in overview:
-        for rank, snapshot in _ranked(count, overview["snapshots"]):
+        for rank, snapshot in _ranked(stamps, overview["snapshots"]):
             yield rank, ("report", {"run": run, "snapshot": snapshot})
     for layer in overview.get("layers", ()):
-        for (rank, snapshot), name in itertools.product(
-            _ranked(count, layer["snapshots"]), ("frame", "matrix", "pictures")
-        ):
+        names = ["frame", "matrix", *["reliance"] * layer["has_reliance"], "pictures"]
+        for (rank, snapshot), name in itertools.product(_ranked(stamps, layer["snapshots"]), names):
             yield rank, (name, {"run": run, "layer": layer["name"], "snapshot": snapshot})
 
 
-def _ranked(count: int, on_curves: Sequence[int]) -> Iterable[tuple[int, int]]:
-    return enumerate(dict.fromkeys([*on_curves[-1:], *spread(count)]))
+def _ranked(stamps: Sequence[Part], on_curves: Sequence[int]) -> Iterable[tuple[int, int]]:
+    last = [index for index in on_curves if not stamps[index]["is_apart"]][-1:] or on_curves[-1:]
+    return enumerate(index for index in dict.fromkeys([*last, *spread(len(stamps))]) if not stamps[index]["failure"])
 
 
 def _comparisons(overviews: dict[str, Part]) -> Iterator[Request]:
@@ -136,9 +154,20 @@ def _comparisons(overviews: dict[str, Part]) -> Iterator[Request]:
         yield "comparison", {"run": mine[0], "layer": mine[1], "other": theirs[0], "other_layer": theirs[1]}
 
 
+def _groups_of_seeds(runs: list[Part], overviews: dict[str, Part]) -> Iterator[Request]:
+    """Pair the groups that the runs' names give, in each layer. A verdict needs two seeds on each side."""
+    groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for run in sorted(runs, key=lambda run: run["id"]):
+        for layer in overviews[run["id"]].get("layers", ()):
+            groups[layer["name"]][run["group"]].append(run["id"])
+    for layer, by_name in groups.items():
+        for a, b in itertools.permutations([ids for ids in by_name.values() if len(ids) > 1], 2):
+            yield "seeds", {"run": a[0], "layer": layer, "a": ",".join(a), "b": ",".join(b)}
+
+
 def _block(request: Request, part: Part) -> bytes:
-    key = html.escape(json.dumps(request))
-    return f'<script type="text/plain" data-request="{key}">{packed_json(part)}</script>\n'.encode()
+    key, mark = html.escape(json.dumps(request)), " data-problem" * ("problem" in part)
+    return f'<script type="text/plain" data-request="{key}"{mark}>{packed_json(part)}</script>\n'.encode()
 
 
 def _page() -> str:
@@ -149,7 +178,6 @@ def _page() -> str:
     }
     return Template((STATIC / "offline.html").read_text(encoding="utf-8")).substitute(
         style="\n".join(path.read_text(encoding="utf-8") for path in sorted(STATIC.glob("*.css"))),
-        plotly=plotly_script(),
         modules=json.dumps({"imports": modules}),
     )
 

@@ -11,7 +11,7 @@ from tensorboard.backend.http_util import Respond
 from tensorboard.plugins.base_plugin import FrontendMetadata, TBContext, TBPlugin
 from werkzeug.wrappers import Request, Response
 
-from hint_lightning.reporting.explorer import STATIC, plotly_script
+from hint_lightning.reporting.explorer import STATIC
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
@@ -27,8 +27,8 @@ class ConceptsPlugin(TBPlugin):
         threading.Thread(target=self._warm_up, name="hint_lightning warm-up").start()
 
     def is_active(self) -> bool:
-        """Whether there is any result to show."""
-        return bool(self._catalogue.scan())
+        """Whether there is any result to show, or to tell of."""
+        return bool(self._catalogue.scan() or self._catalogue.skipped)
 
     def frontend_metadata(self) -> FrontendMetadata:
         """Name the tab and its script. The page looks for new snapshots itself."""
@@ -71,4 +71,5 @@ def _serve_file(path: Path, request: Request) -> Response:
 
 
 def _serve_plotly(request: Request) -> Response:
-    return Respond(request, plotly_script(), "text/javascript", expires=3600)
+    """An earlier release served plotly.js here. The page draws its own charts, so the script is empty."""
+    return Respond(request, "", "text/javascript")

@@ -1,7 +1,8 @@
 """What the explorer does with any method's history."""
 
 import os
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -9,8 +10,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 from hint_lightning.core.errors import ConfigurationError, StoreError, check_choice
 from hint_lightning.core.files import Place, name_of
 from hint_lightning.core.history import BaseHistory
-from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.core.snapshot import Snapshot, Stamp
 from hint_lightning.core.store import Series
+from hint_lightning.reporting.moments import apart_from_training, moments
 
 H = TypeVar("H", bound=BaseHistory[Any])
 Part = dict[str, Any]
@@ -61,12 +63,12 @@ class StoredRun(Generic[H]):
             raise ConfigurationError(f"This run has no snapshot {index!r}.")
         return getattr(self, name)(**{**arguments, "snapshot": self._read(int(index))}) | {"snapshot": int(index)}
 
-    def outline(self) -> Part:
+    def outline(self, problems: Sequence[str] = ()) -> Part:
         """Every snapshot's stamp, and a message for each file that is left out."""
         links = [f"{name_of(path)} is a link to a file outside the log directory." for path in self._series.outside()]
         return {
-            "stamps": [asdict(stamp) | {"label": stamp.label} for stamp in self.history.stamps],
-            "problems": list(dict.fromkeys([*self.history.unreadable, *links])),
+            "stamps": _described(self.history.stamps),
+            "problems": list(dict.fromkeys([*self.history.unreadable, *links, *problems])),
         }
 
     def _read(self, index: int) -> Snapshot[Any]:
@@ -76,3 +78,14 @@ class StoredRun(Generic[H]):
         if not snapshot:
             raise StoreError(f"This snapshot has no results: {snapshot.failure}")
         return snapshot
+
+
+def _described(stamps: Sequence[Stamp]) -> list[Part]:
+    """Add each one's name in a sentence, on an axis and in a link. The ``key`` stays as the run goes on."""
+    described, seen = [], Counter[str]()
+    for stamp, moment, is_apart in zip(stamps, moments(stamps), apart_from_training(stamps), strict=True):
+        label = moment.partition(" ")[0] if is_apart else stamp.label
+        seen[label] += 1
+        key = label if seen[label] == 1 else f"{label}.{seen[label]}"
+        described.append(asdict(stamp) | {"label": label, "moment": moment, "key": key, "is_apart": is_apart})
+    return described

@@ -1,62 +1,83 @@
-// The page of a companion method: its scalars over the run, and one snapshot's pictures and tables.
+// The page of a companion method: its findings, one snapshot's pictures and tables, and its scalars over the run.
 import { seriesColour } from "./colours.js";
+import { meaning } from "./companion_glossary.js";
 import { fill, h, note, table, watcher } from "./dom.js";
 import { lineChart } from "./lines.js";
 import { partNotice } from "./messages.js";
-import { significant } from "./words.js";
+import { methodName } from "./runs.js";
+import { explained } from "./terms.js";
+import { findingList, methodFindings, snapshotWarnings } from "./warnings.js";
+import { capital, significant } from "./words.js";
 
 const MOST_NAMES = 12;
 
 const words = (tag) => tag.replace(/^[^/]*/, (group) => group.replaceAll("_", " "));
 
 export function companionPage(update) {
-  const [scalars, findings] = [h("div", { className: "scalars" }), h("div", { className: "findings" })];
-  const [runChanged, reportChanged] = [watcher(), watcher()];
-  const cards = new Map();
+  const [summary, scalars] = [h("div", { className: "summary" }), h("div", { className: "scalars" })];
+  const exhibits = h("div", { className: "exhibits" });
+  const [runChanged, reportChanged, evidenceChanged] = [watcher(), watcher(), watcher()];
+  let cards = [];
 
-  function card(title) {
-    if (!cards.has(title)) {
-      const [chart, value] = [lineChart({ height: 130, left: 42, pick: (snapshot) => update({ snapshot }) }), h("b")];
-      cards.set(title, { chart, value, element: h("section", {}, h("h3", {}, words(title), value), chart.element) });
-    }
-    return cards.get(title);
+  function card({ run }, [title, members]) {
+    const [chart, value] = [lineChart({ label: words(title), height: 130, left: 48 }), h("b")];
+    const element = h("section", {}, h("h3", {}, termOf(run, words(title)), value), chart.element);
+    return { members, chart, value, element };
   }
 
   function draw(scene) {
-    const { overview, report, snapshot } = scene;
-    // Tags such as "auc/wing" and "auc/beak" share a chart.
-    const groups = [...Map.groupBy(overview.scalars, ({ tag }) => tag.split("/")[0])];
-    if (runChanged(overview)) fill(scalars, groups.map(([title]) => card(title).element));
-    if (reportChanged(report, snapshot)) {
-      fill(findings, partNotice(report, scene, "pictures and tables"), report.pictures?.map(figure), report.tables?.map(tableCard));
+    const { state, run, overview, report, snapshot } = scene;
+    if (runChanged(overview)) {
+      // Tags such as "auc/wing" and "auc/beak" share a chart.
+      cards = [...Map.groupBy(overview.scalars, ({ tag }) => tag.split("/")[0])].map((group) => card(scene, group));
+      fill(scalars, cards.map(({ element }) => element));
+      const found = [...methodFindings(scene, update), ...snapshotWarnings(scene, update)];
+      fill(summary, h("h2", {}, capital(methodName(run.method))), note(meaning(run.method, "about")), findingList(found));
     }
-    const drawn = groups.map(([title, members]) => {
-      card(title).value.textContent = members.length === 1 ? significant(members[0].values[snapshot]) : "";
-      return card(title).chart.draw(scene, [], () => curves(scene, members));
-    });
-    return Promise.all(drawn);
+    if (reportChanged(report, snapshot)) {
+      const shown = [report.pictures?.map((one) => figure(run, one)), report.tables?.map((one) => tableCard(run, one))];
+      fill(exhibits, partNotice(report, scene, "pictures and tables"), shown);
+    }
+    for (const { members, chart, value } of cards) {
+      value.textContent = members.length === 1 ? significant(members[0].values[snapshot]) : "";
+      chart.draw({ ...scene, at: snapshot }, [], () => curves(scene, members, update));
+    }
+    const isEvidence = (own) => own.dataset.tag === state.evidence;
+    for (const own of exhibits.children) own.classList.toggle("chosen", isEvidence(own));
+    const isNew = evidenceChanged(run.key, state.evidence, state.asked);
+    if (isNew) [...exhibits.children].find(isEvidence)?.scrollIntoView({ block: "nearest" });
   }
 
-  return { element: h("div", { className: "companion" }, findings, scalars), draw };
+  return { element: h("div", { className: "companion" }, summary, exhibits, scalars), draw };
 }
 
-function curves({ stamps, palette }, members) {
-  const x = stamps.map((_, snapshot) => snapshot);
+function termOf({ method }, text) {
+  const found = meaning(method, text.split("/")[0]);
+  return found ? explained(text, [capital(text), found]) : text;
+}
+
+function curves({ stamps, palette }, members, update) {
   const series = members.map(({ tag, values }, index) => ({
     name: members.length <= MOST_NAMES && tag.split("/").slice(1).join("/"),
-    x,
+    x: [...stamps.keys()],
     y: values,
     colour: seriesColour(palette, index),
   }));
-  const lines = (row) => members.slice(0, 2 * MOST_NAMES).map(({ tag, values }) => `${words(tag)}: ${significant(values[row])}`);
-  return { series, lines };
+  const highest = (x) => members.toSorted((a, b) => b.values[x] - a.values[x]).slice(0, 2 * MOST_NAMES);
+  return {
+    series,
+    lines: (x) => highest(x).map(({ tag, values }) => `${words(tag)}: ${significant(values[x])}`),
+    pick: (snapshot) => update({ snapshot }),
+  };
 }
 
-function figure({ tag, caption, url }) {
-  return h("figure", {}, h("h3", {}, words(tag)), h("img", { src: url, alt: words(tag) }), h("figcaption", {}, note(caption)));
+function figure(run, { tag, caption, url }) {
+  const picture = h("img", { src: url, alt: `${words(tag)}. ${caption}` });
+  return h("figure", { dataset: { tag } }, h("h3", {}, termOf(run, words(tag))), picture);
 }
 
-function tableCard({ tag, caption, columns, rows }) {
+function tableCard(run, { tag, caption, columns, rows }) {
   const body = rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))));
-  return h("section", {}, h("h3", {}, words(tag)), table(columns, body), note(caption));
+  const head = columns.map((column) => termOf(run, column));
+  return h("section", { dataset: { tag } }, h("h3", {}, termOf(run, words(tag))), table(head, body), note(caption));
 }

@@ -1,76 +1,134 @@
-// Two runs side by side, by concept. Neurons are never compared: their indices mean nothing across runs.
+// Two runs, or two groups of seeds, by concept. Neurons are never compared: their indices mean nothing across runs.
 import { pill, scoreStyle } from "./colours.js";
-import { fill, h, link, menu, note, problem, table, watcher } from "./dom.js";
+import { fill, h, link, note, problem, table, watcher } from "./dom.js";
 import { cutNote, firstRows } from "./grid.js";
 import { lineChart } from "./lines.js";
-import { lowest, timeline } from "./timeline.js";
-import { runOptions, story } from "./words.js";
+import { sideChoice } from "./side_choice.js";
+import { sideCurves } from "./side_curves.js";
+import { storyTerm, term, verdict } from "./terms.js";
+import { levelsOf } from "./timeline.js";
+import { count, fixed, interval, known } from "./words.js";
 
-export const VERDICTS = { earlier: "good", gained: "good", stronger: "good", later: "bad", lost: "bad", weaker: "bad" };
-const KEY =
-  "Strips show readability from the first snapshot to the last. Earlier and later compare the epochs of emergence; " +
-  "gained and lost mean that only one run ends with the concept; stronger and weaker come from a paired test. Point at a verdict for its reason.";
+const LETTERS = ["A", "B"];
 
 export function compareView(update) {
-  const runMenu = menu("Compare with", (other) => update({ other, otherLayer: null }));
-  const layerMenu = menu("Its layer", (otherLayer) => update({ otherLayer }));
-  const charts = [lineChart({ height: 180, pick: (snapshot) => update({ snapshot }) }), lineChart({ height: 180 })];
-  const titles = [h("h3"), h("h3")];
-  const [heading, body] = [h("h2"), h("div")];
-  const pair = h("div", { className: "pair" }, charts.map((chart, side) => h("div", {}, titles[side], chart.element)));
-  const changed = watcher();
+  const choice = sideChoice(update);
+  const chart = lineChart({ label: "Both sides over time", height: 180, left: 92 });
+  const [titles, heading, body] = [h("div", { className: "sides" }), h("h2"), h("div")];
+  const [sidesChanged, changed] = [watcher(), watcher()];
+  let curves = null;
 
   function draw(scene) {
-    const { rival, concept, palette } = scene;
-    runMenu.set(runOptions(rival.runs), rival.run.id);
-    layerMenu.set(rival.layers.map(({ name }) => [name, name]), rival.layer?.name);
-    if (changed(scene.rows, rival.overview, rival.comparison, concept, palette)) fill(body, verdicts(scene, update));
-    const twin = rival.layer?.byName.get(concept.name);
-    pair.hidden = !twin;
-    fill(heading, twin && h("span", {}, concept.name));
-    if (!twin) return null;
-
-    const floor = Math.min(lowest(scene.layer, concept), lowest(rival.layer, twin));
-    const sides = [{ ...scene, colour: palette.accent }, { ...rival, concept: twin, palette, colour: palette.rival }];
-    const drawn = sides.map((side, index) => {
-      fill(titles[index], h("b", { style: { color: side.colour } }, "AB"[index]), ` ${side.run.name} · ${side.layer.name}`);
-      return charts[index].draw(side, [side.concept, floor], () => timeline({ ...side, floor }));
-    });
-    return Promise.all(drawn);
+    const { compared, concept, palette, stamps, snapshot } = scene;
+    choice.draw(scene);
+    const sides = compared.sides.map((side) => side.filter(({ layer }) => layer));
+    const members = compared.sides.flat().flatMap(({ overview, layer }) => [overview, layer]);
+    if (sidesChanged(sides[0].length, palette, compared.place.by, ...members)) {
+      curves = sides.every((side) => side.length) ? sideCurves(sides) : null;
+      fill(titles, compared.sides.map((side, index) => title(scene, side, index)), cautions(compared, curves));
+    }
+    chart.element.hidden = heading.hidden = !curves;
+    if (changed(curves, scene.rows, compared.verdicts, concept)) {
+      fill(heading, h("span", {}, concept.name));
+      fill(body, curves ? verdictTable(scene, sides, curves, update) : note(nothingToCompare(compared)));
+    }
+    const at = curves && compared.place.by !== "seeds" && !stamps[snapshot].is_apart && curves.timeOf(stamps[snapshot]);
+    if (curves) chart.draw({ axis: curves.axis, at, palette }, [concept], () => bothCurves(scene, sides, curves));
   }
 
-  const controls = h("div", { className: "controls" }, runMenu.element, layerMenu.element);
-  return { element: h("div", { className: "compare" }, controls, heading, pair, body), draw };
+  return { element: h("div", { className: "compare" }, choice.element, titles, heading, chart.element, body), draw };
 }
 
-function verdicts(scene, update) {
-  const { rival, palette } = scene;
-  if (!rival.layer) return problem(rival.overview.problem ?? "There is no other run or layer to compare with.");
-  if (!scene.layer.concepts.some(({ name }) => rival.layer.byName.has(name))) return note("These runs share no concept.");
-  const found = new Map((rival.comparison.concepts ?? []).map((item) => [item.name, item]));
-  const shared = scene.rows.filter(({ concept }) => rival.layer.byName.has(concept.name));
-  const rows = firstRows(shared).map(({ concept, depth }) => {
-    const name = link(concept.name, () => update({ concept: concept.name, neuron: null }));
-    const verdict = found.get(concept.name);
-    const words = [verdict?.timing, verdict?.strength].filter((word) => VERDICTS[word]);
-    const tags = words.map((word) => h("span", { className: `tag ${VERDICTS[word]}` }, word));
+const colourOf = (palette, side) => (side ? palette.rival : palette.accent);
+
+function nothingToCompare({ place }) {
+  return place.by === "seeds" ? "Each group needs a run with this layer." : "There is no other run or layer to compare with.";
+}
+
+function title({ palette, compared }, side, index) {
+  const names = side.map(({ run }) => run.name).join(", ");
+  const text = compared.place.by === "seeds" ? `${count(side.length, "seed")}: ${names}` : `${names} · ${side[0].layer?.name ?? "–"}`;
+  return h("p", { className: "side" }, h("b", { style: { color: colourOf(palette, index) } }, LETTERS[index]), ` ${text}`);
+}
+
+/** What is missing from either side. The page's own run has its messages above. */
+function cautions({ sides, place }, curves) {
+  const members = place.by === "seeds" ? sides.flat() : sides[1].filter(({ run }) => run !== sides[0][0].run);
+  const texts = members.flatMap(({ run, overview, layer }) => {
+    const failed = (overview.stamps ?? []).filter(({ failure }) => failure).map(({ moment }) => moment);
+    const own = [
+      ...(overview.problems ?? [overview.problem]),
+      failed.length > 0 && `${count(failed.length, "snapshot")} failed, the last at ${failed.at(-1)}.`,
+      !layer && !overview.problem && "It lacks this layer, so it is left out.",
+    ];
+    return own.filter(Boolean).map((text) => `${run.name}: ${text}`);
+  });
+  const { ends = [], axis } = curves ?? {};
+  const uneven = ends.length > 1 && `The runs end between ${axis.name(ends[0])} and ${axis.name(ends.at(-1))}.`;
+  return [texts.map((text) => problem(text)), uneven && note(`${uneven} Verdicts compare each run's last snapshot.`)];
+}
+
+function bothCurves({ overview, concept, palette }, sides, { curve, measure }) {
+  const own = sides.map((_, side) => curve(side, concept.name));
+  const spread = (side) => (sides[side].length > 1 ? "lowest to highest seed" : term("95% interval"));
+  const series = own.flatMap(({ x, y, low, high }, side) => [
+    { name: `${LETTERS[side]}: ${measure}`, x, y, colour: colourOf(palette, side) },
+    { name: spread(side), x, y: high, low, colour: colourOf(palette, side) },
+  ]);
+  const line = ({ x, y, low, high }, side, time) => {
+    const row = x.indexOf(time);
+    const ends = known(low[row]) ? ` (${interval(low[row], high[row])})` : "";
+    return `${LETTERS[side]}: ${known(y[row]) ? fixed(y[row], 3) + ends : "not measured"}`;
+  };
+  return {
+    series,
+    range: [Math.min(0.47, ...own.flatMap(({ y, low }) => [...y, ...low]).filter(known)) - 0.02, 1.02],
+    levels: levelsOf(overview),
+    lines: (time) => own.map((one, side) => line(one, side, time)),
+  };
+}
+
+function verdictTable(scene, sides, curves, update) {
+  const { verdicts, place } = scene.compared;
+  const isShared = ({ name }) => sides.every((side) => side.some(({ layer }) => layer.byName.has(name)));
+  const lacking = scene.layer.concepts.filter((concept) => !isShared(concept)).length;
+  if (lacking === scene.layer.concepts.length) return note("These runs share no concept.");
+  const found = new Map((verdicts.concepts ?? []).map((item) => [item.name, item]));
+  const shared = scene.rows.filter(({ concept }) => isShared(concept));
+  const row = ({ concept, depth }) => {
+    const { name } = concept;
+    const own = sides.map((_, side) => curves.curve(side, name));
+    const story = (side) => place.by !== "seeds" && h("small", {}, storyTerm(sides[side][0].layer.byName.get(name)));
+    const course = (curve, side) => h("div", { className: "course" }, strip(curve, curves.axis, scene.palette), pill(curve.last, scene.palette), story(side));
     return h(
       "tr",
       { className: concept === scene.concept ? "chosen" : "" },
-      h("td", { style: { paddingLeft: `${6 + Math.min(depth, 6) * 8}px` } }, name),
-      course(scene, concept, palette),
-      course(rival, rival.layer.byName.get(concept.name), palette),
-      h("td", { title: verdict?.reason ?? "" }, tags.length ? tags : verdict && h("span", { className: "note" }, verdict.strength)),
+      h("td", { style: { paddingLeft: `${6 + Math.min(depth, 6) * 6}px` } }, link(name, () => update({ concept: name, neuron: null }))),
+      own.map((curve, side) => h("td", {}, course(curve, side))),
+      h("td", {}, found.has(name) && tags(found.get(name), own)),
     );
-  });
-  const failed = rival.comparison.problem;
-  return [failed && problem(failed), table(["concept", "A", "B", "B against A"], rows, "verdicts"), cutNote(shared), note(KEY)];
+  };
+  return [
+    verdicts.problem && problem(verdicts.problem),
+    table(["concept", ...LETTERS, "B against A"], firstRows(shared).map(row), "verdicts"),
+    cutNote(shared),
+    lacking > 0 && note(`${count(lacking, "concept")} of this run cannot be compared, as one side did not analyse them.`),
+    note("Strips show ", term(curves.measure), " over time, on the chart's scale, and end in its last value."),
+  ];
 }
 
-/** A cell with one run's readability over time, its last value and its events. */
-function course({ layer }, concept, palette) {
-  const values = [...layer.headline()[concept.column]];
-  const stop = (value, i) => `${scoreStyle(value, palette).background} 0 ${(100 * (i + 1)) / values.length}%`;
-  const strip = h("span", { className: "strip", style: { background: `linear-gradient(90deg,${values.map(stop)})` } });
-  return h("td", {}, h("div", { className: "course" }, strip, pill(values.at(-1), palette), h("small", {}, story(concept))));
+function tags({ timing, strength, verdict: word, best, reason }, curves) {
+  if (curves.some(({ last }) => !known(last))) return verdict("strength", "not measured");
+  if (word) return verdict("seeds", word, reason, best ? `${best} is higher` : word);
+  const grounds = reason.replace("this run:", "A:").replace("the other:", "B:");
+  const isNews = ["earlier", "later", "gained", "lost"].includes(timing);
+  return [isNews && verdict("timing", timing, grounds), verdict("strength", strength, grounds)];
+}
+
+/** A side that ends sooner has a shorter strip. */
+function strip({ x, y }, axis, palette) {
+  const end = (time) => 100 * axis.place(time + axis.cell / 2);
+  const stops = x.map((time, i) => `${scoreStyle(y[i], palette).background} 0 ${end(time)}%`);
+  const all = [`transparent ${end((x[0] ?? 0) - axis.cell)}%`, ...stops, "transparent 0"];
+  return h("span", { className: "strip", style: { background: `linear-gradient(90deg,${all})` } });
 }

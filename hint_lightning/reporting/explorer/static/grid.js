@@ -1,8 +1,9 @@
-// A heat map with a row for each concept. Its labels are buttons, and its highlights plain elements.
-import { fill, h, note, watcher } from "./dom.js";
-import { plot } from "./plot.js";
+// A heat map with labelled rows. Its cells are the pixels of a canvas, and its highlights are plain elements.
+import { fill, h, note, svg, watcher } from "./dom.js";
+import { eventMark } from "./lines.js";
+import { chartFrame } from "./pointing.js";
 
-export const LABEL_WIDTH = 132;
+export const LABEL_WIDTH = 140;
 const MOST_ROWS = 200;
 
 export const firstRows = (rows) => rows.slice(0, MOST_ROWS);
@@ -16,48 +17,76 @@ export function cutNote(rows) {
 /** Place an element over the `index`-th of `count` columns. */
 export const overColumn = (index, count) => ({ left: `${(100 * index) / count}%`, width: `${100 / count}%` });
 
-export function conceptGrid(update) {
-  const chart = plot();
+/** Head a map's columns with the ticks of a `snapshotAxis`. */
+export function timeHeader(axis, width) {
+  const heading = ([x, text]) => h("span", { style: overColumn(axis.xs.indexOf(x), axis.xs.length) }, text);
+  return axis.ticks(width / 44).map(heading);
+}
+
+/** `pickRow` is given the name of a row whose label was clicked. */
+export function heatMap(label, pickRow) {
+  const [canvas, events] = [h("canvas"), svg("svg", { class: "events" })];
   const [labels, header] = [h("div", { className: "row-labels" }), h("div", { className: "column-labels" })];
   const [rowMark, columnMark] = [h("div", { className: "mark row" }), h("div", { className: "mark column" })];
-  const rules = h("div", { className: "rules" }); // Plotly's own gaps make it paint every pixel, not one for each cell
-  const cells = h("div", { className: "chart" }, chart.element, rules, rowMark, columnMark);
+  const rules = h("div", { className: "rules" });
+  const frame = chartFrame(label, canvas, rules, rowMark, columnMark, events);
   const style = { gridTemplateColumns: `${LABEL_WIDTH}px minmax(0, 1fr)` };
-  const element = h("div", { className: "grid", style }, h("div", { className: "corner" }), header, labels, cells);
+  const corner = h("div", { className: "corner" });
+  const element = h("div", { className: "grid", style }, corner, header, labels, frame.element);
   const [rowsChanged, cellsChanged] = [watcher(), watcher()];
 
-  function rowLabel({ concept: { name }, depth }) {
-    const onclick = () => update({ concept: name, neuron: null });
-    return h("button", { title: name, onclick, style: { paddingLeft: `${Math.min(depth, 6) * 8}px` } }, name);
+  function rowLabel([name, depth]) {
+    const indent = { paddingLeft: `${Math.min(depth, 6) * 8}px` };
+    return h("button", { title: name, tabIndex: -1, onclick: () => pickRow(name), style: indent }, name);
   }
 
-  /** `describe` gives `{ traces, header, hover, click }`, and is called only if `inputs` changed. */
-  function draw({ concept, palette }, { rows, columns, column, inputs, describe }) {
-    element.hidden = !rows.length;
-    if (element.hidden) return null;
-    const [width, rowHeight] = [cells.clientWidth, rows.length > 32 ? 16 : 21];
-    const row = rows.findIndex((item) => item.concept === concept);
-    if (rowsChanged(JSON.stringify(rows.map((item) => [item.concept.name, item.depth])))) fill(labels, rows.map(rowLabel));
-    labels.style.gridAutoRows = `${rowHeight}px`;
-    [...labels.children].forEach((label, index) => label.classList.toggle("chosen", index === row));
+  /**
+   * `rows` are `[name, depth]`, and `row` and `column` are the chosen ones. `describe(width)` is called only if
+   * `inputs` changed. It gives `header`, `marks`, and functions of a row and a column: `colour`, `lines` and `pick`.
+   */
+  function draw({ rows, row, columns, column, palette, inputs, describe }) {
+    element.hidden = !rows.length || !columns;
+    if (element.hidden) return;
+    const height = rows.length > 32 ? 16 : 21;
+    if (rowsChanged(JSON.stringify(rows))) fill(labels, rows.map(rowLabel));
+    labels.style.gridAutoRows = `${height}px`;
+    [...labels.children].forEach((own, index) => own.classList.toggle("chosen", index === row));
     [rowMark.hidden, columnMark.hidden] = [row < 0, column < 0];
-    Object.assign(rowMark.style, { top: `${row * rowHeight}px`, height: `${rowHeight}px` });
+    Object.assign(rowMark.style, { top: `${row * height}px`, height: `${height}px` });
     Object.assign(columnMark.style, overColumn(column, columns));
-    if (!cellsChanged(palette, width, ...inputs)) return null;
+    frame.startAt(Math.max(0, row) * columns + Math.max(0, column));
+    const width = frame.element.clientWidth;
+    if (!cellsChanged(palette, width, ...inputs)) return;
 
-    const { traces: [heat, ...others], header: headings, ...handlers } = describe(width / columns);
+    const { header: headings, marks = [], colour, lines, pick } = describe(width);
+    const [cell, split] = [width / columns, (item) => [Math.floor(item / columns), item % columns]];
+    paint(canvas, rows.length, columns, colour);
+    canvas.style.imageRendering = cell >= 1 ? "pixelated" : "auto";
     fill(header, headings);
-    rules.style.backgroundSize = `100% ${rowHeight}px, ${width / columns >= 10 ? 100 / columns : 100}% 100%`;
-    const axis = { visible: false, fixedrange: true };
-    const layout = {
-      height: Math.max(rows.length * rowHeight, 10),
-      margin: { l: 0, r: 0, t: 0, b: 0 },
-      xaxis: { ...axis, range: [-0.5, columns - 0.5] },
-      yaxis: { ...axis, range: [rows.length - 0.5, -0.5] },
-    };
-    const map = { type: "heatmap", showscale: false, hoverinfo: "none", ...heat };
-    return chart.draw([map, ...others], layout, palette, handlers);
+    fill(events, marks.map((mark) => eventMark(mark.kind, (mark.column + 0.5) * cell, (mark.row + 0.5) * height)));
+    rules.style.backgroundSize = `100% ${height}px, ${cell >= 10 ? 100 / columns : 100}% 100%`;
+    frame.offer({
+      count: rows.length * columns,
+      columns,
+      find: (x, y) => Math.floor(y / height) * columns + Math.min(columns - 1, Math.max(0, Math.floor(x / cell))),
+      box: (item) => [split(item)[1] * cell, split(item)[0] * height, cell, height],
+      lines: (item) => lines(...split(item)),
+      pick: (item) => pick(...split(item)),
+    });
   }
 
   return { element, draw };
+}
+
+/** A cell whose colour is null stays empty. */
+function paint(canvas, rows, columns, colour) {
+  const pixels = new ImageData(columns, rows);
+  for (let cell = 0; cell < rows * columns; cell++) {
+    const channels = colour(Math.floor(cell / columns), cell % columns);
+    if (!channels) continue;
+    pixels.data.set(channels, 4 * cell);
+    pixels.data[4 * cell + 3] = 255;
+  }
+  Object.assign(canvas, { width: columns, height: rows });
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
 }

@@ -1,12 +1,21 @@
 // Fetches the parts of runs, puts each in the form that the views use, and remembers the recent ones.
+import { readNames } from "./names.js";
 import { unpackImage, unpackRows } from "./unpack.js";
 
-const REMEMBERED = 48;
+const REMEMBERED = 96;
 
 /** Link a layer's concepts into a tree. One with several parents hangs under the deepest, which is listed first. */
 async function readLayer(layer) {
-  const verdicts = (column) => ({ story: layer.stories[column], change: layer.changes[column], start: layer.start[column] });
-  const concepts = layer.concepts.map((concept, column) => ({ ...concept, ...verdicts(column), column, children: [], events: [] }));
+  const concepts = layer.concepts.map((concept, column) => ({
+    ...concept,
+    column,
+    story: layer.stories[column],
+    change: layer.changes[column],
+    onset: layer.onsets[column],
+    start: layer.start[column],
+    children: [],
+    events: [],
+  }));
   const byName = new Map(concepts.map((concept) => [concept.name, concept]));
   for (const concept of concepts) {
     concept.parent = byName.get(concept.parents[0]);
@@ -22,6 +31,16 @@ async function readLayer(layer) {
 
 const readCrops = async (crops) => crops && { ...crops, sheet: await unpackImage(crops.sheet) };
 
+const placesOf = ({ neurons }) => new Map(neurons.map((neuron, place) => [neuron, place]));
+
+/** Turn a matrix's codes into values, given the largest size in each column. */
+async function decoded({ codes, steps }, peak) {
+  return (await unpackRows(codes)).map((row, column) => {
+    const scale = peak(column) / steps ** 2;
+    return new Float32Array(row).map((code) => code * Math.abs(code) * scale);
+  });
+}
+
 const READERS = {
   async overview(part) {
     return { ...part, layers: await Promise.all((part.layers ?? []).map(readLayer)) };
@@ -29,24 +48,27 @@ const READERS = {
 
   frame(part) {
     const link = ([neuron, sign, share, value, error], place) => ({ neuron, sign, share, value, error, rank: place + 1 });
-    return { ...part, top: part.top.map((links) => links.map(link)) };
+    return { ...part, top: part.top.map((links) => links.map(link)), names: readNames(part.names) };
   },
 
   /** `shares[column][place]` is a neuron's share of a concept's total, negative if it speaks against the concept. */
   async matrix(part) {
-    const shares = (await unpackRows(part.codes)).map((codes, column) => {
-      const scale = part.totals[column] ? part.peaks[column] / part.totals[column] / part.steps ** 2 : NaN;
-      return new Float32Array(codes).map((code) => code * Math.abs(code) * scale);
-    });
-    return { ...part, shares, places: new Map(part.neurons.map((neuron, place) => [neuron, place])) };
+    const shares = await decoded(part, (column) => (part.totals[column] ? part.peaks[column] / part.totals[column] : NaN));
+    return { ...part, shares, places: placesOf(part) };
   },
 
-  async pictures({ gallery, crops, snapshot }) {
-    return {
-      snapshot,
-      gallery: gallery && { ...gallery, sheet: await unpackImage(gallery.sheet), maps: await unpackRows(gallery.margins) },
-      crops: await readCrops(crops),
-    };
+  async reliance(part) {
+    return { ...part, values: await decoded(part, (column) => part.peaks[column] ?? NaN), places: placesOf(part) };
+  },
+
+  async pictures({ gallery, crops, ...rest }) {
+    const opened = gallery && { sheet: await unpackImage(gallery.sheet), maps: await unpackRows(gallery.margins) };
+    return { ...rest, gallery: gallery && { ...gallery, ...opened }, crops: await readCrops(crops) };
+  },
+
+  async circuit(part) {
+    const readNodes = async (layer) => ({ ...layer, names: readNames(layer.names), crops: await readCrops(layer.crops) });
+    return { ...part, layers: await Promise.all(part.layers.map(readNodes)) };
   },
 
   async crops({ crops, snapshot }) {

@@ -64,6 +64,6 @@ export function crops(pictures, neuron, side) {
   return (activations?.[row] ?? []).flatMap((activation, column, { length }) => {
     if (activation === null) return [];
     const canvas = tile(sheet, [row % rows, rows], [block * length + column, blocks * length], side);
-    return Object.assign(canvas, { title: `activation ${significant(activation)}` });
+    return Object.assign(canvas, { role: "img", ariaLabel: `activation ${significant(activation)}` });
   });
 }

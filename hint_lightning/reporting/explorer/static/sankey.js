@@ -1,106 +1,119 @@
 // The paper's Sankey diagram: concepts on the left, their top neurons on the right.
+import { band, bandBox } from "./bands.js";
 import { faded, seriesColour } from "./colours.js";
-import { fill, h, menu, note, watcher } from "./dom.js";
-import { plain, plot } from "./plot.js";
+import { fill, h, menu, note, placed, svg, watcher } from "./dom.js";
+import { nameLine, neuronLabel } from "./names.js";
+import { chartFrame } from "./pointing.js";
 import { associationLines } from "./shares.js";
-import { count } from "./words.js";
+import { term } from "./terms.js";
+import { count, mean, sum } from "./words.js";
 
 const MOST_LINKS = 60;
-const [NODE_HEIGHT, PAD] = [21, 9];
+const [ROW, THICKEST, BAR, LABEL] = [15, 14, 8, 130];
 
 export function sankeyView(update) {
   const choice = menu("Neurons per concept", (linkCount) => update({ linkCount }));
-  const chart = plot({ afresh: true });
-  const caption = h("div");
+  const [picture, labels, caption] = [svg("svg", { width: "100%" }), h("div"), h("div")];
+  const frame = chartFrame("Concepts and their top neurons", picture, labels);
   const changed = watcher();
 
   function draw(scene) {
-    const { state, frame, rows, palette, concept } = scene;
+    const { state, rows, palette, concept } = scene;
     choice.set(["1", "3", "5", "10"].map((n) => [n, n]), state.linkCount);
     const concepts = shownConcepts(scene);
-    const links = concepts.flatMap((source) => {
-      const top = frame.top[source.column].slice(0, Number(state.linkCount));
-      return top.filter(({ share }) => share > 0).map((link) => ({ ...link, source }));
-    });
-    chart.element.hidden = !links.length;
-    fill(caption, note(links.length ? captionText(concepts, rows) : "No concept that is shown has neurons here."));
-    const inputs = [frame, rows, palette, concept, state.neuron, state.linkCount, chart.element.clientWidth];
-    if (!changed(...inputs) || !links.length) return null;
+    frame.element.hidden = !concepts.length;
+    const width = frame.element.clientWidth;
+    if (!changed(scene.frame, rows, palette, concept, state.neuron, state.linkCount, width)) return;
+    fill(caption, concepts.length ? captionOf(concepts, rows) : note("No concept that is shown has neurons here."));
+    if (!concepts.length) return;
 
-    const { trace, nodes, height } = diagram(scene, concepts, links);
-    const linked = (neuron) => links.filter((link) => link.neuron === neuron).map(({ source }) => source.name);
-    const nodeLines = ({ concept: name, neuron }) =>
-      neuron === null ? [name] : [`neuron ${neuron}`, `in ${count(linked(neuron).length, "concept")}`, linked(neuron).join(", ")];
-    const isNode = (point) => "sourceLinks" in point;
-    return chart.draw([trace], { height, margin: { l: 2, r: 2, t: 8, b: 8 } }, palette, {
-      hover: (point) => {
-        const link = links[point.pointNumber];
-        return isNode(point) ? nodeLines(nodes[point.pointNumber]) : associationLines(link.source, link);
-      },
-      click: (point) => {
-        const link = links[point.pointNumber];
-        update(isNode(point) ? nodes[point.pointNumber] : { concept: link.source.name, neuron: link.neuron });
+    const { height, nodes, links } = layOut(scene, concepts, width);
+    const colour = (own) => seriesColour(palette, concepts.indexOf(own));
+    const isLit = (link) => (state.neuron === null ? link.source === concept : link.neuron === state.neuron);
+    const shade = (link) => faded(link.sign < 0 ? palette.muted : colour(link.source), isLit(link) ? 0.75 : 0.25);
+    const bar = ({ bar: [x, y, across, down], source }, item) => {
+      const own = source ? colour(source) : palette.muted;
+      return svg("rect", { x, y, width: across, height: down, fill: own, "data-item": item });
+    };
+    const label = ({ box, source, neuron }, item) => {
+      const isChosen = source ? source === concept : neuron === state.neuron;
+      const className = `sankey-node ${source ? "left" : ""} ${isChosen ? "chosen" : ""}`;
+      const text = source?.name ?? `neuron ${neuronLabel(scene.frame.names, neuron)}`;
+      return h("div", { className, style: placed(box), dataset: { item } }, text);
+    };
+    picture.setAttribute("height", height);
+    const bands = links.map((link, i) => band(link.from, link.to, link.thickness, shade(link), nodes.length + i));
+    fill(picture, bands, nodes.map(bar));
+    fill(labels, nodes.map(label));
+    const items = [...nodes, ...links];
+    frame.startAt(concepts.indexOf(concept));
+    frame.offer({
+      count: items.length,
+      box: (item) => items[item].box ?? bandBox(items[item].from, items[item].to),
+      lines: (item) => linesOf(scene, items[item]),
+      pick(item) {
+        const { source = concept, neuron = null } = items[item];
+        update({ concept: source.name, neuron });
       },
     });
   }
 
-  return { element: h("div", { className: "sankey-view" }, h("div", { className: "controls" }, choice.element), caption, chart.element), draw };
+  const controls = h("div", { className: "controls" }, choice.element);
+  return { element: h("div", { className: "sankey-view" }, controls, caption, frame.element), draw };
+}
+
+function linesOf(scene, item) {
+  if (!item.links) return associationLines(scene, item.source, item);
+  const { source, neuron, links } = item;
+  if (source) return [source.name, ...links.map((link) => `neuron ${neuronLabel(scene.frame.names, link.neuron)}`)];
+  const concepts = `in ${count(links.length, "concept")}: ${links.map((link) => link.source.name).join(", ")}`;
+  return [`neuron ${neuron}`, nameLine(scene.frame.names, neuron), concepts];
 }
 
 /** Where there is no room for all, keep the chosen concept and the broadest ones. */
 function shownConcepts({ state, frame, rows, concept }) {
   const all = rows.map((row) => row.concept).filter(({ column }) => frame.top?.[column][0]?.share > 0);
   const breadth = (item) => (item === concept ? Infinity : item.labels.length);
-  const kept = all.toSorted((a, b) => breadth(b) - breadth(a)).slice(0, MOST_LINKS / Math.max(2, Number(state.linkCount)));
+  const most = MOST_LINKS / Math.max(2, Number(state.linkCount));
+  const kept = all.toSorted((a, b) => breadth(b) - breadth(a)).slice(0, most);
   return all.filter((item) => kept.includes(item));
 }
 
-function captionText(concepts, rows) {
-  const cut = ` ${concepts.length} of ${rows.length} concepts are shown, the broadest first; fold the tree or search to see others.`;
-  const text = "The top neurons by Shapley value. A band is as wide as the neuron's share of the concept, and grey if the neuron speaks against it.";
-  return concepts.length < rows.length ? text + cut : text;
+function captionOf(concepts, rows) {
+  const cut = ` ${concepts.length} of ${rows.length} concepts are shown, the broadest; fold the tree or search to see others.`;
+  const text = ". A band is as wide as the neuron's share of the concept, and grey if the neuron speaks against it.";
+  return note("The top neurons by ", term("Shapley value"), text, concepts.length < rows.length && cut);
 }
 
-function diagram({ state, palette, concept }, concepts, links) {
-  const linksOf = Map.groupBy(links, (link) => link.neuron);
-  const level = (neuron) => sum(linksOf.get(neuron).map((link) => concepts.indexOf(link.source))) / linksOf.get(neuron).length;
-  const neurons = [...linksOf.keys()].sort((a, b) => level(a) - level(b));
-  const sides = [concepts.map((item) => links.filter(({ source }) => source === item)), neurons.map((n) => linksOf.get(n))];
-  const rows = Math.max(concepts.length, neurons.length);
-  const height = Math.max(360, rows * NODE_HEIGHT);
-  const lit = (link) => (state.neuron === null ? link.source === concept : link.neuron === state.neuron);
-  const colour = (item) => seriesColour(palette, concepts.indexOf(item));
-  const trace = {
-    type: "sankey",
-    arrangement: "fixed",
-    textfont: { color: palette.ink, size: 12, shadow: "none" },
-    node: {
-      label: [...concepts.map(({ name }) => plain(name)), ...neurons.map((neuron) => `neuron ${neuron}`)],
-      color: [...concepts.map(colour), ...neurons.map((neuron) => (neuron === state.neuron ? palette.ink : palette.muted))],
-      x: sides.flatMap((side, right) => side.map(() => (right ? 0.99 : 0.01))),
-      y: sides.flatMap((side) => centres(side, 1 - ((rows - 1) * PAD) / height)),
-      pad: PAD,
-      thickness: 12,
-      line: { width: 0 },
-      hoverinfo: "none",
-    },
-    link: {
-      source: links.map(({ source }) => concepts.indexOf(source)),
-      target: links.map(({ neuron }) => concepts.length + neurons.indexOf(neuron)),
-      value: links.map(({ share }) => share),
-      color: links.map((link) => faded(link.sign < 0 ? palette.muted : colour(link.source), lit(link) ? 0.65 : 0.22)),
-      hoverinfo: "none",
-    },
-  };
-  const nodes = [...concepts.map(({ name }) => ({ concept: name, neuron: null })), ...neurons.map((neuron) => ({ neuron }))];
-  return { trace, nodes, height: height + 16 };
-}
+/** Give each node the boxes of its `bar` and its label, and each link its two ends. */
+function layOut({ state, frame }, concepts, width) {
+  const linksOf = (source) => frame.top[source.column].slice(0, Number(state.linkCount)).filter(({ share }) => share > 0);
+  const links = concepts.flatMap((source) => linksOf(source).map((link) => ({ ...link, source })));
+  const largest = Math.max(...links.map(({ share }) => share));
+  for (const link of links) link.thickness = (THICKEST * link.share) / largest;
+  const level = (node) => mean(node.links.map((link) => concepts.indexOf(link.source)));
+  const right = [...Map.groupBy(links, (link) => link.neuron)].map(([neuron, own]) => ({ neuron, links: own }));
+  right.sort((a, b) => level(a) - level(b));
+  const left = concepts.map((source) => ({ source, links: right.flatMap((node) => node.links.filter((l) => l.source === source)) }));
 
-const sum = (values) => values.reduce((total, value) => total + value, 0);
-
-/** Spread one side's nodes, which together fill the share `filled` of the height, evenly from top to bottom. */
-function centres(side, filled) {
-  const sizes = side.map((links) => sum(links.map(({ share }) => share)));
-  const [scale, gap] = [filled / sum(sizes), (1 - filled) / Math.max(1, side.length - 1)];
-  return sizes.map((size, i) => (sum(sizes.slice(0, i)) + size / 2) * scale + i * gap);
+  const thickness = (node) => sum(node.links.map((link) => link.thickness));
+  const room = (node) => Math.max(ROW, thickness(node) + 4);
+  const height = Math.max(320, ...[left, right].map((side) => sum(side.map(room))));
+  const edge = width - (frame.names.size ? Math.min(260, 0.38 * width) : 88);
+  for (const [side, x, end] of [[left, LABEL, "from"], [right, edge - BAR, "to"]]) {
+    const spare = (height - sum(side.map(room))) / side.length;
+    let y = 0;
+    for (const node of side) {
+      const middle = y + (room(node) + spare) / 2;
+      let top = middle - thickness(node) / 2;
+      node.bar = [x, top, BAR, Math.max(1, thickness(node))];
+      node.box = side === left ? [0, middle - ROW / 2, LABEL, ROW] : [edge, middle - ROW / 2, width - edge, ROW];
+      for (const link of node.links) {
+        link[end] = [side === left ? x + BAR : x, top + link.thickness / 2];
+        top += link.thickness;
+      }
+      y += room(node) + spare;
+    }
+  }
+  return { height, nodes: [...left, ...right], links };
 }

@@ -1,19 +1,29 @@
 // From the user's choices to everything that one drawing of the page needs.
+import { NOWHERE } from "./address.js";
+import { snapshotAxis } from "./axes.js";
 import { PALETTES } from "./colours.js";
+import { comparedSides } from "./sides.js";
+import { searchResults } from "./search.js";
 
-/** A choice that is null, or that the run does not have, falls back to a default; a null snapshot is the newest. */
+export const VIEWS = {
+  findings: "Findings",
+  emergence: "Emergence",
+  matrix: "Shapley matrix",
+  sankey: "Sankey",
+  reliance: "Reliance",
+  circuit: "Circuit",
+  compare: "Compare",
+};
+
+/** A choice that is null, or that the run does not have, falls back to a default; a null epoch is the newest. */
 export const INITIAL = {
+  ...NOWHERE,
   runs: null,
-  run: null,
-  layer: null,
-  snapshot: null,
-  view: "emergence",
-  concept: null,
-  neuron: null,
+  skipped: [],
   search: "",
   folded: new Set(),
-  other: null,
-  otherLayer: null,
+  foldedInSearch: new Set(),
+  opened: new Set(),
   neuronOrder: "grouped",
   conceptOrder: "hierarchy",
   neuronCount: "40",
@@ -21,68 +31,80 @@ export const INITIAL = {
 };
 
 export async function buildScene(state, load) {
-  const run = state.runs.find(({ id }) => id === state.run) ?? state.runs[0];
-  const scene = { state, run, palette: PALETTES[state.dark ? "dark" : "light"], stamps: [], problems: [] };
+  const run = state.runs.find(({ key }) => key === state.run) ?? state.runs[0];
+  const view = Object.hasOwn(VIEWS, state.view) ? state.view : NOWHERE.view;
+  const scene = { state, run, view, palette: PALETTES[state.dark ? "dark" : "light"], stamps: [], problems: [] };
   if (!run) return scene;
   const overview = await load("overview", { run: run.id }, run.version);
   if (overview.problem) return { ...scene, problems: [overview.problem] };
 
-  const layer = pickLayer(overview, state.layer);
-  const newest = (layer ?? overview).snapshots?.at(-1) ?? overview.stamps.length - 1;
-  const snapshot = Math.min(state.snapshot ?? newest, overview.stamps.length - 1);
-  Object.assign(scene, { overview, layer, newest, snapshot, stamps: overview.stamps, problems: overview.problems });
+  const { stamps, problems, layers } = overview;
+  const layer = layers.find(({ name }) => name === state.layer) ?? layers.at(-1);
+  const axis = snapshotAxis(overview, layer?.snapshots);
+  const measured = (layer ?? overview).snapshots ?? [];
+  const newest = measured.findLast((index) => axis.xs.includes(index)) ?? measured.at(-1) ?? stamps.length - 1;
+  const chosen = stamps.findIndex(({ key }) => key === state.epoch);
+  Object.assign(scene, { overview, layer, axis, newest, snapshot: chosen < 0 ? newest : chosen, stamps, problems });
   if (layer) return { ...scene, ...(await layerParts(scene, load)) };
-  if (run.method === "hint" || snapshot < 0) return scene;
-  return { ...scene, report: await load("report", { run: run.id, snapshot }, run.version) };
+  if (run.method === "hint" || scene.snapshot < 0) return scene;
+  return { ...scene, report: await snapshotPart(scene, load, "report") };
 }
 
-function pickLayer({ layers }, name) {
-  return layers.find((layer) => layer.name === name) ?? layers.at(-1);
+/** Where a scene is, as the URL holds it. */
+export function placeOf({ state, run, view, layer, concept, stamps, snapshot, compared }) {
+  const epoch = stamps[snapshot]?.key === state.epoch ? state.epoch : null;
+  const place = { ...NOWHERE, run: run?.key ?? null, epoch };
+  if (!layer) return { ...place, evidence: state.evidence };
+  return { ...place, layer: layer.name, view, concept: concept.name, neuron: state.neuron, ...compared?.place };
+}
+
+/** What a link asked for and is not there, as `[choice, value]`. */
+export function unmet(scene) {
+  const place = placeOf(scene);
+  const asked = scene.layer ? ["run", "layer", "epoch", "view", "concept"] : ["run", "epoch"];
+  if (place.other) asked.push("other");
+  const isUnmet = (name) => scene.state.isLinked && scene.state[name] !== null && scene.state[name] !== place[name];
+  return asked.filter(isUnmet).map((name) => [name === "other" ? "run" : name, scene.state[name]]);
+}
+
+/** A snapshot that failed has no parts. In the file, a neighbour's must not stand in for them. */
+function snapshotPart({ run, stamps, snapshot }, load, name, query) {
+  const { failure } = stamps[snapshot];
+  if (failure) return { problem: `This snapshot has no results: ${failure}`, hasFailed: true };
+  return load(name, { run: run.id, snapshot, ...query }, run.version);
 }
 
 async function layerParts(scene, load) {
-  const { state, run, layer, snapshot } = scene;
+  const { state, view, layer } = scene;
   const concept = layer.byName.get(state.concept) ?? layer.roots[0];
-  const part = (name, more) => load(name, { run: run.id, layer: layer.name, snapshot, ...more }, run.version);
-  const [frame, pictures, matrix, rival] = await Promise.all([
+  const hasNeuron = state.neuron !== null;
+  const part = (name, more) => snapshotPart(scene, load, name, { layer: layer.name, ...more });
+  const [frame, pictures, matrix, reliance, circuit, compared, companions] = await Promise.all([
     part("frame"),
     part("pictures", { concept: concept.name, neuron: state.neuron ?? "" }),
-    (state.view === "matrix" || state.neuron !== null) && part("matrix"),
-    state.view === "compare" && rivalParts(scene, load),
+    (view === "matrix" || view === "reliance" || hasNeuron) && part("matrix"),
+    (view === "reliance" || hasNeuron) && layer.has_reliance && part("reliance"),
+    view === "circuit" && nearestCircuit(scene, concept, load),
+    view === "compare" && comparedSides(scene, load),
+    view === "findings" && companionsOf(scene, load),
   ]);
-  const isMissing = state.neuron !== null && !pictures.crops?.neurons.includes(state.neuron);
-  const patches = isMissing ? await part("crops", { neuron: state.neuron }) : pictures;
-  return { frame, pictures, patches, matrix, rival, concept, rows: visibleRows(layer, state) };
+  const lacksCrops = hasNeuron && layer.has_crops && !pictures.crops?.neurons.includes(state.neuron);
+  const patches = lacksCrops ? await part("crops", { neuron: state.neuron }) : pictures;
+  const found = searchResults(layer, state, frame.names);
+  return { concept, frame, pictures, patches, matrix, reliance, circuit, compared, companions, ...found };
 }
 
-/** The run to compare with: by default another one, and failing that another layer of this one. */
-async function rivalParts({ state, run, layer }, load) {
-  const runs = state.runs.filter(({ method }) => method === "hint");
-  const other = runs.find(({ id }) => id === state.other) ?? runs.find(({ id }) => id !== run.id) ?? run;
-  const overview = await load("overview", { run: other.id }, other.version);
-  const layers = (overview.layers ?? []).filter(({ name }) => other !== run || name !== layer.name);
-  const theirs = pickLayer({ layers }, state.otherLayer ?? layer.name);
-  const query = { run: run.id, layer: layer.name, other: other.id, other_layer: theirs?.name };
-  const comparison = theirs && (await load("comparison", query, run.version + other.version));
-  return { runs, run: other, overview, stamps: overview.stamps, layers, layer: theirs, comparison };
+async function nearestCircuit({ run, overview, snapshot }, concept, load) {
+  const own = overview.circuits.filter((circuit) => circuit.concept === concept.name);
+  const [nearest] = own.sort((a, b) => Math.abs(a.snapshot - snapshot) - Math.abs(b.snapshot - snapshot));
+  if (!nearest) return null;
+  const part = await load("circuit", { run: run.id, place: overview.circuits.indexOf(nearest) }, run.version);
+  return { part, snapshot: nearest.snapshot };
 }
 
-let lastRows = { inputs: [] };
-
-/** The tree's open rows, which the other views show too. A search keeps its matches and the concepts above them. */
-function visibleRows(layer, { search, folded }) {
-  const inputs = [layer, search, folded];
-  if (inputs.every((input, i) => input === lastRows.inputs[i])) return lastRows.rows;
-  const words = search.trim().toLowerCase();
-  const has = (name) => name.toLowerCase().includes(words);
-  const classHits = layer.classes.map(has);
-  const walk = (concept, depth) => {
-    const open = words !== "" || !folded.has(concept.name);
-    const below = open ? concept.children.flatMap((child) => walk(child, depth + 1)) : [];
-    const named = has(concept.name) || concept.aliases.some(has);
-    const match = named || (!below.length && concept.labels.some((label) => classHits[label]));
-    return match || below.length ? [{ concept, depth, open, match }, ...below] : [];
-  };
-  lastRows = { inputs, rows: layer.roots.flatMap((root) => walk(root, 0)) };
-  return lastRows.rows;
+/** The other methods that watched the same training. */
+function companionsOf({ state, run }, load) {
+  const others = state.runs.filter(({ folder, method }) => folder === run.folder && method !== "hint");
+  const withOverview = async (other) => ({ run: other, overview: await load("overview", { run: other.id }, other.version) });
+  return Promise.all(others.map(withOverview));
 }

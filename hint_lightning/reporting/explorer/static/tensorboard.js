@@ -1,4 +1,5 @@
 // The entry point inside TensorBoard, which shows this page in a frame and calls `render`.
+import { addressBar } from "./address.js";
 import { start } from "./app.js";
 import { h } from "./dom.js";
 
@@ -19,13 +20,12 @@ function load(element) {
 }
 
 export async function render() {
-  const plotly = load(h("script", { src: address("../plotly.js") }));
-  const sheets = ["theme.css", "layout.css", "widgets.css"];
+  const sheets = ["theme.css", "layout.css", "widgets.css", "charts.css"];
   await Promise.all(sheets.map((name) => load(h("link", { rel: "stylesheet", href: address(name) }))));
 
   const host = window.parent.document.body;
   const isDark = () => host.classList.contains("dark-mode");
-  const app = start({ get, plotly, dark: isDark() });
+  const app = start({ get, address: addressBar(window.parent, "concepts."), dark: isDark() });
   new MutationObserver(() => app.update({ dark: isDark() })).observe(host, { attributeFilter: ["class"] });
 
   for (;;) {

@@ -1,67 +1,97 @@
-// The hierarchy, coloured by readability in the snapshot that is shown.
+// The search box, and the hierarchy, coloured by readability in the snapshot that is shown.
 import { colourBar, scoreStyle } from "./colours.js";
-import { fill, h, link, note, watcher } from "./dom.js";
-import { fixed, headline } from "./words.js";
+import { fill, h, note, shortened, watcher } from "./dom.js";
+import { walkWithKeys } from "./focus.js";
+import { nameLine, nameText } from "./names.js";
+import { term } from "./terms.js";
+import { withTooltip } from "./tooltip.js";
+import { count, fixed, headline } from "./words.js";
+
+const MOST_NEURONS = 8;
 
 export function treePanel(update) {
   const search = h("input", { type: "search", placeholder: "Search concepts or neurons", ariaLabel: "Search" });
-  const [list, key] = [h("div", { className: "tree" }), h("div", { className: "tree-key" })];
-  const changed = watcher();
-  let [nodes, bestMatch, entered] = [[], {}, false];
+  const [hits, top, key] = [h("div", { className: "hits" }), h("ul"), h("div", { className: "tree-key" })];
+  const [changed, hitsChanged, keyChanged, conceptChanged] = [watcher(), watcher(), watcher(), watcher()];
+  let [nodes, entered] = [[], false];
 
-  search.oninput = () => update({ search: search.value });
-  // A listener, since an `onkeydown` handler that returns false cancels the key.
+  const look = () => update({ search: search.value, foldedInSearch: new Set() });
+  search.oninput = look;
   search.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.isComposing) return;
-    entered = true;
-    update({});
+    if (event.isComposing) return;
+    if (event.key === "Escape") search.value = "";
+    entered = event.key === "Enter";
+    if (event.key === "Escape" || entered) look();
   });
+  walkWithKeys(top, ".concept", ["ArrowUp", "ArrowDown"]);
 
-  function node({ concept, open, match }, folded) {
-    const fold = () => update({ folded: folded.symmetricDifference(new Set([concept.name])) });
-    const handle = concept.children.length
-      ? h("button", { className: "fold", ariaExpanded: String(open), ariaLabel: `Fold ${concept.name}`, onclick: fold })
-      : h("span", { className: "leaf" });
-    const [value, star] = [h("span", { className: "pill" }), h("span", { className: "star", title: "Beats random groups" })];
+  /** A search has folds of its own, so that the tree is as it was once the search ends. */
+  function node({ concept, open, match, isBranch }, { state, found }) {
+    const folds = found.isFiltered ? "foldedInSearch" : "folded";
+    const fold = () => update({ [folds]: state[folds].symmetricDifference(new Set([concept.name])) });
+    const folding = { className: "fold", tabIndex: -1, ariaExpanded: String(open), ariaLabel: `Fold ${concept.name}` };
+    const handle = isBranch ? h("button", { ...folding, onclick: fold }) : h("span", { className: "leaf" });
+    const [value, star] = [h("span", { className: "pill" }), h("span", { className: "star" })];
     const onclick = () => update({ concept: concept.name, neuron: null });
     const name = h("span", { className: match ? "name" : "name note" }, concept.name);
-    const button = h("button", { className: "concept", title: concept.name, onclick }, value, name, star);
+    const own = { className: "concept", title: concept.name, dataset: { key: concept.name }, onclick };
+    const button = h("button", own, value, name, star);
+    button.addEventListener("keydown", (event) => {
+      if (isBranch && !event.altKey && event.key === (open ? "ArrowLeft" : "ArrowRight")) fold();
+    });
     const branch = h("ul");
     return { concept, value, star, button, branch, item: h("li", {}, h("div", {}, handle, button), branch) };
   }
 
-  function build({ rows, state }) {
-    nodes = rows.map((row) => node(row, state.folded));
-    const top = h("ul");
+  function build(scene) {
+    nodes = scene.rows.map((row) => node(row, scene));
+    fill(top);
     const branches = new Map(nodes.map(({ concept, branch }) => [concept, branch]));
     for (const { concept, item } of nodes) (branches.get(concept.parent) ?? top).append(item);
+  }
 
-    const digits = state.search.trim().match(/^(?:neuron\s*)?(\d+)$/i)?.[1];
-    const matches = rows.filter(({ match }) => match).map(({ concept }) => concept.name);
-    const concept = matches.find((name) => name.toLowerCase() === state.search.trim().toLowerCase()) ?? matches[0];
-    bestMatch = digits ? { neuron: Number(digits) } : concept ? { concept, neuron: null } : {};
-    const shortcut = digits && link(`Open neuron ${Number(digits)}`, () => update(bestMatch));
-    fill(list, shortcut, top, !rows.length && !digits && note("No concept matches the search."));
+  function neuronHits({ state, rows, found, frame }) {
+    const [shown, more] = shortened(found.neurons, MOST_NEURONS, "neurons found", state, update);
+    const hit = (neuron) => {
+      const own = { className: "hit", dataset: { key: `neuron ${neuron}` }, onclick: () => update({ neuron }) };
+      const button = h("button", own, h("span", { className: "link" }, `neuron ${neuron}`), nameText(frame.names, neuron));
+      return withTooltip(button, () => [`neuron ${neuron}`, nameLine(frame.names, neuron)]);
+    };
+    if (!shown.length) return !rows.length && note("Nothing matches the search.");
+    return [found.neurons.length > 1 && note(count(found.neurons.length, "neuron")), shown.map(hit), more];
   }
 
   function draw(scene) {
-    const { frame, layer, palette } = scene;
+    const { state, frame, layer, palette, found } = scene;
     if (changed(scene.rows)) build(scene);
+    if (hitsChanged(found, state.opened)) fill(hits, neuronHits(scene));
     // Enter waits for the drawing of all that was typed: until then, the best match is that of an earlier search.
-    if (entered && scene.state.search === search.value) {
+    if (entered && state.search === search.value) {
       entered = false;
-      update(bestMatch);
+      update(found.best);
     }
+    const stop = nodes.find(({ concept }) => concept === scene.concept) ?? nodes[0];
     for (const { concept, value, star, button } of nodes) {
       const score = frame.scores?.[concept.column];
       value.textContent = fixed(headline(layer, score));
       Object.assign(value.style, scoreStyle(headline(layer, score), palette));
       star.textContent = headline(layer, score, "beats_controls") ? "★" : "";
       button.ariaCurrent = String(concept === scene.concept);
+      button.tabIndex = concept === stop.concept ? 0 : -1;
     }
-    const starKey = h("span", {}, h("span", { className: "star" }, "★"), " beats random groups of its size");
-    fill(key, colourBar(palette.scores, `${layer.measure} 0.5`, "1"), starKey);
+    if (keyChanged(layer.measure, layer.kind, palette)) fill(key, treeKey(scene));
+    if (conceptChanged(scene.concept.name)) stop?.button.scrollIntoView({ block: "nearest" });
   }
 
+  const list = h("div", { className: "tree" }, hits, top);
   return { element: h("nav", { className: "hierarchy", ariaLabel: "Hierarchy" }, search, list, key), draw };
+}
+
+function treeKey({ layer, palette }) {
+  const hasControls = layer.kind === "classes" || layer.kind === "segments";
+  return [
+    colourBar(palette.scores, h("span", {}, term(layer.measure), " 0.5"), "1"),
+    hasControls && h("span", {}, h("span", { className: "star" }, "★"), " beats ", term("random groups")),
+    layer.kind === "phrases" && h("span", {}, "These concepts are ", term("model-labelled"), "."),
+  ];
 }

@@ -6,10 +6,14 @@ export const percent = (value, digits = 0) => (known(value) ? `${(100 * value).t
 export const significant = (value, digits = 3) => (known(value) ? String(Number(value.toPrecision(digits))) : "–");
 export const count = (number, one, many = `${one}s`) => `${number} ${number === 1 ? one : many}`;
 export const interval = (low, high) => `${fixed(low)}–${fixed(high)}`;
+export const signed = (value) => (known(value) ? `${value < 0 ? "−" : "+"}${fixed(Math.abs(value))}` : "–");
 
-export const moment = (stamp) => (stamp.step === 0 ? "start" : `epoch ${stamp.epoch}`);
-export const fullMoment = (stamp) => `${moment(stamp)}, step ${stamp.step}${stamp.stage === "test" ? ", test" : ""}`;
+/** A snapshot's epoch, or what it is if it has none: "start", "test run". */
+export const moment = (stamp) => (stamp.moment.startsWith("step") ? `epoch ${stamp.epoch}` : stamp.moment);
+export const fullMoment = (stamp) => `${moment(stamp)}, step ${stamp.step}`;
 
+export const sum = (values) => values.reduce((total, value) => total + value, 0);
+export const mean = (values) => sum(values.filter(known)) / values.filter(known).length;
 export const capital = (word) => word[0].toUpperCase() + word.slice(1);
 
 /** What became of a concept over the run. A bare epoch is that of its emergence. */
@@ -18,10 +22,3 @@ export const story = (concept) => concept.story.replace(/^(epoch|step)/, "emerge
 /** One of a frame's scores of the layer's measure: readability, or selectivity for a run that was stored without it. */
 export const headline = ({ measure }, score, part) =>
   score?.[!part ? measure : measure === "readability" ? `${measure}_${part}` : part];
-
-const METHODS = { causal: "causal concepts", bottleneck: "concept bottleneck", min_entropy: "min-entropy regions" };
-
-export function runOptions(runs) {
-  const options = runs.map(({ id, name, method }) => [id, method === "hint" ? name : `${name} · ${METHODS[method] ?? method}`]);
-  return options.sort((a, b) => a[1].localeCompare(b[1], "en", { numeric: true }));
-}

@@ -1,0 +1,76 @@
+"""One layer of a HINT run from start to end: its concepts, curves and verdicts."""
+
+from dataclasses import asdict
+
+from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.hint import Curves, LayerResult
+from hint_lightning.hint.emergence import find_courses, in_order
+from hint_lightning.hint.onset import find_onsets
+from hint_lightning.hint.order import emergence_order
+from hint_lightning.reporting.explorer.encoding import number, packed
+from hint_lightning.reporting.explorer.stored_run import Part
+from hint_lightning.reporting.findings import findings
+
+_CURVES = ("selectivity", "low", "high", "among_siblings", "control_mean", "control_high", "f1", "noise_turnover")
+_HEADLINE = ("", "low", "high", "among_siblings", "control_mean", "control_high")
+
+
+def layer_overview(layer: str, curves: Curves, with_baseline: Curves) -> Part:
+    """Describe a layer, given its curves without and with the baseline."""
+    values = {name: curves.scores[name] for name in _CURVES} | {"turnover": curves.turnover}
+    values |= {"_".join(filter(None, [curves.measure, part])): curves.headline(part) for part in _HEADLINE}
+    last = curves.read(-1) if curves.read else None
+    return {
+        "name": layer,
+        "classes": curves.hierarchy.classes,
+        "concepts": _concepts(curves.hierarchy),
+        "snapshots": curves.indices,
+        "curves": {name: packed(tensor.T.float().round(decimals=4)) for name, tensor in values.items()},
+        "measure": curves.measure,
+        "kind": _kind(last) if last else "classes",
+        "has_crops": bool(last and last.crops),
+        "has_reliance": not curves.use["top_reliance"].isnan().all(),
+        **_verdicts(layer, with_baseline),
+    }
+
+
+def _kind(result: LayerResult) -> str:
+    """What the concepts are made of."""
+    if result.model_labelled:
+        return "phrases"
+    if result.regions == "segments":
+        return "segments"
+    return "classes" if result.image_scores is None or result.image_scores.truth is None else "attributes"
+
+
+def _verdicts(layer: str, curves: Curves) -> Part:
+    """The baseline has no column on the page, so its events stand at the first snapshot."""
+    courses, changes = find_courses(curves), curves.changes(0, -1)
+    start = curves.headline()[0].tolist() if curves.has_start else []
+    return {
+        "findings": findings(layer, curves, changes, courses),
+        "start": list(map(number, start)),
+        "stories": [course.story for course in courses.values()],
+        "changes": [
+            {"verdict": c.verdict, "reason": c.reason, "before": number(c.before), "after": number(c.after)}
+            for c in changes.values()
+        ],
+        "onsets": [{"verdict": o.verdict, "reason": o.reason} for o in find_onsets(curves, courses=courses).values()],
+        "events": [
+            {"concept": e.concept, "kind": e.kind, "snapshot": max(0, curves.indices[e.row]), "reason": e.reason}
+            for e in in_order(list(courses.values()))
+        ],
+        "order": asdict(emergence_order(curves)),
+    }
+
+
+def _concepts(hierarchy: ConceptHierarchy) -> list[Part]:
+    return [
+        {
+            "name": name,
+            "parents": sorted(parents, key=hierarchy.depth, reverse=True),
+            "labels": hierarchy.classes_of(name),
+            "aliases": aliases,
+        }
+        for name, parents, _, aliases, _ in hierarchy.to_json()["concepts"]
+    ]
