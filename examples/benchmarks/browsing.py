@@ -1,4 +1,4 @@
-"""Start TensorBoard and Chromium on this computer. The explorer's benchmark and its browser tests use both."""
+"""Start TensorBoard and Chromium on this computer, for the explorer's benchmark and its browser tests."""
 
 import re
 import shutil

@@ -1,10 +1,16 @@
 import shutil
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 
+from examples.benchmarks.browsing import chromium, tensorboard
 from hint_lightning import ConceptHierarchy
+from hint_lightning.cli import main
 from tests import tiny
 from tests.compatibility.test_stored import STORED
+from tests.explorer.browser import Explorer
+from tests.explorer.runs import write_runs
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
 GROUPS = {"animal": ["dog", "bird"], "dog": ["husky", "pug"], "bird": ["robin", "owl"], MARKUP: ["car", "bus"]}
@@ -26,3 +32,54 @@ def logs(tmp_path_factory):
     for method in ("causal", "bottleneck", "min_entropy"):
         shutil.copytree(STORED / method, folder / "companions" / method)
     return folder
+
+
+@pytest.fixture(scope="session")
+def site(logs, tmp_path_factory):
+    """The ``folder`` of the runs in `write_runs`, the ``circuit`` of one, and all as a ``file``."""
+    folder, file = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("file") / "report.html"
+    circuit = write_runs(folder, logs)
+    assert main(["report", str(folder), "-o", str(file)]) == 0
+    return SimpleNamespace(folder=folder, circuit=circuit, file=file)
+
+
+@pytest.fixture(scope="package")
+def server(site):
+    with tensorboard(site.folder, "--path_prefix", "/behind/proxy", "--load_fast", "false") as address:
+        yield address
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """A page that must raise no error, open no dialog and ask no other host for anything."""
+    page, faults = browser.new_page(viewport={"width": 1280, "height": 720}), []
+    page.set_default_timeout(8_000)
+    page.on("pageerror", lambda error: faults.append(error))
+    page.on("dialog", lambda dialog: faults.append(dialog.message))
+    page.on("request", lambda r: urlsplit(r.url).hostname in (None, "localhost") or faults.append(r.url))
+    yield page
+    page.close()
+    assert faults == []
+
+
+@pytest.fixture
+def file(page, site):
+    return Explorer(page, site.file.as_uri())
+
+
+@pytest.fixture
+def tab(page, server):
+    """The tab inside TensorBoard's own page."""
+    return Explorer(page, server, "concepts.", is_framed=True)
+
+
+@pytest.fixture
+def served(page, server):
+    """The tab's frame alone, which opens several times faster."""
+    return Explorer(page, f"{server}data/plugin_entry.html?name=concepts", "concepts.")

@@ -1,5 +1,6 @@
 """One layer of a HINT run from start to end: its concepts, curves and verdicts."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 
 from hint_lightning.concepts import ConceptHierarchy
@@ -23,7 +24,7 @@ def layer_overview(layer: str, curves: Curves, with_baseline: Curves) -> Part:
     return {
         "name": layer,
         "classes": curves.hierarchy.classes,
-        "concepts": _concepts(curves.hierarchy),
+        "concepts": _concepts(curves.hierarchy, last.phrases if last else ()),
         "snapshots": curves.indices,
         "curves": {name: packed(tensor.T.float().round(decimals=4)) for name, tensor in values.items()},
         "measure": curves.measure,
@@ -36,7 +37,7 @@ def layer_overview(layer: str, curves: Curves, with_baseline: Curves) -> Part:
 
 def _kind(result: LayerResult) -> str:
     """What the concepts are made of."""
-    if result.model_labelled:
+    if set(result.hierarchy.classes) <= set(result.phrases):
         return "phrases"
     if result.regions == "segments":
         return "segments"
@@ -64,13 +65,15 @@ def _verdicts(layer: str, curves: Curves) -> Part:
     }
 
 
-def _concepts(hierarchy: ConceptHierarchy) -> list[Part]:
+def _concepts(hierarchy: ConceptHierarchy, phrases: Collection[str]) -> list[Part]:
+    by_model = {label for label, name in enumerate(hierarchy.classes) if name in phrases}
     return [
         {
             "name": name,
             "parents": sorted(parents, key=hierarchy.depth, reverse=True),
             "labels": hierarchy.classes_of(name),
             "aliases": aliases,
+            "is_model_labelled": name in phrases or not by_model.isdisjoint(hierarchy.classes_of(name)),
         }
         for name, parents, _, aliases, _ in hierarchy.to_json()["concepts"]
     ]

@@ -72,8 +72,8 @@ function curves({ stamps, palette }, members, update) {
 }
 
 function figure(run, { tag, caption, url }) {
-  const picture = h("img", { src: url, alt: `${words(tag)}. ${caption}` });
-  return h("figure", { dataset: { tag } }, h("h3", {}, termOf(run, words(tag))), picture);
+  const picture = h("img", { src: url, alt: words(tag) });
+  return h("figure", { dataset: { tag } }, h("h3", {}, termOf(run, words(tag))), picture, note(caption));
 }
 
 function tableCard(run, { tag, caption, columns, rows }) {

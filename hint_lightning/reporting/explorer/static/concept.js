@@ -47,8 +47,8 @@ function heading({ concept, layer, frame, palette }, update) {
   ];
 }
 
-function madeOf({ kind, classes }, { labels }) {
-  if (kind === "phrases") return term("model-labelled", "model-labelled phrase");
+function madeOf({ kind, classes }, { labels, is_model_labelled }) {
+  if (is_model_labelled) return term("model-labelled", "model-labelled phrase");
   if (kind !== "classes") return term(kind, count(labels.length, kind.slice(0, -1)));
   const [text, names] = [count(labels.length, "class", "classes"), labels.map((label) => classes[label])];
   return explained(text, [text, names.slice(0, 40).join(", ") + (names.length > 40 ? ", …" : "")]);

@@ -34,11 +34,17 @@ export function findingsView(update) {
 }
 
 function extent({ layer, stamps }) {
-  const kind = { classes: "concept", phrases: "model-labelled" }[layer.kind] ?? layer.kind;
-  const noun = { classes: "concepts", phrases: "model-labelled phrases" }[layer.kind] ?? layer.kind;
+  const byModel = layer.concepts.filter((own) => own.is_model_labelled).length;
+  const isOfLabels = ["attributes", "segments"].includes(layer.kind);
+  const concepts = [
+    `${layer.concepts.length} `,
+    term("concept", layer.concepts.length === 1 ? "concept" : "concepts"),
+    isOfLabels && [" from ", term(layer.kind)],
+    byModel > 0 && [`, ${byModel} of them `, term("model-labelled"), ","],
+  ];
   const snapshots = term("snapshot", layer.snapshots.length === 1 ? "snapshot" : "snapshots");
   const last = `, up to ${stamps[layer.snapshots.at(-1)].moment}. Changes are those of `;
-  return note(`${layer.concepts.length} `, term(kind, noun), ` in ${layer.snapshots.length} `, snapshots, last, term(layer.measure), ".");
+  return note(concepts, ` in ${layer.snapshots.length} `, snapshots, last, term(layer.measure), ".");
 }
 
 /** Every alarm, and the first warnings. */

@@ -5,7 +5,7 @@ export const GLOSSARY = {
   attributes: "Each concept is a yes or no about a whole image. An image can have several, and unknown ones are skipped.",
   segments: "Each concept is a class of pixels, so readability is measured position by position, not image by image.",
   "model-labelled":
-    "Each concept is a phrase. A language model, and no person, judged which images it fits, so its labels can be wrong.",
+    "The concept is a phrase. A language model, and no person, judged which images it fits, so its labels can be wrong.",
   neuron: "One channel of a layer, known by its index.",
   snapshot: "The results of one analysis of the model, usually after one epoch.",
   baseline: "The model as training received it. Changes are measured from there.",

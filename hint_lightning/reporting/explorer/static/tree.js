@@ -33,7 +33,7 @@ export function treePanel(update) {
     const handle = isBranch ? h("button", { ...folding, onclick: fold }) : h("span", { className: "leaf" });
     const [value, star] = [h("span", { className: "pill" }), h("span", { className: "star" })];
     const onclick = () => update({ concept: concept.name, neuron: null });
-    const name = h("span", { className: match ? "name" : "name note" }, concept.name);
+    const name = h(concept.is_model_labelled ? "em" : "span", { className: match ? "name" : "name note" }, concept.name);
     const own = { className: "concept", title: concept.name, dataset: { key: concept.name }, onclick };
     const button = h("button", own, value, name, star);
     button.addEventListener("keydown", (event) => {
@@ -79,7 +79,7 @@ export function treePanel(update) {
       button.ariaCurrent = String(concept === scene.concept);
       button.tabIndex = concept === stop.concept ? 0 : -1;
     }
-    if (keyChanged(layer.measure, layer.kind, palette)) fill(key, treeKey(scene));
+    if (keyChanged(layer, palette)) fill(key, treeKey(scene));
     if (conceptChanged(scene.concept.name)) stop?.button.scrollIntoView({ block: "nearest" });
   }
 
@@ -92,6 +92,6 @@ function treeKey({ layer, palette }) {
   return [
     colourBar(palette.scores, h("span", {}, term(layer.measure), " 0.5"), "1"),
     hasControls && h("span", {}, h("span", { className: "star" }, "★"), " beats ", term("random groups")),
-    layer.kind === "phrases" && h("span", {}, "These concepts are ", term("model-labelled"), "."),
+    layer.concepts.some((own) => own.is_model_labelled) && h("span", {}, h("em", {}, "italic: "), term("model-labelled")),
   ];
 }
