@@ -10,6 +10,7 @@ from hint_lightning.core.store import Series, StoredFile, read_snapshot, write_s
 from hint_lightning.hint.circuit import Circuit, Edge
 from hint_lightning.hint.crops import Crops
 from hint_lightning.hint.history import History
+from hint_lightning.hint.names import NeuronNames
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,9 @@ class _StoredCircuit:
             if layer in circuit.crops
             for name, tensor in vars(circuit.crops[layer].only(neurons)).items()
         }
+        for place, layer in enumerate(circuit.nodes):
+            if layer in circuit.names:
+                tensors[f"names/{place}"] = NeuronNames.from_names(circuit.names[layer]).packed
         return Record(meta, tensors)
 
     @classmethod
@@ -33,7 +37,8 @@ class _StoredCircuit:
         meta, reliance = record.meta, {layer: dict(own) for layer, own in record.meta["reliance"].items()}
         nodes, edges = {layer: list(own) for layer, own in reliance.items()}, [Edge(*edge) for edge in meta["edges"]]
         crops = {layer: Crops(**parts) for place, layer in enumerate(nodes) if (parts := record.under(place))}
-        return cls(Circuit(meta["concept"], nodes, reliance, edges, crops, meta["images"], meta["other_images"]))
+        names = {list(nodes)[int(place)]: NeuronNames(packed) for place, packed in record.under("names").items()}
+        return cls(Circuit(meta["concept"], nodes, reliance, edges, crops, meta["images"], meta["other_images"], names))
 
 
 def save_circuit(circuit: Circuit, run: History | Place, *, snapshot: int = -1) -> Place:

@@ -2,12 +2,21 @@
 
 from functools import partial
 
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from PIL import Image
 
 from hint_lightning.causal import CausalHistory, CausalResult, ConceptEffect
-from hint_lightning.reporting.drawing import INK, MUTED, from_figure, image_grid, overlay, titled, to_image
+from hint_lightning.reporting.canvas import Canvas
+from hint_lightning.reporting.drawing import (
+    MUTED,
+    image_grid,
+    label,
+    overlay,
+    text,
+    titled,
+    to_image,
+    with_key,
+    write_over,
+)
 from hint_lightning.reporting.report import Picture, Report, Table, tag_part
 
 HISTORY = CausalHistory
@@ -17,6 +26,13 @@ _NAMING_OVERLAP = 0.1
 _WEAKEST_ARROW = 0.02
 _ARROWS_IN = 3
 _BLUE, _ORANGE, _GREY = "#0969da", "#e16f24", "#afb8c1"
+_BAR, _LONGEST_BAR = 12, 480
+_BOX, _END, _GAP, _ROW = (
+    (130, 38),
+    (84, 28),
+    110,
+    50,
+)  # in the graph: a concept, the label or the prediction, and the spacing
 
 _PAIR = "Numbers give the effect of zeroing a concept: predicted by the graph / measured in the network."
 _RANKING = (
@@ -74,49 +90,61 @@ def effects_table(result: CausalResult) -> Table:
 def draw_ranking(result: CausalResult) -> Image.Image:
     """Bars of each concept's expected effect, and of the predicted and measured effects of zeroing it."""
     ranking = _occurring(result)[:_RANKED]
-    figure = Figure(figsize=(7.6, 1.2 + 0.42 * len(ranking)), dpi=100, layout="constrained")
-    axes = figure.subplots()
-    series = [
-        ("expected effect", _GREY, [entry.effect for entry in ranking]),
-        ("zeroing, predicted", _BLUE, [entry.predicted for entry in ranking]),
-        ("zeroing, measured", _ORANGE, [entry.measured for entry in ranking]),
-    ]
-    for offset, (name, colour, values) in zip((-0.28, 0, 0.28), series, strict=True):
-        bars = axes.barh([row + offset for row in range(len(ranking))], values, 0.26, color=colour, label=name)
-        axes.bar_label(bars, fmt="%.2f", padding=3, fontsize=7, color=MUTED)
-    axes.set_yticks(range(len(ranking)), [_label(entry, with_layer=True) for entry in ranking], parse_math=False)
-    axes.set(ylim=(len(ranking) - 0.4, -0.6), xlim=(0, max(0.1, 1.1 * axes.get_xlim()[1])))
-    axes.set_xlabel("share of predictions moved to another class")
-    axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    return titled(from_figure(figure), title="Which concepts cause the prediction", note=_trust(result))
+    key = {"expected effect": _GREY, "zeroing, predicted": _BLUE, "zeroing, measured": _ORANGE}
+    values = [(entry.effect, entry.predicted, entry.measured) for entry in ranking]
+    names = [label(_label(entry, with_layer=True), 340) for entry in ranking]
+    left, row = max(name.width for name in names) + 8, 4 * _BAR
+    scale = _LONGEST_BAR / max(0.1, *(value for own in values for value in own))
+    page = Image.new("RGB", (left + _LONGEST_BAR + 40, row * len(ranking)), "white")
+    for place, (name, own) in enumerate(zip(names, values, strict=True)):
+        page.paste(name, (left - 8 - name.width, place * row + _BAR - 3))
+        for number, (value, colour) in enumerate(zip(own, key.values(), strict=True)):
+            top, right = place * row + number * _BAR, left + 1 + round(scale * max(0, value))
+            write_over(page, text(f"{value:.2f}", size=10, colour=MUTED), (right + 16, top + _BAR / 2))
+            page.paste(colour, (left, top, right, top + _BAR - 1))
+    note = f"A bar is the share of predictions that move to another class. {_trust(result)}"
+    return titled(with_key(page, key), title="Which concepts cause the prediction", note=note)
 
 
 def draw_graph(result: CausalResult) -> Image.Image:
     """The label, the layers of concepts and the prediction, from left to right."""
     columns = [sorted(_occurring(result, layer), key=lambda entry: entry.concept) for layer in result.layers]
-    height = max(2, *map(len, columns))
-    figure = Figure(figsize=(2.4 + 2.5 * len(columns), 0.5 + 0.52 * height), dpi=100)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, len(columns) + 1), ylim=(height / 2 + 0.1, -height / 2 - 0.7))
-    axes.set_axis_off()
-    label, prediction = (0.17, 0.0), (len(columns) + 0.8, 0.0)
-    places = [{e.concept[1]: (x, y - (len(c) - 1) / 2) for y, e in enumerate(c)} for x, c in enumerate(columns, 1)]
-    for place in places[0].values():
-        _arrow(axes, (label[0] + 0.11, 0), (place[0] - 0.25, place[1]), 0, _GREY)
-    for (name, layer), sources, targets in zip(result.layers.items(), places, [*places[1:], None], strict=True):
-        ends = {j: (x - 0.25, y) for j, (x, y) in targets.items()} if targets else {0: (prediction[0] - 0.17, 0.0)}
+    lefts = [_END[0] + _GAP + column * (_BOX[0] + _GAP) for column in range(len(columns) + 1)]
+    height = _ROW * max(2, *map(len, columns))
+    middle = 24 + height / 2
+    places = {
+        entry.concept: (left, middle + _ROW * (row - (len(entries) - 1) / 2))
+        for left, entries in zip(lefts, columns, strict=False)
+        for row, entry in enumerate(entries)
+    }
+    canvas = Canvas(lefts[-1] + _END[0] + 2, 24 + height)
+    for entry in columns[0]:
+        canvas.arrow((_END[0], middle), places[entry.concept], 1, _GREY)
+    for layer, sources, targets in zip(result.layers.values(), columns, [*columns[1:], []], strict=True):
+        ends = {entry.concept[1]: places[entry.concept] for entry in targets} or {0: (lefts[-1], middle)}
         for target, end in ends.items():
-            arrows = sorted(((float(layer.arrows[i, target]), place) for i, place in sources.items()), reverse=True)
+            arrows = sorted(
+                ((float(layer.arrows[e.concept[1], target]), places[e.concept]) for e in sources), reverse=True
+            )
             for strength, (x, y) in arrows[: _ARROWS_IN if targets else None]:
                 if strength >= _WEAKEST_ARROW:
-                    _arrow(axes, (x + 0.25, y), end, strength, _BLUE)
-        _write(axes, (list(result.layers).index(name) + 1, -height / 2 - 0.25), _short(name, 26), weight="bold")
-    for entries, spots in zip(columns, places, strict=True):
-        for entry in entries:
-            _concept_box(axes, spots[entry.concept[1]], entry)
-    for spot, words in ((label, "label"), (prediction, "prediction")):
-        _write(axes, spot, words, bbox={"boxstyle": "round,pad=0.5", "fc": "#f6f8fa", "ec": MUTED})
-    return titled(from_figure(figure), title="The causal graph", note=_GRAPH)
+                    canvas.arrow((x + _BOX[0], y), end, 1 + 5 * strength, _BLUE, min(1, 0.2 + 1.5 * strength))
+    words = [
+        (text(_short(name, 20), bold=True), (x + _BOX[0] / 2, 9.0))
+        for name, x in zip(result.layers, lefts, strict=False)
+    ]
+    for name, x in (("label", 0), ("prediction", lefts[-1])):
+        canvas.box((x, middle - _END[1] / 2), _END, "#f6f8fa", outline=MUTED)
+        words.append((text(name), (x + _END[0] / 2, middle)))
+    for entry in (entry for entries in columns for entry in entries):
+        x, y = places[entry.concept]
+        canvas.box((x, y - _BOX[1] / 2), _BOX, _BLUE, min(0.5, entry.measured), outline=MUTED)
+        words.append((label(_label(entry), _BOX[0] - 8), (x + _BOX[0] / 2, y - 8)))
+        words.append((text(_zeroing(entry), size=11), (x + _BOX[0] / 2, y + 9)))
+    page = canvas.image()
+    for image, place in words:
+        write_over(page, image, place)
+    return titled(page, title="The causal graph", note=_GRAPH)
 
 
 def draw_maps(result: CausalResult, layer: str) -> Image.Image:
@@ -155,9 +183,9 @@ def _trust(result: CausalResult) -> str:
     )
 
 
-def _label(entry: ConceptEffect, *, with_layer: bool = False, width: int = 20) -> str:
+def _label(entry: ConceptEffect, *, with_layer: bool = False) -> str:
     layer, index = entry.concept
-    name = f" {_short(entry.name, width)}" if entry.name and entry.overlap >= _NAMING_OVERLAP else ""
+    name = f" {_short(entry.name, 20)}" if entry.name and entry.overlap >= _NAMING_OVERLAP else ""
     return f"{f'{_short(layer, 24)} ' if with_layer else ''}c{index}{name}"
 
 
@@ -172,19 +200,3 @@ def _zeroing(entry: ConceptEffect) -> str:
 def _short(words: str, width: int) -> str:
     words = " ".join(words.split())
     return words if len(words) <= width else f"{words[: width - 1]}\N{HORIZONTAL ELLIPSIS}"
-
-
-def _write(axes: Axes, place: tuple[float, float], words: str, **style: object) -> None:
-    axes.text(*place, words, {"size": 9, "color": INK, **style}, ha="center", va="center", parse_math=False, zorder=3)
-
-
-def _concept_box(axes: Axes, place: tuple[float, float], entry: ConceptEffect) -> None:
-    x, y = place
-    axes.barh(y, 0.5, 0.76, left=x - 0.25, color=(_BLUE, min(0.5, entry.measured)), edgecolor=MUTED, linewidth=0.8)
-    _write(axes, place, f"{_label(entry, width=13)}\n{_zeroing(entry)}", size=8)
-
-
-def _arrow(axes: Axes, start: tuple[float, float], end: tuple[float, float], strength: float, colour: str) -> None:
-    alpha = 0.6 if colour == _GREY else min(1, 0.2 + 1.5 * strength)
-    style = {"arrowstyle": "-|>", "color": colour, "alpha": alpha, "lw": 0.6 + 4 * strength, "shrinkA": 1}
-    axes.annotate("", end, start, arrowprops=style)

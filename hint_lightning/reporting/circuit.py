@@ -1,14 +1,14 @@
 """A circuit as a picture: a column of neurons for each layer, with their crops, and a curve for each edge."""
 
-import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 
-from hint_lightning.hint import Circuit, Edge
+from hint_lightning.hint import Circuit
+from hint_lightning.reporting.canvas import Canvas
 from hint_lightning.reporting.drawing import MUTED, label, text, titled, to_image
 
 _CROP, _NODE, _ROW, _GAP, _HEAD = 44, 4 * 46 - 2, 68, 190, 24
-_THICKEST, _FAINTEST, _SMOOTHING = 9, 0.05, 2
-_FOR, _AGAINST = (202, 52, 51), (47, 126, 216)
+_THICKEST, _FAINTEST = 9, 0.05
+_FOR, _AGAINST = "#ca3433", "#2f7ed8"
 
 
 def draw_circuit(circuit: Circuit) -> Image.Image:
@@ -55,23 +55,13 @@ def _scale_note(circuit: Circuit) -> str:
 
 
 def _curves(circuit: Circuit, lefts: dict[str, int], size: tuple[int, int]) -> Image.Image:
-    page, heaviest = Image.new("RGB", (size[0] * _SMOOTHING, size[1] * _SMOOTHING), "white"), _heaviest(circuit)
-    pen = ImageDraw.Draw(page, "RGBA")
+    def middle(layer: str, neuron: int) -> float:
+        return _HEAD + circuit.nodes[layer].index(neuron) * _ROW + 16 + _CROP / 2
+
+    canvas, heaviest = Canvas(*size), _heaviest(circuit)
     for edge in sorted(circuit.edges, key=lambda edge: abs(edge.weight)):
         if (share := abs(edge.weight) / heaviest[edge.lower_layer]) >= _FAINTEST:
-            outline = _band(circuit, edge, lefts[edge.lower_layer] + _NODE + 2, _THICKEST * share) * _SMOOTHING
-            pen.polygon(outline.ravel().tolist(), (*(_FOR if edge.weight > 0 else _AGAINST), round(70 + 150 * share)))
-    return page.reduce(_SMOOTHING)
-
-
-def _band(circuit: Circuit, edge: Edge, left: int, thickness: float) -> np.ndarray:
-    """The ``(points, 2)`` outline of a curve that is as thick where it is steep as where it is level."""
-    start, end = (
-        _HEAD + circuit.nodes[layer].index(neuron) * _ROW + 16 + _CROP / 2
-        for layer, neuron in ((edge.lower_layer, edge.lower), (edge.upper_layer, edge.upper))
-    )
-    along = np.linspace(0, 1, 48)
-    middle = np.stack([left + along * (_GAP - 4), start + (end - start) * along**2 * (3 - 2 * along)], axis=1)
-    across = np.gradient(middle, axis=0)[:, ::-1] * [-1, 1]
-    across *= thickness / 2 / np.linalg.norm(across, axis=1, keepdims=True)
-    return np.concatenate([middle + across, (middle - across)[::-1]])
+            start = lefts[edge.lower_layer] + _NODE + 2, middle(edge.lower_layer, edge.lower)
+            end = lefts[edge.upper_layer] - 2, middle(edge.upper_layer, edge.upper)
+            canvas.band(start, end, _THICKEST * share, _FOR if edge.weight > 0 else _AGAINST, 0.27 + 0.6 * share)
+    return canvas.image()

@@ -1,24 +1,23 @@
-"""Labelled grids and heat maps, drawn with Pillow so that a picture costs milliseconds."""
+"""Words, labelled grids and heat maps. Every logged picture is drawn with Pillow, so that it costs milliseconds."""
 
 import math
 import textwrap
-from collections.abc import Sequence
-from functools import cache, lru_cache
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import matplotlib
 import numpy as np
-from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.figure import Figure
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageChops, ImageDraw
 from torch import Tensor
 
 from hint_lightning.core.colours import resize
+from hint_lightning.reporting.fonts import pieces, text_width
 
 INK, MUTED, UNDEFINED = "#1f2328", "#59636e", (208, 208, 208)
 MARGIN, LINE = 12, 18
 _OUTLINE = (255, 214, 10)
 _LONGEST_LABEL = 34
+_ASCENT = 0.928  # of DejaVu Sans, on whose baseline the other fonts stand too
 
 
 def to_image(pixels: Tensor, side: int | None = None) -> Image.Image:
@@ -94,13 +93,6 @@ def heat_map(
     return titled(_stacked([chart, _colour_bar(limits, legend, colours)]), title=title, note=note)
 
 
-def from_figure(figure: Figure) -> Image.Image:
-    """Render a matplotlib figure, made without pyplot, so that the user's backend is not involved."""
-    canvas = FigureCanvasAgg(figure)
-    canvas.draw()
-    return Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-
-
 def titled(body: Image.Image, *, title: str, note: str = "") -> Image.Image:
     """Put a title and a wrapped note above a picture, and a margin around it."""
     heading = text(title, size=16, bold=True)
@@ -114,9 +106,10 @@ def titled(body: Image.Image, *, title: str, note: str = "") -> Image.Image:
 @lru_cache(maxsize=2048)
 def text(words: str, *, size: int = 13, bold: bool = False, colour: str = INK) -> Image.Image:
     """Render one line on white. Labels repeat every epoch, so they are cached: do not draw on the result."""
-    words, font = words.replace("\n", " "), _font(size, bold)
-    image = Image.new("RGB", (math.ceil(font.getlength(words)) + 1, size + 4), "white")
-    ImageDraw.Draw(image).text((0, 0), words, colour, font)
+    image, x = Image.new("RGB", (math.ceil(text_width(words, size, bold=bold)) + 1, size + 4), "white"), 0.0
+    for font, piece in pieces(words, size, bold=bold):
+        ImageDraw.Draw(image).text((x, math.ceil(_ASCENT * size)), piece, colour, font, anchor="ls")
+        x += font.getlength(piece)
     return image
 
 
@@ -125,16 +118,29 @@ def label(words: str, width: int = _LONGEST_LABEL * 8) -> Image.Image:
     """Render a label, cut short with an ellipsis if it is wider than ``width`` pixels."""
     words = " ".join(words.splitlines())
     shown, kept = words, min(len(words), _LONGEST_LABEL * 3)
-    while kept and (len(shown) > _LONGEST_LABEL * 3 or _font(13, False).getlength(shown) > width):
+    while kept and (len(shown) > _LONGEST_LABEL * 3 or text_width(shown, 13) > width):
         kept -= 1
         shown = f"{words[:kept]}\N{HORIZONTAL ELLIPSIS}"
     return text(shown)
 
 
-@cache
-def _font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    name = "DejaVuSans-Bold.ttf" if bold else "DejaVuSans.ttf"
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", name), size)
+def write_over(page: Image.Image, words: Image.Image, middle: tuple[float, float]) -> None:
+    """Centre a `text` on a point, and let what lies under it show through."""
+    left, top = round(middle[0] - words.width / 2), round(middle[1] - words.height / 2)
+    page.paste(ImageChops.multiply(page.crop((left, top, left + words.width, top + words.height)), words), (left, top))
+
+
+def with_key(body: Image.Image, key: Mapping[str, str], indent: int = 0) -> Image.Image:
+    """Put a row of names with their colours under a picture."""
+    names = [text(name, colour=MUTED) for name in key]
+    width = max(body.width, indent + sum(name.width + 30 for name in names))
+    page, x = Image.new("RGB", (width, body.height + LINE + indent), "white"), indent
+    page.paste(body)
+    for name, colour in zip(names, key.values(), strict=True):
+        page.paste(colour, (x, body.height + 2, x + 12, body.height + 14))
+        page.paste(name, (x + 16, body.height))
+        x += name.width + 30
+    return page
 
 
 def _labelled(

@@ -6,11 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, fontManager
+from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
 from hint_lightning.core.errors import ConfigurationError, unknown_name
 from hint_lightning.hint import Curves, History
 from hint_lightning.hint.seeds import Groups, all_concepts, grouped_curves, values_of
+from hint_lightning.reporting.fonts import drawable, font_with
 from hint_lightning.reporting.hint import shown_columns
 
 _PANELS, _IN_A_ROW = 12, 4
@@ -62,7 +65,21 @@ def plot_history(
         )
         for text in legend.get_texts():
             text.set_parse_math(False)
+    for text in figure.findobj(Text):
+        _find_fonts(text)
     return figure
+
+
+def _find_fonts(text: Text) -> None:
+    """Let a name that DejaVu Sans cannot spell fall back on the fonts that the logged pictures use."""
+    if text.get_text().isascii():
+        return
+    text.set_text(words := drawable(text.get_text()))
+    known = {entry.fname for entry in fontManager.ttflist}
+    paths = sorted({str(font_with(letter)) for letter in words})
+    for path in set(paths) - known:  # matplotlib's own list may be older than the font
+        fontManager.addfont(path)
+    text.set_fontfamily([*text.get_fontfamily(), *(FontProperties(fname=path).get_name() for path in paths)])
 
 
 def _chosen(first: Curves, concepts: str | Sequence[str] | None) -> list[str]:

@@ -1,6 +1,6 @@
 """Pictures that set what a concept can be read from against what the network uses for it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from hint_lightning.hint import Curves, LayerResult
 from hint_lightning.hint.emergence import PRESENT
 from hint_lightning.hint.onset import is_known, is_used, levels
 from hint_lightning.hint.reliance import NO_RELIANCE
-from hint_lightning.reporting.drawing import LINE, MUTED, image_grid, label, text, titled, to_image
+from hint_lightning.reporting.drawing import LINE, MUTED, image_grid, label, text, titled, to_image, with_key
 from hint_lightning.reporting.hint_tables import indented
 
 READABLE, RELIED_ON, BOTH, NEITHER = "#2f7ed8", "#e8820c", "#7b3fa0", "#f3f4f6"
@@ -37,7 +37,7 @@ def draw_reliance(result: LayerResult, concept: str) -> Image.Image:
     if result.crops is not None and result.layout.is_drawn:
         parts += [_crop_list(result, concept, by) for by in ("shapley", "reliance")]
     title = f"Readable against relied on: {result.layer}"
-    return titled(_with_key(_tiled(parts, len(parts)), _KEY), title=title, note=_AXES)
+    return titled(with_key(_tiled(parts, len(parts)), _KEY), title=title, note=_AXES)
 
 
 def comparable_columns(result: LayerResult) -> list[int]:
@@ -50,7 +50,7 @@ def reliance_charts(result: LayerResult, columns: Sequence[int], title: str) -> 
     body = _tiled([_chart(result, column, (230, 190), named=_NAMED) for column in columns], _ACROSS)
     total = len(result.concepts)
     cut = f" {len(columns)} of {total} concepts are shown, the broadest." if len(columns) < total else ""
-    return titled(_with_key(body, _KEY), title=f"Readable against relied on: {title}", note=_AXES + cut)
+    return titled(with_key(body, _KEY), title=f"Readable against relied on: {title}", note=_AXES + cut)
 
 
 def onset_map(curves: Curves, columns: Sequence[int], layer: str) -> Image.Image:
@@ -69,7 +69,7 @@ def onset_map(curves: Curves, columns: Sequence[int], layer: str) -> Image.Image
         row_labels=indented(curves.hierarchy, columns),
         column_labels=[curves.label(row) for row in rows],
     )
-    return _with_key(grid, key, indent=12)
+    return with_key(grid, key, indent=12)
 
 
 def _chart(result: LayerResult, column: int, size: tuple[int, int], named: int) -> Image.Image:
@@ -137,16 +137,4 @@ def _tiled(parts: Sequence[Image.Image], across: int) -> Image.Image:
     for y, row in enumerate(rows):
         for x, part in enumerate(row):
             page.paste(part, (sum(before.width for before in row[:x]), y * height))
-    return page
-
-
-def _with_key(body: Image.Image, key: Mapping[str, str], indent: int = 0) -> Image.Image:
-    names = [text(name, colour=MUTED) for name in key]
-    width = max(body.width, indent + sum(name.width + 30 for name in names))
-    page, x = Image.new("RGB", (width, body.height + LINE + indent), "white"), indent
-    page.paste(body)
-    for name, colour in zip(names, key.values(), strict=True):
-        page.paste(colour, (x, body.height + 2, x + 12, body.height + 14))
-        page.paste(name, (x + 16, body.height))
-        x += name.width + 30
     return page

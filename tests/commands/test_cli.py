@@ -96,7 +96,9 @@ def test_the_demo_takes_image_folders(tmp_path, capsys):
     (tmp_path / "val" / "pug" / "._0.png").write_text("left by macOS")
     assert run("demo", "--data", tmp_path, "--epochs", 1, "--logdir", tmp_path / "logs") == 0
     assert load_history(tmp_path / "logs")[-1].result.concepts == sorted(tiny.CLASSES)
-    assert "tensorboard --logdir" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert "tensorboard --logdir" in printed
+    assert "--samples_per_plugin images=1000,text=1000" in printed
     assert run("demo", "--data", tmp_path / "train", "--logdir", tmp_path / "logs") == 2
 
 

@@ -15,7 +15,10 @@ from tests import kinds, tiny
 
 LAYER = "net.late"
 LONG = "sweeps/resnet50_imagenet_cosine_warmup5_batch256_lr{}_weight_decay_0.05_mixup_label_smoothing/version_0"
-WIDE = {f"group {n}": list(pair) for n, pair in enumerate(zip(tiny.CLASSES, tiny.CLASSES[1:] + tiny.CLASSES[:1], strict=True))}
+WIDE = {
+    f"group {n}": list(pair)
+    for n, pair in enumerate(zip(tiny.CLASSES, tiny.CLASSES[1:] + tiny.CLASSES[:1], strict=True))
+}
 WIDE |= {"trio": tiny.CLASSES[:3], "rest": tiny.CLASSES[3:]}
 
 

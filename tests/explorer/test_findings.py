@@ -13,11 +13,16 @@ pytestmark = pytest.mark.slow
 def test_the_first_view_names_what_changed_and_leads_to_its_curve(file, site):
     for run, word, other in (("tested", "stronger", "weaker"), ("troubled", "weaker", "stronger")):
         changes = load_history(site.folder / run).changes(LAYER)
-        moved = sorted((c for c in changes if changes[c].verdict == word), key=lambda c: -abs(changes[c].after - changes[c].before))
+        moved = sorted(
+            (c for c in changes if changes[c].verdict == word), key=lambda c: -abs(changes[c].after - changes[c].before)
+        )
         file.open(run)
-        expect(file.stage.locator(f".changes.{word} .link")).to_have_text(moved[:5])
+        links = file.stage.locator(f".changes.{word} .link")
+        expect(links).to_have_count(5)
+        expect(links.first).to_have_text(moved[0])
         expect(file.stage.locator(f".changes.{other}")).to_have_count(0)
     file.click(f"Show all {len(moved)}")
+    assert sorted(links.all_text_contents()) == sorted(moved)
     file.click(moved[-1], file.stage)
     expect(file.stage.locator("h2")).to_contain_text(f"{moved[-1]} in {LAYER}")
 
@@ -141,7 +146,10 @@ def test_a_concept_shows_its_confusions_and_its_worst_images(served, site):
     expect(first).to_have_text(f"{result.concepts[worst.indices]}{worst.values:.0%}")
     labels = [result.hierarchy.classes[image.label] for side in result.mistakes.of(column) for image in side]
     expect(served.details.locator(".wrong figcaption")).to_have_text(labels)
-    assert served.details.locator(".wrong img").first.evaluate("image => image.decode().then(() => image.naturalWidth)") == 64
+    assert (
+        served.details.locator(".wrong img").first.evaluate("image => image.decode().then(() => image.naturalWidth)")
+        == 64
+    )
     first.click()
     expect(served.details.locator("h2")).to_contain_text(result.concepts[worst.indices])
 

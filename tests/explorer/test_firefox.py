@@ -10,6 +10,10 @@ from marionette_driver.marionette import Marionette
 from hint_lightning import load_history
 
 pytestmark = pytest.mark.slow
+FIND_FRAME = """
+const inside = (root) => [...(root?.querySelectorAll("*") ?? [])].flatMap((own) => [own, ...inside(own.shadowRoot)]);
+return inside(document).find((element) => element.localName === "iframe");
+"""
 
 
 @pytest.fixture
@@ -34,7 +38,7 @@ def walk(firefox, result, enter):
 
     def see(selector, text):
         wait = Wait(firefox, timeout=15, ignored_exceptions=errors.StaleElementException)
-        wait.until(lambda _: text in find(selector).text, f"{selector} does not say {text!r}")
+        wait.until(lambda _: text in find(selector).text, message=f"{selector} does not say {text!r}")
 
     def show(tab):
         firefox.find_element(By.XPATH, f"//*[@role='tab'][.='{tab}']").click()
@@ -70,9 +74,7 @@ def walk(firefox, result, enter):
 def test_the_tab_and_the_file(firefox, server, site):
     def enter_the_tab():
         firefox.switch_to_frame()
-        find = "const inside = (root) => [...root.querySelectorAll('*')].flatMap((e) => [e, ...inside(e.shadowRoot ?? new DocumentFragment())]);"
-        script = f"{find} return inside(document).find((element) => element.localName === 'iframe');"
-        firefox.switch_to_frame(Wait(firefox, timeout=15).until(lambda _: firefox.execute_script(script)))
+        firefox.switch_to_frame(Wait(firefox, timeout=15).until(lambda _: firefox.execute_script(FIND_FRAME)))
 
     result = load_history(site.folder / "named")[-1].result
     firefox.navigate(f"{server.replace('localhost', '127.0.0.1')}#concepts&concepts.run=named")

@@ -68,7 +68,9 @@ def test_a_failed_neighbour_stands_in_for_nothing(page, result, tmp_path):
     file = Explorer(page, path.as_uri()).open(epoch=1, view="sankey")
     expect(file.messages).to_be_empty()
     file.slider.press("ArrowRight")
-    expect(file.messages).to_have_text("To stay small, this file lacks this snapshot's scores. Shown: epoch 1, step 20.")
+    expect(file.messages).to_have_text(
+        "To stay small, this file lacks this snapshot's scores. Shown: epoch 1, step 20."
+    )
     file.slider.press("ArrowRight")
     expect(file.messages).to_have_text("This snapshot has no results: out of memory")
     expect(file.details.locator("dl")).to_have_count(0)

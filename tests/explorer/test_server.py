@@ -81,3 +81,37 @@ def test_the_command_names_a_mistake(tmp_path, monkeypatch, capsys, arguments, m
     monkeypatch.chdir(tmp_path)
     assert main(["report", *arguments]) == 2
     assert message in capsys.readouterr().err
+
+
+def test_a_run_behind_a_link_is_told_of_and_followed_on_request(logs, tmp_path, monkeypatch, capsys):
+    (root := tmp_path / "logs").mkdir()
+    (tmp_path / "data").mkdir()
+    (root / "no results").symlink_to(tmp_path / "data")
+    (root / "circle").symlink_to(tmp_path)
+    plugin, get = connect(root)
+    assert not plugin.is_active()
+
+    (root / "linked").symlink_to(logs / "first")
+    found = get("runs")
+    assert (plugin.is_active(), found["runs"], len(found["skipped"])) == (True, [], 1)
+    assert main(["report", str(root), "-o", str(tmp_path / "report.html")]) == 2
+    assert "linked is a link to results outside" in capsys.readouterr().err
+
+    monkeypatch.setenv("HINT_LIGHTNING_FOLLOW_LINKS", "1")
+    found = get("runs")
+    assert ([run["name"] for run in found["runs"]], found["skipped"]) == (["linked"], [])
+    assert len(get("overview", run=found["runs"][0]["id"])["stamps"]) == 4
+
+
+def test_runs_are_grouped_by_what_their_names_share(tmp_path):
+    groups = {"adam/version_0": "adam", "adam_seed12/version_3": "adam", "seed=1/sgd": "sgd", "version_7": "seeds"}
+    groups |= {name: name for name in ("resnet18", "lr_0.1", "conversion_2")}
+    for name in groups:
+        (tmp_path / name).mkdir(parents=True)
+        (tmp_path / name / "hint-000000.safetensors").touch()
+    assert {run["name"]: run["group"] for run in connect(tmp_path)[1]("runs")["runs"]} == groups
+
+
+def test_a_client_of_the_release_still_gets_its_script(tmp_path):
+    response = Client(connect(tmp_path)[0].get_plugin_apps()["/plotly.js"]).get("/plotly.js")
+    assert (response.status_code, response.mimetype) == (200, "text/javascript")

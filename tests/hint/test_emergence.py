@@ -179,3 +179,13 @@ def test_controls_tell_a_learned_hierarchy_from_learned_classes():
         score = explain(model, [(rows, labels)], layers="0", hierarchy=hierarchy, progress=False).result.score("group")
         assert score.selectivity > 0.7
         assert score.beats_controls == beaten
+
+
+def test_a_concept_that_was_never_seen_to_come_is_not_later():
+    """Only the first run was measured before training."""
+    mine, theirs = (
+        curves(both=[0.9] * 3, late=[0.9] * 3, gap=[0.9] * 3),
+        curves(both=[0.9] * 3, late=[0.5, 0.9, 0.9], gap=[NAN] * 3),
+    )
+    mine = replace(mine, stamps=[Stamp(0, 0), *mine.stamps[:2]])
+    assert [found.timing for found in compare_curves(mine, theirs)] == ["same", "later", "unknown"]

@@ -164,3 +164,36 @@ def test_offline_wandb_gets_every_value_picture_and_table(tmp_path, monkeypatch)
     assert len(missing) <= len(records) // 2**15  # a record may be cut in two at the end of a block
     assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/images/**/*.png")}) == 6
     assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/table/**/*.json")}) == 2
+
+
+def test_tables_name_their_epoch_and_a_test_run_is_none(tmp_path):
+    logger = TensorBoardLogger(tmp_path, default_hp_metric=False)
+    trainer = tiny.fit(tmp_path, [tiny.hint(strict=True, baseline=False, regions="image")], logger=logger)
+    trainer.test(trainer.lightning_module, tiny.loader(), verbose=False)
+    events = EventAccumulator(logger.log_dir, purge_orphaned_data=False).Reload()
+    texts = [e.tensor_proto.string_val[0].decode() for e in events.Tensors("hint/net.late/top_neurons/text_summary")]
+    assert [text.partition(".")[0] for text in texts] == ["Epoch 0, step 3", "Epoch 1, step 6", "Test run, step 6"]
+
+
+class CometExperiment:
+    """The first parameters of these methods of comet_ml 3.59. The real one would look for its servers."""
+
+    def __init__(self):
+        self.received = []
+
+    def log_image(self, image_data, name=None, *, step=None):
+        self.received.append((name, image_data.size, step))
+
+    def log_text(self, text, step=None, metadata=None):
+        self.received.append((metadata["tag"], text.split(), step))
+
+    def log_asset(self, file_data):
+        raise AssertionError("nothing is logged as an asset")
+
+
+def test_comet_gets_pictures_and_tables():
+    comet, other = Scalars(), Scalars()
+    comet.experiment, other.experiment = CometExperiment(), object()
+    report = Report({}, {"masks": Picture(lambda: Image.new("RGB", (3, 2)))}, {"top": Table(["name"], [["dog"]])})
+    log_report([other, comet], report, prefix="hint", step=9)
+    assert comet.experiment.received == [("hint/top", ["name", "dog"], 9), ("hint/masks", (3, 2), 9)]

@@ -17,7 +17,7 @@ from hint_lightning.hint import trace_circuit
 from hint_lightning.reporting import hint, hint_tables, reliance
 from hint_lightning.reporting.circuit import draw_circuit
 from hint_lightning.reporting.drawing import to_image
-from hint_lightning.reporting.explorer import hint_run
+from hint_lightning.reporting.explorer import sheets
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 from tests import tiny, wired
 from tests.reporting.test_loggers import NAMES
@@ -86,7 +86,7 @@ def test_the_explorer_has_both_rankings_and_any_neurons_crops(tmp_path, monkeypa
     relied_on = [[neuron for neuron, _ in own] for own in catalogue.part("frame", query)["relied_on"]]
     assert relied_on == [result.top_neurons(concept, by="reliance") for concept in result.concepts]
     assert set(catalogue.part("pictures", query)["crops"]["neurons"]) >= {n for own in relied_on for n in own}
-    monkeypatch.setattr(hint_run, "_SHEET_ROWS", 128)
+    monkeypatch.setattr(sheets, "_SHEET_ROWS", 128)
     crops = catalogue.part("crops", query)["crops"]
     assert (crops["neurons"], crops["rows"]) == (list(range(300)), 128)
     sheet = np.array(Image.open(io.BytesIO(base64.b64decode(crops["sheet"].partition(",")[2]))), dtype=int)

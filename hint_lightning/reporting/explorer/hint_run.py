@@ -1,5 +1,7 @@
 """A HINT run's parts. Scores, events and comparisons all come from `hint_lightning.hint`; this only packs them."""
 
+from collections.abc import Iterable, Mapping
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,7 @@ from hint_lightning.hint import Circuit, Curves, History, LayerResult, compare_r
 from hint_lightning.hint.associations import shared_neurons
 from hint_lightning.hint.comparison import compare_curves
 from hint_lightning.hint.emergence import PRESENT
+from hint_lightning.hint.names import NeuronName
 from hint_lightning.hint.reliance import RANKINGS
 from hint_lightning.hint.saved_circuits import saved_circuits
 from hint_lightning.reporting.explorer import sheets
@@ -61,10 +64,7 @@ class HintRun(StoredRun[History]):
             "top": list(top.values()),
             "relied_on": _relied_on(result),
             "unrelated": [shared.neuron for shared in shared_neurons(links, result.hierarchy) if shared.unrelated],
-            "names": [
-                [neuron, name.terms, [round(w, 2) for w in name.weights], number(name.correlation), name.is_clear]
-                for neuron, name in result.names.items()
-            ],
+            "names": _names(result.names, result.names),
         }
 
     def matrix(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
@@ -96,22 +96,18 @@ class HintRun(StoredRun[History]):
         return {"crops": sheets.crops(result.crops, [int(neuron)] if neuron else result.neurons)}
 
     def circuit(self, place: str) -> Part:
-        """One of the overview's circuits. Its neurons' names are those of the snapshot that it was saved for."""
+        """One of the overview's circuits. Without names of its own, it takes those of its snapshot."""
         index, circuit = self._circuits()[0][int(place)]
         snapshot, layers = self.history[index], []
         for layer, neurons in circuit.nodes.items():
             watched = _watched_as(layer, list(snapshot))
-            names = snapshot[watched].names if watched else {}
+            names = circuit.names.get(layer) or (snapshot[watched].names if watched else {})
             layers.append(
                 {
                     "name": layer,
                     "watched": watched,
                     "nodes": [[neuron, number(circuit.reliance[layer][neuron])] for neuron in neurons],
-                    "names": [
-                        [neuron, name.terms, [], number(name.correlation), name.is_clear]
-                        for neuron in neurons
-                        if (name := names.get(neuron))
-                    ],
+                    "names": _names(names, neurons),
                     "crops": sheets.crops(circuit.crops.get(layer), neurons),
                 }
             )
@@ -159,6 +155,14 @@ class HintRun(StoredRun[History]):
         if snapshot[layer].hierarchy.concepts != self.curves(layer).hierarchy.concepts:
             raise ConfigurationError("This snapshot has other concepts than the rest. Read it with load_history.")
         return snapshot[layer]
+
+
+def _names(names: Mapping[int, NeuronName], neurons: Iterable[int]) -> list[list[object]]:
+    return [
+        [neuron, name.terms, [round(weight, 2) for weight in name.weights], number(name.correlation), name.is_clear]
+        for neuron in neurons
+        if (name := names.get(neuron))
+    ]
 
 
 def _watched_as(layer: str, watched: list[str]) -> str | None:
