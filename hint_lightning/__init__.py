@@ -13,7 +13,10 @@ if TYPE_CHECKING:
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
     from hint_lightning.core.snapshot import Snapshot
     from hint_lightning.hint import Change, Circuit, History, LayerResult, ablate, compare_runs, explain, trace_circuit
+    from hint_lightning.hint.layer_names import name_neurons
+    from hint_lightning.hint.names import NeuronName
     from hint_lightning.hint.saved_circuits import save_circuit
+    from hint_lightning.language import LanguageModel
     from hint_lightning.reporting.circuit import draw_circuit
     from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
@@ -30,7 +33,9 @@ __all__ = [
     "HintCallback",
     "HintWarning",
     "History",
+    "LanguageModel",
     "LayerResult",
+    "NeuronName",
     "RegionEntropyCallback",
     "ShortcutCallback",
     "Snapshot",
@@ -43,6 +48,7 @@ __all__ = [
     "explain",
     "find_shortcuts",
     "load_history",
+    "name_neurons",
     "plot_history",
     "repair",
     "save_circuit",
@@ -61,6 +67,9 @@ _HOMES = {
     "core.snapshot": ["Snapshot"],
     "hint": ["Change", "Circuit", "History", "LayerResult", "ablate", "compare_runs", "explain", "trace_circuit"],
     "hint.saved_circuits": ["save_circuit"],
+    "hint.layer_names": ["name_neurons"],
+    "hint.names": ["NeuronName"],
+    "language": ["LanguageModel"],
     "reporting.circuit": ["draw_circuit"],
     "reporting.figures": ["plot_history"],
     "reporting.methods": ["load_history"],

@@ -12,13 +12,16 @@ from pathlib import Path
 
 import torch
 from browsing import chromium, tensorboard
-from playwright.sync_api import Frame, Page
+from playwright.sync_api import Browser, Frame, Page
 from torch import nn
 
 from hint_lightning import ConceptHierarchy, History, Snapshot, explain
 from hint_lightning.core.snapshot import Stamp
 from hint_lightning.core.store import Series
+from hint_lightning.hint.names import NeuronName, NeuronNames
 from hint_lightning.reporting.explorer.offline import write_report
+
+VIEWPORT = {"width": 1440, "height": 900}
 
 # Moves the slider, and resolves once the page has been painted for that snapshot.
 MOVE = """async (value) => {
@@ -42,7 +45,8 @@ def write_run(folder: Path, snapshots: int) -> None:
         for _ in range(min(20, 2 * snapshots))
     ]
     result = explain(model, batches, layers="1", hierarchy=hierarchy, concepts="all", progress=False).result
-    history = History()
+    names = {n: NeuronName((f"term {n}", f"term {n + 1}"), (0.5, 0.2), 0.4, is_clear=True) for n in result.neurons}
+    result, history = replace(result, names=NeuronNames.from_names(names)), History()
     history.move_to(Series(folder / "run" / "hint", "hint"))
     for epoch in range(snapshots):
         layers = {}
@@ -55,7 +59,7 @@ def write_run(folder: Path, snapshots: int) -> None:
 
 def time_slider(frame: Frame, snapshots: int) -> str:
     found = []
-    for view in ("Emergence", "Shapley matrix", "Sankey"):
+    for view in ("Findings", "Emergence", "Shapley matrix", "Sankey", "Reliance"):
         frame.get_by_role("tab", name=view).click()
         times = [frame.evaluate(MOVE, (7 * step + len(found) * 31) % snapshots) for step in range(12)][1:]
         found.append(f"{view} {statistics.median(times):.0f} ms")
@@ -73,22 +77,29 @@ def time_first_view(page: Page, address: str, inside: bool) -> Frame:
     return frame
 
 
+def measure(browser: Browser, address: str, snapshots: int, repeats: int, inside: bool) -> None:
+    for _ in range(repeats):
+        frame = time_first_view(browser.new_page(viewport=VIEWPORT), address, inside)
+        print(f"  slider: {time_slider(frame, snapshots)}")
+        frame.page.close()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--snapshots", type=int, default=100, help="each takes 19 MB of temporary space")
-    snapshots = parser.parse_args().snapshots
+    parser.add_argument("--repeats", type=int, default=3, help="how often to open each page")
+    options = parser.parse_args()
+    snapshots = options.snapshots
     with tempfile.TemporaryDirectory() as name, chromium() as browser:
         folder = Path(name)
         write_run(folder, snapshots)
         with tensorboard(folder) as address:
-            for title in ("the tab, as soon as the server answers", "the tab, later"):
-                print(title)
-                page = browser.new_page(viewport={"width": 1440, "height": 900})
-                frame = time_first_view(page, f"{address}#concepts", inside=True)
-            print(f"  slider: {time_slider(frame, snapshots)}")
+            print("the tab, as soon as the server answers")
+            time_first_view(browser.new_page(viewport=VIEWPORT), f"{address}#concepts", inside=True).page.close()
+            print("the tab, later")
+            measure(browser, f"{address}#concepts", snapshots, options.repeats, inside=True)
         print(f"the file, {write_report([folder], folder / 'report.html').size / 1e6:.1f} MB")
-        frame = time_first_view(page, (folder / "report.html").as_uri(), inside=False)
-        print(f"  slider: {time_slider(frame, snapshots)}")
+        measure(browser, (folder / "report.html").as_uri(), snapshots, options.repeats, inside=False)
 
 
 if __name__ == "__main__":

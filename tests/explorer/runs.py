@@ -77,7 +77,7 @@ def write_runs(site, logs):
     store(site / "wide", [analysed(hierarchy=ConceptHierarchy.from_dict(WIDE, tiny.CLASSES), concepts="all")])
     for kind in ("attributes", "segments"):
         store(site / kind, [analysed(kinds.Labelled(120), **kinds.OPTIONS[kind])])
-    store(site / "phrases", [replace(load_history(site / "attributes")[0].result, phrases=("red",))])
+    store(site / "phrases", [replace(load_history(site / "attributes")[0].result, phrases=("marked", "red"))])
 
     history = store(site / "named", [named(good), named(good)], good)
     traced = tiny.Module().eval(), tiny.loader(tiny.patches(240, seed=1), 80), "dog", ["net.early", LAYER]

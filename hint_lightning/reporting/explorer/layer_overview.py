@@ -36,8 +36,8 @@ def layer_overview(layer: str, curves: Curves, with_baseline: Curves) -> Part:
 
 
 def _kind(result: LayerResult) -> str:
-    """What the concepts are made of."""
-    if set(result.hierarchy.classes) <= set(result.phrases):
+    """What the concepts are made of. Phrases may have classes beside them."""
+    if result.model_labelled:
         return "phrases"
     if result.regions == "segments":
         return "segments"
@@ -66,14 +66,13 @@ def _verdicts(layer: str, curves: Curves) -> Part:
 
 
 def _concepts(hierarchy: ConceptHierarchy, phrases: Collection[str]) -> list[Part]:
-    by_model = {label for label, name in enumerate(hierarchy.classes) if name in phrases}
     return [
         {
             "name": name,
             "parents": sorted(parents, key=hierarchy.depth, reverse=True),
             "labels": hierarchy.classes_of(name),
             "aliases": aliases,
-            "is_model_labelled": name in phrases or not by_model.isdisjoint(hierarchy.classes_of(name)),
+            "is_model_labelled": name in phrases,
         }
         for name, parents, _, aliases, _ in hierarchy.to_json()["concepts"]
     ]
