@@ -50,8 +50,9 @@ def with_scores(result, **values):
 
 
 def named(result):
-    """Neuron 0 has no clear name, and neuron 3 is the only one with whiskers."""
+    """Neuron 0 has no clear name, neuron 1 is dead, and neuron 3 is the only one with whiskers."""
     names = {n: NeuronName((f"term {n}", "fur"), (0.5, 0.2), 0.4, n > 0) for n in result.neurons}
+    names[1] = NeuronName((), (), math.nan, False)
     names[3] = NeuronName(("<b>tabby</b>", "whisker"), (0.6, 0.1), 0.61, True)
     return replace(result, names=NeuronNames.from_names(names))
 

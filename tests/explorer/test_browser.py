@@ -24,7 +24,7 @@ def walk_through_every_view(ui, logs):
     expect(ui.moment).to_have_text("epoch 1")
     expect(details.locator(".neurons .name")).to_have_text([str(neuron) for neuron in result.top_neurons("dog")])
     expect(details.locator(".relied-on .name").first).to_have_text(str(result.top_neurons("dog", by="reliance")[0]))
-    expect(details.locator(".relied-on button").first.locator("canvas")).to_have_count(4)
+    expect(details.locator(".relied-on button").first.locator(".crop")).to_have_count(4)
     expect(dog.locator(".pill")).to_have_text(f"{result.score('dog').readability:.2f}")
     expect(view.locator(".answer")).to_contain_text("In net.early, from the start to epoch 3")
     expect(details).to_contain_text(history.changes("net.early")["dog"].reason)
@@ -33,7 +33,7 @@ def walk_through_every_view(ui, logs):
     best = result.top_neurons("dog")[0]
     details.locator(".neurons button").first.click()
     expect(details.locator("h2")).to_contain_text(f"Neuron {best}")
-    expect(details.locator(".patches canvas")).to_have_count(4)
+    expect(details.locator(".patches .crop")).to_have_count(4)
     expect(details.locator(".concepts .name").first).to_have_text(result.concepts_of(best)[0].concept)
 
     ui.show("Shapley matrix")

@@ -91,7 +91,7 @@ def test_a_saved_circuit_is_drawn_and_leads_to_its_neurons(request, way, site):
     ui.click("dog", ui.stage)
     nodes = ui.stage.locator(".circuit-node")
     expect(nodes.locator("b")).to_have_text([str(neuron) for own in circuit.nodes.values() for neuron in own])
-    expect(nodes.first.locator("canvas")).to_have_count(4)
+    expect(nodes.first.locator(".crop")).to_have_count(4)
     heaviest = abs(circuit.edges[0].weight)
     expect(ui.stage.locator("path.band")).to_have_count(sum(abs(e.weight) >= 0.05 * heaviest for e in circuit.edges))
     last = circuit.nodes[LAYER][-1]

@@ -64,7 +64,7 @@ def walk(firefox, result, enter):
     see(".tooltip", "· husky")
     find(".matrix .chart").send_keys(Keys.ENTER)
     see(".details h2", "Neuron")
-    assert len(firefox.find_elements(By.CSS_SELECTOR, ".patches canvas")) == 4
+    assert len(firefox.find_elements(By.CSS_SELECTOR, ".patches .crop")) == 4
     firefox.go_back()
     enter()
     see(".concept-panel h2", "dog")

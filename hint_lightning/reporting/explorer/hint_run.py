@@ -1,6 +1,7 @@
 """A HINT run's parts. Scores, events and comparisons all come from `hint_lightning.hint`; this only packs them."""
 
-from collections.abc import Iterable, Mapping
+import base64
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from hint_lightning.hint import Circuit, Curves, History, LayerResult, compare_r
 from hint_lightning.hint.associations import shared_neurons
 from hint_lightning.hint.comparison import compare_curves
 from hint_lightning.hint.emergence import PRESENT
-from hint_lightning.hint.names import NeuronName
+from hint_lightning.hint.names import NeuronName, NeuronNames
 from hint_lightning.hint.reliance import RANKINGS
 from hint_lightning.hint.saved_circuits import saved_circuits
 from hint_lightning.reporting.explorer import sheets
@@ -64,7 +65,7 @@ class HintRun(StoredRun[History]):
             "top": list(top.values()),
             "relied_on": _relied_on(result),
             "unrelated": [shared.neuron for shared in shared_neurons(links, result.hierarchy) if shared.unrelated],
-            "names": _names(result.names, result.names),
+            "names": _names(result.names),
         }
 
     def matrix(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
@@ -107,7 +108,7 @@ class HintRun(StoredRun[History]):
                     "name": layer,
                     "watched": watched,
                     "nodes": [[neuron, number(circuit.reliance[layer][neuron])] for neuron in neurons],
-                    "names": _names(names, neurons),
+                    "names": _names({neuron: names[neuron] for neuron in neurons if neuron in names}),
                     "crops": sheets.crops(circuit.crops.get(layer), neurons),
                 }
             )
@@ -157,12 +158,9 @@ class HintRun(StoredRun[History]):
         return snapshot[layer]
 
 
-def _names(names: Mapping[int, NeuronName], neurons: Iterable[int]) -> list[list[object]]:
-    return [
-        [neuron, name.terms, [round(weight, 2) for weight in name.weights], number(name.correlation), name.is_clear]
-        for neuron in neurons
-        if (name := names.get(neuron))
-    ]
+def _names(names: Mapping[int, NeuronName]) -> str:
+    """As they are stored, which is compressed JSON. Unpacking a wide layer's would slow every step of the slider."""
+    return base64.b64encode(NeuronNames.from_names(names).packed.numpy().tobytes()).decode()
 
 
 def _watched_as(layer: str, watched: list[str]) -> str | None:

@@ -19,24 +19,33 @@ export function circuitView(update) {
     const { state, layer, concept, circuit, palette } = scene;
     if (!changed(concept, circuit?.part, palette, state.neuron, above.clientWidth)) return;
     frame.element.hidden = !circuit?.part.layers;
-    fill(above, h("h2", {}, h("span", {}, "The ", term("circuit"), ` of ${concept.name}`)), intro(scene), others(scene, update));
+    fill(
+      above,
+      h("h2", {}, h("span", {}, "The ", term("circuit"), ` of ${concept.name}`)),
+      intro(scene),
+      others(scene, update),
+    );
     if (frame.element.hidden) return;
 
     const { width, height, heads, nodes, edges } = layOut(circuit.part, above.clientWidth);
     const isChosen = (node) => node.layer.watched === layer.name && node.neuron === state.neuron;
     const isDim = (edge) => nodes.some(isChosen) && !isChosen(edge.source) && !isChosen(edge.target);
-    const shade = (edge) => faded(palette.signed.at(edge.weight > 0 ? -1 : 0), isDim(edge) ? 0.08 : 0.25 + 0.55 * edge.share);
+    const shade = (edge) =>
+      faded(palette.signed.at(edge.weight > 0 ? -1 : 0), isDim(edge) ? 0.08 : 0.25 + 0.55 * edge.share);
     const card = (node, item) =>
       h(
         "div",
         { className: `circuit-node ${isChosen(node) ? "chosen" : ""}`, style: placed(node.box), dataset: { item } },
         h("div", {}, h("b", {}, String(node.neuron)), h("small", {}, significant(node.reliance, 2))),
         nameText(node.layer.names, node.neuron),
-        h("span", { className: "crops" }, crops(node.layer, node.neuron, 32)),
+        h("span", { className: "crops" }, crops(node.layer, node.neuron)),
       );
     Object.assign(frame.element.style, { width: `${width}px`, height: `${height}px` });
     for (const [name, value] of Object.entries({ width, height })) picture.setAttribute(name, value);
-    fill(picture, edges.map((edge, i) => band(edge.from, edge.to, THICKEST * edge.share, shade(edge), nodes.length + i)));
+    fill(
+      picture,
+      edges.map((edge, i) => band(edge.from, edge.to, THICKEST * edge.share, shade(edge), nodes.length + i)),
+    );
     fill(labels, heads, nodes.map(card));
     const items = [...nodes, ...edges];
     frame.offer({
@@ -50,7 +59,10 @@ export function circuitView(update) {
     });
   }
 
-  return { element: h("div", { className: "circuit" }, above, h("div", { className: "sideways" }, frame.element)), draw };
+  return {
+    element: h("div", { className: "circuit" }, above, h("div", { className: "sideways" }, frame.element)),
+    draw,
+  };
 }
 
 function intro({ concept, circuit, stamps }) {
@@ -81,7 +93,12 @@ function others({ overview, layer, concept }, update) {
 
 function nodeLines({ layer, neuron, reliance }) {
   const unwatched = !layer.watched && "The run did not watch this layer, so the neuron has no panel.";
-  return [`neuron ${neuron} of ${layer.name}`, nameLine(layer.names, neuron), `reliance ${significant(reliance)}`, unwatched];
+  return [
+    `neuron ${neuron} of ${layer.name}`,
+    nameLine(layer.names, neuron),
+    `reliance ${significant(reliance)}`,
+    unwatched,
+  ];
 }
 
 function edgeLines({ source, target, weight }) {
@@ -94,13 +111,22 @@ function layOut({ layers, edges: all }, room) {
   const tall = 20 + 15 * layers.some(({ names }) => names.size) + 32 * layers.some((own) => own.crops);
   const left = (column) => 2 + column * (NODE + gap);
   const nodes = layers.flatMap((layer, column) =>
-    layer.nodes.map(([neuron, reliance], row) => ({ layer, neuron, reliance, box: [left(column), HEAD + row * (tall + 6), NODE, tall] })),
+    layer.nodes.map(([neuron, reliance], row) => ({
+      layer,
+      neuron,
+      reliance,
+      box: [left(column), HEAD + row * (tall + 6), NODE, tall],
+    })),
   );
   const find = (name, neuron) => nodes.find((node) => node.layer.name === name && node.neuron === neuron);
-  const heaviest = (name) => Math.max(...all.filter((edge) => edge.lower_layer === name).map((edge) => Math.abs(edge.weight)));
+  const heaviest = (name) =>
+    Math.max(...all.filter((edge) => edge.lower_layer === name).map((edge) => Math.abs(edge.weight)));
   const edges = all.map(({ lower_layer, lower, upper_layer, upper, weight }) => {
     const [source, target] = [find(lower_layer, lower), find(upper_layer, upper)];
-    const [from, to] = [[source.box[0] + NODE, source.box[1] + tall / 2], [target.box[0], target.box[1] + tall / 2]];
+    const [from, to] = [
+      [source.box[0] + NODE, source.box[1] + tall / 2],
+      [target.box[0], target.box[1] + tall / 2],
+    ];
     return { source, target, from, to, weight, share: Math.abs(weight) / heaviest(lower_layer) };
   });
   const head = ({ name, nodes: own }, column) => {

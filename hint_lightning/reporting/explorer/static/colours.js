@@ -35,7 +35,11 @@ export const seriesColour = (palette, index) => palette.series[index % palette.s
 
 /** The red, green and blue at a place from 0 to 1 along some stops; null for an unknown place. */
 export function colourAt(stops, place) {
-  if (!ramps.has(stops)) ramps.set(stops, Array.from({ length: STEPS + 1 }, (_, step) => mix(stops, step / STEPS)));
+  if (!ramps.has(stops))
+    ramps.set(
+      stops,
+      Array.from({ length: STEPS + 1 }, (_, step) => mix(stops, step / STEPS)),
+    );
   return known(place) ? ramps.get(stops)[Math.round(Math.min(Math.max(place, 0), 1) * STEPS)] : null;
 }
 

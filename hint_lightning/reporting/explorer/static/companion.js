@@ -30,9 +30,17 @@ export function companionPage(update) {
     if (runChanged(overview)) {
       // Tags such as "auc/wing" and "auc/beak" share a chart.
       cards = [...Map.groupBy(overview.scalars, ({ tag }) => tag.split("/")[0])].map((group) => card(scene, group));
-      fill(scalars, cards.map(({ element }) => element));
+      fill(
+        scalars,
+        cards.map(({ element }) => element),
+      );
       const found = [...methodFindings(scene, update), ...snapshotWarnings(scene, update)];
-      fill(summary, h("h2", {}, capital(methodName(run.method))), note(meaning(run.method, "about")), findingList(found));
+      fill(
+        summary,
+        h("h2", {}, capital(methodName(run.method))),
+        note(meaning(run.method, "about")),
+        findingList(found),
+      );
     }
     if (reportChanged(report, snapshot)) {
       const shown = [report.pictures?.map((one) => figure(run, one)), report.tables?.map((one) => tableCard(run, one))];
@@ -77,7 +85,13 @@ function figure(run, { tag, caption, url }) {
 }
 
 function tableCard(run, { tag, caption, columns, rows }) {
-  const body = rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell))));
+  const body = rows.map((cells) =>
+    h(
+      "tr",
+      {},
+      cells.map((cell) => h("td", {}, cell)),
+    ),
+  );
   const head = columns.map((column) => termOf(run, column));
   return h("section", { dataset: { tag } }, h("h3", {}, termOf(run, words(tag))), table(head, body), note(caption));
 }

@@ -4,7 +4,8 @@ const CAUSAL = {
   about:
     "Concepts are found without labels, by rewriting each layer as a few maps. Each is then zeroed, to see what it " +
     "does to the prediction.",
-  agreement: "The share of held-out predictions that stay the same when the layers are rewritten. Below 0.8, distrust the rest.",
+  agreement:
+    "The share of held-out predictions that stay the same when the layers are rewritten. Below 0.8, distrust the rest.",
   divergence: "How far the rewritten network's class probabilities lie from the original's. 0 is the same.",
   "top effect": "The expected effect of the strongest concept.",
   "top zeroing predicted": "How far the graph says that zeroing the strongest concept shifts the predictions.",
@@ -75,7 +76,8 @@ const SHORTCUTS = {
     "The part that each class relies on most is pasted into other classes' images, to see whether they change class.",
   alarms: "How many classes seem to be recognised by a shortcut.",
   alarm: "The part is taken for a shortcut: it recurs, or is background, and the model's answer follows it.",
-  strength: "From 0 to 1: how far the answer follows the part, beyond its control. A part that may be a real feature counts less.",
+  strength:
+    "From 0 to 1: how far the answer follows the part, beyond its control. A part that may be a real feature counts less.",
   "class strength": "Each class's strength, from 0 to 1: how far the answer follows the part that it relies on most.",
   "background reliance": "The share of the reliance that lies outside the true boxes or masks.",
   strongest: "The test of the class that came nearest to an alarm.",

@@ -25,7 +25,11 @@ export function compareView(update) {
     const members = compared.sides.flat().flatMap(({ overview, layer }) => [overview, layer]);
     if (sidesChanged(sides[0].length, palette, compared.place.by, ...members)) {
       curves = sides.every((side) => side.length) ? sideCurves(sides) : null;
-      fill(titles, compared.sides.map((side, index) => title(scene, side, index)), cautions(compared, curves));
+      fill(
+        titles,
+        compared.sides.map((side, index) => title(scene, side, index)),
+        cautions(compared, curves),
+      );
     }
     chart.element.hidden = heading.hidden = !curves;
     if (changed(curves, scene.rows, compared.verdicts, concept)) {
@@ -42,13 +46,23 @@ export function compareView(update) {
 const colourOf = (palette, side) => (side ? palette.rival : palette.accent);
 
 function nothingToCompare({ place }) {
-  return place.by === "seeds" ? "Each group needs a run with this layer." : "There is no other run or layer to compare with.";
+  return place.by === "seeds"
+    ? "Each group needs a run with this layer."
+    : "There is no other run or layer to compare with.";
 }
 
 function title({ palette, compared }, side, index) {
   const names = side.map(({ run }) => run.name).join(", ");
-  const text = compared.place.by === "seeds" ? `${count(side.length, "seed")}: ${names}` : `${names} · ${side[0].layer?.name ?? "–"}`;
-  return h("p", { className: "side" }, h("b", { style: { color: colourOf(palette, index) } }, LETTERS[index]), ` ${text}`);
+  const text =
+    compared.place.by === "seeds"
+      ? `${count(side.length, "seed")}: ${names}`
+      : `${names} · ${side[0].layer?.name ?? "–"}`;
+  return h(
+    "p",
+    { className: "side" },
+    h("b", { style: { color: colourOf(palette, index) } }, LETTERS[index]),
+    ` ${text}`,
+  );
 }
 
 /** What is missing from either side. The page's own run has its messages above. */
@@ -99,11 +113,22 @@ function verdictTable(scene, sides, curves, update) {
     const { name } = concept;
     const own = sides.map((_, side) => curves.curve(side, name));
     const story = (side) => place.by !== "seeds" && h("small", {}, storyTerm(sides[side][0].layer.byName.get(name)));
-    const course = (curve, side) => h("div", { className: "course" }, strip(curve, curves.axis, scene.palette), pill(curve.last, scene.palette), story(side));
+    const course = (curve, side) =>
+      h(
+        "div",
+        { className: "course" },
+        strip(curve, curves.axis, scene.palette),
+        pill(curve.last, scene.palette),
+        story(side),
+      );
     return h(
       "tr",
       { className: concept === scene.concept ? "chosen" : "" },
-      h("td", { style: { paddingLeft: `${6 + Math.min(depth, 6) * 6}px` } }, link(name, () => update({ concept: name, neuron: null }))),
+      h(
+        "td",
+        { style: { paddingLeft: `${6 + Math.min(depth, 6) * 6}px` } },
+        link(name, () => update({ concept: name, neuron: null })),
+      ),
       own.map((curve, side) => h("td", {}, course(curve, side))),
       h("td", {}, found.has(name) && tags(found.get(name), own)),
     );
@@ -112,7 +137,8 @@ function verdictTable(scene, sides, curves, update) {
     verdicts.problem && problem(verdicts.problem),
     table(["concept", ...LETTERS, "B against A"], firstRows(shared).map(row), "verdicts"),
     cutNote(shared),
-    lacking > 0 && note(`${count(lacking, "concept")} of this run cannot be compared, as one side did not analyse them.`),
+    lacking > 0 &&
+      note(`${count(lacking, "concept")} of this run cannot be compared, as one side did not analyse them.`),
     note("Strips show ", term(curves.measure), " over time, on the chart's scale, and end in its last value."),
   ];
 }

@@ -26,7 +26,10 @@ export function conceptPanel(update) {
     const { concept, frame, pictures, palette, snapshot } = scene;
     const isOfNeurons = ["matrix", "sankey", "reliance", "circuit"].includes(scene.view);
     if (changed(concept, frame, pictures, palette, snapshot, isOfNeurons)) {
-      const [errors, neurons] = [[confusedWith, mostWrong], [topByShapley, topByReliance]];
+      const [errors, neurons] = [
+        [confusedWith, mostWrong],
+        [topByShapley, topByReliance],
+      ];
       const parts = [scores, masks, ...(isOfNeurons ? [...neurons, ...errors] : [...errors, ...neurons])];
       fill(now, heading(scene, update), !frame.problem && parts.map((part) => part(scene, update)));
     }
@@ -65,10 +68,17 @@ function scores({ concept, layer, frame }) {
     ["among siblings", own("among_siblings"), fixed(own("among_siblings"))],
     ["random groups", own("control_mean"), [`${fixed(own("control_mean"))} `, controls]],
     ["images", own("images"), `${own("images")}, and ${own("other_images")} ${others}`],
-    layer.measure === "readability" &&
-      ["selectivity", score.selectivity, `${fixed(score.selectivity)} (${interval(score.low, score.high)})`],
+    layer.measure === "readability" && [
+      "selectivity",
+      score.selectivity,
+      `${fixed(score.selectivity)} (${interval(score.low, score.high)})`,
+    ],
     ["F1", score.f1, `${fixed(score.f1)}; average precision ${fixed(score.average_precision)}`],
-    ["box accuracy", score.box_accuracy, `${percent(score.box_accuracy)}; pointing game ${percent(score.pointing_game)}`],
+    [
+      "box accuracy",
+      score.box_accuracy,
+      `${percent(score.box_accuracy)}; pointing game ${percent(score.pointing_game)}`,
+    ],
     ["mask IoU", score.mask_iou, fixed(score.mask_iou)],
     ["accuracy lost", score.accuracy_lost, `${percent(score.accuracy_lost)} ${ablation}`],
   ];
@@ -102,7 +112,10 @@ function f1Curves({ overview, layer, concept, palette }) {
     y: item.curves.f1[item.byName.get(concept.name).column],
     colour: seriesColour(palette, index),
   }));
-  return { series, lines: (snapshot) => series.map(({ name, x, y }) => `${name}: ${fixed(y[x.indexOf(snapshot)], 3)}`) };
+  return {
+    series,
+    lines: (snapshot) => series.map(({ name, x, y }) => `${name}: ${fixed(y[x.indexOf(snapshot)], 3)}`),
+  };
 }
 
 function turnoverCurves({ layer, concept, palette }) {

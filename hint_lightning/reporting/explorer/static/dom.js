@@ -42,7 +42,11 @@ export const placed = ([left, top, width, height]) => ({
 });
 
 export function table(columns, rows, className = "") {
-  const head = h("tr", {}, columns.map((column) => h("th", {}, column)));
+  const head = h(
+    "tr",
+    {},
+    columns.map((column) => h("th", {}, column)),
+  );
   return h("table", { className }, h("thead", {}, head), h("tbody", {}, rows));
 }
 

@@ -36,14 +36,26 @@ export function emergenceView(update) {
       rows: twins.map(({ name }) => [name, 0]),
       row: twins.indexOf(layer),
       inputs: [concept],
-      describe: (width) => cells(scene, twins.map((own) => [own, own.byName.get(concept.name)]), width, update),
+      describe: (width) =>
+        cells(
+          scene,
+          twins.map((own) => [own, own.byName.get(concept.name)]),
+          width,
+          update,
+        ),
     });
     concepts.draw({
       ...time,
       rows: rows.map((row) => [row.concept.name, row.depth]),
       row: rows.findIndex((row) => row.concept === concept),
       inputs: [scene.rows],
-      describe: (width) => cells(scene, rows.map((row) => [layer, row.concept]), width, update),
+      describe: (width) =>
+        cells(
+          scene,
+          rows.map((row) => [layer, row.concept]),
+          width,
+          update,
+        ),
     });
   }
 
@@ -56,7 +68,8 @@ function cells({ axis, palette }, rows, width, update) {
     const [layer, concept] = rows[row];
     return layer.headline(part)[concept.column][layer.snapshots.indexOf(axis.xs[column])];
   };
-  const marksOf = ([, { events }], row) => events.map(({ kind, snapshot }) => ({ kind, row, column: axis.xs.indexOf(snapshot) }));
+  const marksOf = ([, { events }], row) =>
+    events.map(({ kind, snapshot }) => ({ kind, row, column: axis.xs.indexOf(snapshot) }));
   return {
     header: timeHeader(axis, width),
     marks: rows.flatMap(marksOf).filter(({ column }) => column >= 0),

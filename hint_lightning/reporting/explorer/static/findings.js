@@ -68,7 +68,11 @@ function changeList({ state, layer, palette }, word, update) {
     const { before, after } = concept.change;
     const open = () => update({ view: "emergence", concept: concept.name, neuron: null });
     const cells = [link(concept.name, open), pill(before, palette), arrow(before, after), pill(after, palette)];
-    return h("tr", {}, [...cells, signed(after - before), storyTerm(concept)].map((cell) => h("td", {}, cell)));
+    return h(
+      "tr",
+      {},
+      [...cells, signed(after - before), storyTerm(concept)].map((cell) => h("td", {}, cell)),
+    );
   };
   return (
     all.length > 0 && [
@@ -89,13 +93,23 @@ function arrow(before, after) {
 function smallerFindings({ layer }, update) {
   const line = (tag, view, has) => {
     const all = layer.concepts.filter(has);
-    const links = all.slice(0, MOST_NAMED).map(({ name }) => link(name, () => update({ view, concept: name, neuron: null })));
+    const links = all
+      .slice(0, MOST_NAMED)
+      .map(({ name }) => link(name, () => update({ view, concept: name, neuron: null })));
     const rest = all.length > MOST_NAMED && ` and ${all.length - MOST_NAMED} more`;
     return all.length > 0 && h("p", { className: "named" }, tag, joined(links), rest);
   };
   return [
-    line(verdict("change", "unknown", null, "change unknown"), "emergence", ({ change }) => change.verdict === "unknown"),
-    line(verdict("onset", "only readable", null, "readable, not used"), "reliance", ({ onset }) => onset.verdict === "only readable"),
+    line(
+      verdict("change", "unknown", null, "change unknown"),
+      "emergence",
+      ({ change }) => change.verdict === "unknown",
+    ),
+    line(
+      verdict("onset", "only readable", null, "readable, not used"),
+      "reliance",
+      ({ onset }) => onset.verdict === "only readable",
+    ),
   ];
 }
 
@@ -108,7 +122,11 @@ function layerTable({ overview, layer, palette }, update) {
     return h(
       "tr",
       { className: own === layer ? "chosen" : "" },
-      h("td", {}, link(own.name, () => update({ layer: own.name, neuron: null }))),
+      h(
+        "td",
+        {},
+        link(own.name, () => update({ layer: own.name, neuron: null })),
+      ),
       h("td", {}, h("div", { className: "course" }, strip, pill(means.at(-1), palette))),
       counts.map((number, i) => h("td", { className: number ? CHANGES[i] : "note" }, String(number))),
     );
@@ -122,6 +140,7 @@ function otherMethods({ companions }, update) {
   const hasSearch = companions.some(({ run }) => run.method === "shortcuts");
   return [
     companions.length > 0 && note("Also in this run: ", joined(companions.map(open)), "."),
-    !hasSearch && note("This run was not searched for ", term("shortcut", "shortcuts"), ". ShortcutCallback() does that."),
+    !hasSearch &&
+      note("This run was not searched for ", term("shortcut", "shortcuts"), ". ShortcutCallback() does that."),
   ];
 }

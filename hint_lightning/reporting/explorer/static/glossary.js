@@ -2,7 +2,8 @@
 
 export const GLOSSARY = {
   concept: "A class, or a group of classes, that is looked for in a layer.",
-  attributes: "Each concept is a yes or no about a whole image. An image can have several, and unknown ones are skipped.",
+  attributes:
+    "Each concept is a yes or no about a whole image. An image can have several, and unknown ones are skipped.",
   segments: "Each concept is a class of pixels, so readability is measured position by position, not image by image.",
   "model-labelled":
     "The concept is a phrase. A language model, and no person, judged which images it fits, so its labels can be wrong.",

@@ -63,7 +63,10 @@ export function heatMap(label, pickRow) {
     paint(canvas, rows.length, columns, colour);
     canvas.style.imageRendering = cell >= 1 ? "pixelated" : "auto";
     fill(header, headings);
-    fill(events, marks.map((mark) => eventMark(mark.kind, (mark.column + 0.5) * cell, (mark.row + 0.5) * height)));
+    fill(
+      events,
+      marks.map((mark) => eventMark(mark.kind, (mark.column + 0.5) * cell, (mark.row + 0.5) * height)),
+    );
     rules.style.backgroundSize = `100% ${height}px, ${cell >= 10 ? 100 / columns : 100}% 100%`;
     frame.offer({
       count: rows.length * columns,

@@ -12,7 +12,12 @@ const KEYS = {
 };
 
 export function helpButton() {
-  const list = (entries) => h("dl", {}, Object.entries(entries).map(([word, text]) => [h("dt", {}, capital(word)), h("dd", {}, text)]));
+  const list = (entries) =>
+    h(
+      "dl",
+      {},
+      Object.entries(entries).map(([word, text]) => [h("dt", {}, capital(word)), h("dd", {}, text)]),
+    );
   const close = h("button", { className: "link", onclick: () => dialog.close() }, "Close");
   const parts = [h("h2", {}, "Keys", close), list(KEYS), h("h2", {}, "Terms"), list(GLOSSARY)];
   const dialog = h("dialog", { ariaLabel: "Help" }, parts);

@@ -32,7 +32,11 @@ export function hintPage(update) {
   }));
   const stage = h("div", { className: "stage", role: "tabpanel" });
   const details = h("aside", { className: "details", ariaLabel: "Details" });
-  const tabs = h("div", { className: "tabs", role: "tablist" }, views.map(({ tab }) => tab));
+  const tabs = h(
+    "div",
+    { className: "tabs", role: "tablist" },
+    views.map(({ tab }) => tab),
+  );
   walkWithKeys(tabs, "button", ["ArrowLeft", "ArrowRight"], (tab) => tab.click());
 
   function show(piece, holder, scene) {
@@ -46,7 +50,11 @@ export function hintPage(update) {
       tab.tabIndex = name === scene.view ? 0 : -1;
     }
     tree.draw(scene);
-    show(views.find(({ name }) => name === scene.view), stage, scene);
+    show(
+      views.find(({ name }) => name === scene.view),
+      stage,
+      scene,
+    );
     show(scene.state.neuron === null ? concept : neuron, details, scene);
   }
 

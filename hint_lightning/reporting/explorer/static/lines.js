@@ -69,7 +69,8 @@ const SHAPES = {
   lost: "M-5 -3L-3 -5L0 -2L3 -5L5 -3L2 0L5 3L3 5L0 2L-3 5L-5 3L-2 0Z",
 };
 
-export const eventMark = (kind, x, y) => svg("path", { class: "event", d: SHAPES[kind], transform: `translate(${x} ${y})` });
+export const eventMark = (kind, x, y) =>
+  svg("path", { class: "event", d: SHAPES[kind], transform: `translate(${x} ${y})` });
 
 function curve({ x, y, low, colour, dash, width = dash ? 1.5 : 2 }, across, up) {
   const points = (values) => x.map((own, i) => [across(own), up(values[i] ?? NaN)]).filter(([a, b]) => known(a + b));
@@ -87,7 +88,14 @@ function curve({ x, y, low, colour, dash, width = dash ? 1.5 : 2 }, across, up) 
 }
 
 function legendEntry({ name, colour, low, dash }) {
-  const line = svg("line", { x2: 18, y1: 5, y2: 5, stroke: colour, "stroke-width": 2, "stroke-dasharray": DASHES[dash] });
+  const line = svg("line", {
+    x2: 18,
+    y1: 5,
+    y2: 5,
+    stroke: colour,
+    "stroke-width": 2,
+    "stroke-dasharray": DASHES[dash],
+  });
   const band = svg("rect", { width: 18, height: 10, rx: 2, fill: faded(colour, 0.25) });
   return name && h("span", { className: "key" }, svg("svg", { width: 18, height: 10 }, low ? band : line), name);
 }

@@ -31,11 +31,18 @@ const OPTIONS = {
 };
 
 export function matrixView(update) {
-  const menus = Object.entries(OPTIONS).map(([key, [label]]) => [key, menu(label, (value) => update({ [key]: value }))]);
+  const menus = Object.entries(OPTIONS).map(([key, [label]]) => [
+    key,
+    menu(label, (value) => update({ [key]: value })),
+  ]);
   const grid = heatMap("Shapley values by concept and neuron", (concept) => update({ concept, neuron: null }));
   const [notice, scale, footer] = [h("div"), h("span", { className: "legend" }), h("div")];
   const caption = note("Each cell is a ", term("neuron"), "'s share of a concept's total ", term("Shapley value"), ".");
-  const controls = h("div", { className: "controls" }, menus.map(([, own]) => own.element));
+  const controls = h(
+    "div",
+    { className: "controls" },
+    menus.map(([, own]) => own.element),
+  );
   const key = h("div", { className: "caption" }, caption, scale);
   const element = h("div", { className: "matrix" }, controls, notice, key, grid.element, footer);
 
@@ -60,7 +67,9 @@ export function matrixView(update) {
       const isRoomy = width / neurons.length >= NARROWEST_LABEL;
       element.classList.toggle("with-names", isRoomy && frame.names?.size > 0);
       return {
-        header: isRoomy ? neurons.map(heading) : h("em", {}, `${neurons.length} neurons; point at a cell for its number`),
+        header: isRoomy
+          ? neurons.map(heading)
+          : h("em", {}, `${neurons.length} neurons; point at a cell for its number`),
         colour: (row, column) => colourAt(palette.signed, 0.5 + values[row][column] / limit / 2),
         lines(row, column) {
           const { concept } = rows[row];

@@ -20,7 +20,8 @@ export function messages(update) {
   function draw(scene) {
     const { state, view, stamps, snapshot, frame } = scene;
     const isListed = scene.report || (scene.layer && view === "findings");
-    const isOwn = (text) => state.evidence === "notes" || stamps.some((own) => !own.failure && !own.notes.includes(text));
+    const isOwn = (text) =>
+      state.evidence === "notes" || stamps.some((own) => !own.failure && !own.notes.includes(text));
     const [problems, notes] = isListed ? [[], []] : [scene.problems, stamps[snapshot]?.notes.filter(isOwn) ?? []];
     if (changed(JSON.stringify([state.skipped, problems, notes]))) {
       fill(
@@ -50,7 +51,10 @@ function failedNewest({ stamps, snapshot, newest }, update) {
   if (last < 0 || snapshot !== newest) return null;
   const which = last === stamps.length - 1 ? "The newest snapshot" : "A later snapshot";
   const text = `${which} (${stamps[last].moment}) failed, so the page shows ${stamps[newest].moment}. `;
-  return problem(text, link("See why", () => update({ snapshot: last })));
+  return problem(
+    text,
+    link("See why", () => update({ snapshot: last })),
+  );
 }
 
 function folded(texts, noun, verb, show) {

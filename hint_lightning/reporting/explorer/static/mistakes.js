@@ -40,7 +40,11 @@ export function mostWrong({ layer, concept, frame, pictures }) {
   const row = (title, images, sentence) => {
     const figure = ([place, label, share]) => {
       const name = layer.kind === "classes" ? (layer.classes[label] ?? "") : "";
-      const picture = h("img", { src: pictures.wrong_images[place], alt: `${name} ${sentence(percent(share))}` });
+      const picture = h("img", {
+        loading: "lazy",
+        src: pictures.wrong_images[place],
+        alt: `${name} ${sentence(percent(share))}`,
+      });
       const own = h("figure", { tabIndex: 0 }, picture, h("figcaption", {}, name));
       return withTooltip(own, () => [name || title, sentence(percent(share))]);
     };
@@ -53,8 +57,16 @@ export function mostWrong({ layer, concept, frame, pictures }) {
       : "The probe ranks every pictured image rightly.";
   return [
     h("h3", {}, term("most wrong", "Most wrong images")),
-    row("Missed: they hold it, and score lowest", missed, (share) => `It scores below ${share} of those without the concept.`),
-    row("Mistaken for it: they lack it, and score highest", mistaken, (share) => `It scores above ${share} of those with it.`),
+    row(
+      "Missed: they hold it, and score lowest",
+      missed,
+      (share) => `It scores below ${share} of those without the concept.`,
+    ),
+    row(
+      "Mistaken for it: they lack it, and score highest",
+      mistaken,
+      (share) => `It scores above ${share} of those with it.`,
+    ),
     !missed.length && !mistaken.length && note(absence),
   ];
 }

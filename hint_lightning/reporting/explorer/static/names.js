@@ -1,8 +1,11 @@
 // A neuron's name, wherever the page shows a neuron. `names` maps channels to names, and is empty if they are off.
 import { h } from "./dom.js";
+import { unpackText } from "./unpack.js";
 import { fixed, known } from "./words.js";
 
-export function readNames(rows) {
+/** Python writes an unknown correlation as NaN, which JSON lacks. */
+export async function readNames(packed) {
+  const rows = JSON.parse((await unpackText(packed)).replaceAll("], NaN, ", "], null, "));
   const entry = ([neuron, terms, weights, correlation, isClear]) => {
     const text = isClear ? terms.join(" + ") : "no clear name";
     return [neuron, { terms, weights, correlation, isClear, text }];

@@ -20,7 +20,12 @@ export function neuronPanel(update) {
     const absence = isMissing && `It is not among the ${matrix.neurons.length} neurons analysed in ${layer.name}.`;
     fill(
       element,
-      h("h2", {}, h("span", {}, `Neuron ${state.neuron}`), link(`← ${concept.name}`, () => update({ neuron: null }))),
+      h(
+        "h2",
+        {},
+        h("span", {}, `Neuron ${state.neuron}`),
+        link(`← ${concept.name}`, () => update({ neuron: null })),
+      ),
       note(absence || `A channel of ${layer.name}`),
       partNotice(matrix, scene, "Shapley matrix"),
       !matrix.problem && !isMissing && [name(frame.names?.get(state.neuron)), patches(scene), concepts(scene, update)],
@@ -37,7 +42,8 @@ function name(own) {
   return [
     h("p", { className: "answer" }, h("b", {}, own.text)),
     note("The ", term("name"), "'s ", term("held-out correlation"), ` is ${correlation}.`),
-    weighted && note(`${own.isClear ? "Its terms" : "The best guess, not to be trusted"}, with their weights: ${weighted}.`),
+    weighted &&
+      note(`${own.isClear ? "Its terms" : "The best guess, not to be trusted"}, with their weights: ${weighted}.`),
   ];
 }
 
@@ -45,14 +51,16 @@ function patches(scene) {
   const { layer, pictures, patches: part, stamps, snapshot } = scene;
   const heading = h("h3", {}, term("crops", "Crops"), h("small", {}, "where it is most active"));
   if (!layer.has_crops) return [heading, note("This layer has no crops, as its positions do not lie on a picture.")];
-  const found = crops(part, scene.state.neuron, 128);
+  const found = crops(part, scene.state.neuron);
   const isOfLast = part !== pictures && !part.problem && part.snapshot !== snapshot;
   return [
     heading,
     isOfLast
       ? standIn(`A file holds every neuron's crops for the last snapshot only. Shown: ${stamps[part.snapshot].moment}.`)
       : partNotice(part, scene, "crops"),
-    found.length ? h("div", { className: "patches" }, found) : !part.problem && note("That snapshot has no crops of it."),
+    found.length
+      ? h("div", { className: "patches" }, found)
+      : !part.problem && note("That snapshot has no crops of it."),
   ];
 }
 
@@ -75,7 +83,12 @@ function concepts(scene, update) {
   return [
     h("h3", {}, "Its concepts", signKey()),
     reliance && partNotice(reliance, scene, "reliance"),
-    h("div", { className: "caption note" }, h("span", {}, "share of the ", term("Shapley value")), reliance && term("reliance")),
+    h(
+      "div",
+      { className: "caption note" },
+      h("span", {}, "share of the ", term("Shapley value")),
+      reliance && term("reliance"),
+    ),
     h("div", { className: "shares concepts" }, shown.map(row)),
     more,
     frame.unrelated?.includes(state.neuron) && note("It is ", term("multimodal"), "."),

@@ -46,14 +46,23 @@ const READERS = {
     return { ...part, layers: await Promise.all((part.layers ?? []).map(readLayer)) };
   },
 
-  frame(part) {
-    const link = ([neuron, sign, share, value, error], place) => ({ neuron, sign, share, value, error, rank: place + 1 });
-    return { ...part, top: part.top.map((links) => links.map(link)), names: readNames(part.names) };
+  async frame(part) {
+    const link = ([neuron, sign, share, value, error], place) => ({
+      neuron,
+      sign,
+      share,
+      value,
+      error,
+      rank: place + 1,
+    });
+    return { ...part, top: part.top.map((links) => links.map(link)), names: await readNames(part.names) };
   },
 
   /** `shares[column][place]` is a neuron's share of a concept's total, negative if it speaks against the concept. */
   async matrix(part) {
-    const shares = await decoded(part, (column) => (part.totals[column] ? part.peaks[column] / part.totals[column] : NaN));
+    const shares = await decoded(part, (column) =>
+      part.totals[column] ? part.peaks[column] / part.totals[column] : NaN,
+    );
     return { ...part, shares, places: placesOf(part) };
   },
 
@@ -67,7 +76,7 @@ const READERS = {
   },
 
   async circuit(part) {
-    const readNodes = async (layer) => ({ ...layer, names: readNames(layer.names), crops: await readCrops(layer.crops) });
+    const readNodes = async (own) => ({ ...own, names: await readNames(own.names), crops: await readCrops(own.crops) });
     return { ...part, layers: await Promise.all(part.layers.map(readNodes)) };
   },
 

@@ -5,13 +5,13 @@ import { significant } from "./words.js";
 const MASK_SIDE = 128;
 const OUTLINE = [255, 214, 10];
 
-/** Copy one tile of a sheet to a new canvas, whose longer side is `side`. */
-function tile(sheet, [row, rows], [column, columns], side) {
-  const [width, height] = [sheet.width / columns, sheet.height / rows];
-  const scale = side / Math.max(width, height);
-  const canvas = h("canvas", { width: Math.ceil(width * scale), height: Math.ceil(height * scale) });
+/** Copy one of a row of tiles to a new canvas. */
+function tile(sheet, column, columns) {
+  const width = sheet.width / columns;
+  const scale = MASK_SIDE / Math.max(width, sheet.height);
+  const canvas = h("canvas", { width: Math.ceil(width * scale), height: Math.ceil(sheet.height * scale) });
   const pen = canvas.getContext("2d", { willReadFrequently: true });
-  pen.drawImage(sheet, column * width, row * height, width, height, 0, 0, canvas.width, canvas.height);
+  pen.drawImage(sheet, column * width, 0, width, sheet.height, 0, 0, canvas.width, canvas.height);
   return canvas;
 }
 
@@ -26,7 +26,10 @@ function neighbours(length, cells) {
 function enlarged(map, [rows, columns], { width, height }) {
   const [values, across] = [new Float32Array(width * height), neighbours(width, columns)];
   neighbours(height, rows).forEach(([above, below, down], y) => {
-    const line = Array.from({ length: columns }, (_, x) => map[above * columns + x] * (1 - down) + map[below * columns + x] * down);
+    const line = Array.from(
+      { length: columns },
+      (_, x) => map[above * columns + x] * (1 - down) + map[below * columns + x] * down,
+    );
     for (let x = 0; x < width; x++) {
       const near = across[x];
       values[y * width + x] = line[near[0]] * (1 - near[2]) + line[near[1]] * near[2];
@@ -38,7 +41,7 @@ function enlarged(map, [rows, columns], { width, height }) {
 /** One image with a concept's mask: natural colours and an outline where the margin is positive, dark elsewhere. */
 export function mask(gallery, column, image) {
   const [, images, ...grid] = gallery.margins.shape;
-  const canvas = tile(gallery.sheet, [0, 1], [image, images], MASK_SIDE);
+  const canvas = tile(gallery.sheet, image, images);
   const margins = enlarged(gallery.maps[column].subarray(image * grid[0] * grid[1]), grid, canvas);
   const [pen, { width, height }] = [canvas.getContext("2d"), canvas];
   const pixels = pen.getImageData(0, 0, width, height);
@@ -50,20 +53,23 @@ export function mask(gallery, column, image) {
       continue;
     }
     const [x, up, down] = [i % width, margins[i - 2 * width], margins[i + 2 * width]];
-    if (up < 0 || down < 0 || (x > 1 && margins[i - 2] < 0) || (x < width - 2 && margins[i + 2] < 0)) data.set(OUTLINE, 4 * i);
+    if (up < 0 || down < 0 || (x > 1 && margins[i - 2] < 0) || (x < width - 2 && margins[i + 2] < 0))
+      data.set(OUTLINE, 4 * i);
   }
   pen.putImageData(pixels, 0, 0);
   return canvas;
 }
 
 /** A neuron's patches, strongest first, if this part holds them. */
-export function crops(pictures, neuron, side) {
+export function crops(pictures, neuron) {
   const { sheet, rows, neurons = [], activations } = pictures.crops ?? {};
   const row = neurons.indexOf(neuron);
   const [block, blocks] = [Math.floor(row / rows), Math.ceil(neurons.length / rows)];
   return (activations?.[row] ?? []).flatMap((activation, column, { length }) => {
     if (activation === null) return [];
-    const canvas = tile(sheet, [row % rows, rows], [block * length + column, blocks * length], side);
-    return Object.assign(canvas, { role: "img", ariaLabel: `activation ${significant(activation)}` });
+    const [across, columns] = [block * length + column, blocks * length];
+    const position = `${(100 * across) / (columns - 1)}% ${(100 * (row % rows)) / (rows - 1 || 1)}%`;
+    const style = { background: `url(${sheet.src}) ${position} / ${100 * columns}% ${100 * rows}%` };
+    return h("i", { className: "crop", role: "img", title: `activation ${significant(activation)}`, style });
   });
 }

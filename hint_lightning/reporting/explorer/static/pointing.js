@@ -44,7 +44,14 @@ export function chartFrame(label, ...children) {
   function press(event) {
     const { count, columns = 1, pick } = items;
     const at = Math.min(current < 0 ? start : current, count - 1);
-    const steps = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns, Home: -at, End: count - 1 - at };
+    const steps = {
+      ArrowLeft: -1,
+      ArrowRight: 1,
+      ArrowUp: -columns,
+      ArrowDown: columns,
+      Home: -at,
+      End: count - 1 - at,
+    };
     if (event.altKey || event.metaKey || !count) return;
     if (event.key in steps) {
       const next = at + steps[event.key];

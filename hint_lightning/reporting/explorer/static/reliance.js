@@ -21,12 +21,15 @@ export function relianceView(update) {
 
   function draw(scene) {
     const { state, layer, concept, matrix, reliance, palette } = scene;
-    if (!changed(concept, scene.frame, matrix, reliance, palette, state.neuron, scene.snapshot, above.clientWidth)) return;
+    if (!changed(concept, scene.frame, matrix, reliance, palette, state.neuron, scene.snapshot, above.clientWidth))
+      return;
     const isWhole = reliance?.values && matrix.shares && scene.frame.top && reliance.snapshot === matrix.snapshot;
     const dots = isWhole ? dotsOf(scene) : [];
     frame.element.hidden = !dots.length;
     const { onset } = concept;
-    const order = layer.has_reliance && verdict("onset", onset.verdict, onset.reason, onset.verdict.replace("unknown", "order unknown"));
+    const order =
+      layer.has_reliance &&
+      verdict("onset", onset.verdict, onset.reason, onset.verdict.replace("unknown", "order unknown"));
     fill(above, h("h2", {}, h("span", {}, `${concept.name}: readable against relied on`), order), intro(scene, dots));
     fill(below, dots.length > 0 && [key(palette), topTable(scene, dots, update)]);
     if (!dots.length) return;
@@ -59,16 +62,33 @@ function intro(scene, dots) {
   const text = `, ${shared || "none"} ${shared === 1 ? "is" : "are"} also among the ten that the network uses most for it, by `;
   return [
     partNotice(reliance, scene, "reliance"),
-    h("p", { className: "answer" }, "Of the ten neurons that it is best read from, by ", term("Shapley value"), text, term("reliance"), "."),
+    h(
+      "p",
+      { className: "answer" },
+      "Of the ten neurons that it is best read from, by ",
+      term("Shapley value"),
+      text,
+      term("reliance"),
+      ".",
+    ),
   ];
 }
 
 /** Every neuron with both values. The top ones come first, and have a `group`. */
 function dotsOf(scene) {
   const { concept, matrix } = scene;
-  const all = matrix.neurons.map((neuron) => ({ ...association(scene, concept, neuron), used: relianceOf(scene, concept, neuron) }));
+  const all = matrix.neurons.map((neuron) => ({
+    ...association(scene, concept, neuron),
+    used: relianceOf(scene, concept, neuron),
+  }));
   const dots = all.filter(({ share, used }) => known(share + used));
-  const best = (field) => new Set(dots.filter((dot) => dot[field] > 0).sort((a, b) => b[field] - a[field]).slice(0, 10));
+  const best = (field) =>
+    new Set(
+      dots
+        .filter((dot) => dot[field] > 0)
+        .sort((a, b) => b[field] - a[field])
+        .slice(0, 10),
+    );
   const [readable, used] = [best("share"), best("used")];
   for (const dot of readable.union(used)) dot.group = !used.has(dot) ? "accent" : readable.has(dot) ? "both" : "rival";
   const order = (dot) => (dot.group ? Object.keys(GROUPS).indexOf(dot.group) : 3);
@@ -88,7 +108,8 @@ function scatter({ state, palette }, dots, width) {
   const [top, rest] = [dots.filter((dot) => dot.group), dots.filter((dot) => !dot.group)];
   const labelled = [];
   const label = (dot) => {
-    const isInTheWay = (other) => other !== dot && other.x > dot.x - 1 && other.x < dot.x + 32 && Math.abs(other.y - dot.y) < 10;
+    const isInTheWay = (other) =>
+      other !== dot && other.x > dot.x - 1 && other.x < dot.x + 32 && Math.abs(other.y - dot.y) < 10;
     const isTaken = (other) => Math.abs(other.x - dot.x) < 30 && Math.abs(other.y - dot.y) < 11;
     if (top.some(isInTheWay) || labelled.some(isTaken)) return null;
     labelled.push(dot);
@@ -97,13 +118,16 @@ function scatter({ state, palette }, dots, width) {
   const chosen = dots.find(({ neuron }) => neuron === state.neuron);
   return [
     valueTicks(uses, 6).map(rule),
-    valueTicks(shares, 7).map((share) => text(across(share), HEIGHT - BOTTOM + 14, "middle", `${significant(100 * share)}%`)),
+    valueTicks(shares, 7).map((share) =>
+      text(across(share), HEIGHT - BOTTOM + 14, "middle", `${significant(100 * share)}%`),
+    ),
     text(0, 11, "start", "↑ reliance, in logits"),
     text(width - RIGHT, HEIGHT - 5, "end", "share of the Shapley value →"),
     svg("path", { class: "dots", d: rest.map(({ x, y }) => `M${x.toFixed(1)} ${y.toFixed(1)}h0`).join("") }),
     top.map(({ x, y, group }) => svg("circle", { cx: x, cy: y, r: 4.5, fill: palette[group] })),
     top.map(label),
-    chosen && svg("circle", { cx: chosen.x, cy: chosen.y, r: 7.5, fill: "none", stroke: palette.ink, "stroke-width": 1.5 }),
+    chosen &&
+      svg("circle", { cx: chosen.x, cy: chosen.y, r: 7.5, fill: "none", stroke: palette.ink, "stroke-width": 1.5 }),
   ];
 }
 
@@ -122,7 +146,11 @@ function topTable({ state, frame, palette }, dots, update) {
     h(
       "tr",
       { className: dot.neuron === state.neuron ? "chosen" : "" },
-      cell(swatch(palette[dot.group]), link(String(dot.neuron), () => update({ neuron: dot.neuron })), nameText(frame.names, dot.neuron)),
+      cell(
+        swatch(palette[dot.group]),
+        link(String(dot.neuron), () => update({ neuron: dot.neuron })),
+        nameText(frame.names, dot.neuron),
+      ),
       cell(shareBar(dot, share), h("span", { className: "number" }, percent(dot.share, 1))),
       cell(bar(Math.max(0, dot.used) / used, "used"), h("span", { className: "number" }, fixed(dot.used, 3))),
     );

@@ -19,7 +19,10 @@ export function sankeyView(update) {
 
   function draw(scene) {
     const { state, rows, palette, concept } = scene;
-    choice.set(["1", "3", "5", "10"].map((n) => [n, n]), state.linkCount);
+    choice.set(
+      ["1", "3", "5", "10"].map((n) => [n, n]),
+      state.linkCount,
+    );
     const concepts = shownConcepts(scene);
     frame.element.hidden = !concepts.length;
     const width = frame.element.clientWidth;
@@ -87,20 +90,27 @@ function captionOf(concepts, rows) {
 
 /** Give each node the boxes of its `bar` and its label, and each link its two ends. */
 function layOut({ state, frame }, concepts, width) {
-  const linksOf = (source) => frame.top[source.column].slice(0, Number(state.linkCount)).filter(({ share }) => share > 0);
+  const linksOf = (source) =>
+    frame.top[source.column].slice(0, Number(state.linkCount)).filter(({ share }) => share > 0);
   const links = concepts.flatMap((source) => linksOf(source).map((link) => ({ ...link, source })));
   const largest = Math.max(...links.map(({ share }) => share));
   for (const link of links) link.thickness = (THICKEST * link.share) / largest;
   const level = (node) => mean(node.links.map((link) => concepts.indexOf(link.source)));
   const right = [...Map.groupBy(links, (link) => link.neuron)].map(([neuron, own]) => ({ neuron, links: own }));
   right.sort((a, b) => level(a) - level(b));
-  const left = concepts.map((source) => ({ source, links: right.flatMap((node) => node.links.filter((l) => l.source === source)) }));
+  const left = concepts.map((source) => ({
+    source,
+    links: right.flatMap((node) => node.links.filter((l) => l.source === source)),
+  }));
 
   const thickness = (node) => sum(node.links.map((link) => link.thickness));
   const room = (node) => Math.max(ROW, thickness(node) + 4);
   const height = Math.max(320, ...[left, right].map((side) => sum(side.map(room))));
   const edge = width - (frame.names.size ? Math.min(260, 0.38 * width) : 88);
-  for (const [side, x, end] of [[left, LABEL, "from"], [right, edge - BAR, "to"]]) {
+  for (const [side, x, end] of [
+    [left, LABEL, "from"],
+    [right, edge - BAR, "to"],
+  ]) {
     const spare = (height - sum(side.map(room))) / side.length;
     let y = 0;
     for (const node of side) {

@@ -105,6 +105,9 @@ async function nearestCircuit({ run, overview, snapshot }, concept, load) {
 /** The other methods that watched the same training. */
 function companionsOf({ state, run }, load) {
   const others = state.runs.filter(({ folder, method }) => folder === run.folder && method !== "hint");
-  const withOverview = async (other) => ({ run: other, overview: await load("overview", { run: other.id }, other.version) });
+  const withOverview = async (other) => ({
+    run: other,
+    overview: await load("overview", { run: other.id }, other.version),
+  });
   return Promise.all(others.map(withOverview));
 }

@@ -42,6 +42,7 @@ export function bar(share, kind) {
 export const shareBar = ({ share, sign }, largest) => bar(share / largest, sign < 0 ? "against" : "for");
 
 export function signKey() {
-  const entry = (side) => h("span", { className: "key" }, h("i", { className: `band ${side}` }), term("for and against", side));
+  const entry = (side) =>
+    h("span", { className: "key" }, h("i", { className: `band ${side}` }), term("for and against", side));
   return h("span", { className: "legend" }, entry("for"), entry("against"));
 }

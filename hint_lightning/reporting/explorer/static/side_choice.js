@@ -13,18 +13,31 @@ export function sideChoice(update) {
   const members = h("div", { className: "members" });
   const about = note("A group holds the ", term("seeds"), " of one setting. Tick runs to make groups of your own.");
   const custom = h("details", {}, h("summary", {}, "Choose the runs of each group"), about, members);
-  const controls = h("div", { className: "controls" }, [kind, run, layer, ...groups].map(({ element }) => element));
+  const controls = h(
+    "div",
+    { className: "controls" },
+    [kind, run, layer, ...groups].map(({ element }) => element),
+  );
   const changed = watcher();
 
   function draw({ state, compared }) {
     const { runs, sides, place } = compared;
     const isSeeds = place.by === "seeds";
-    kind.set([["runs", "two runs"], ["seeds", "groups of seeds"]], isSeeds ? "seeds" : "runs");
+    kind.set(
+      [
+        ["runs", "two runs"],
+        ["seeds", "groups of seeds"],
+      ],
+      isSeeds ? "seeds" : "runs",
+    );
     for (const { element } of [run, layer]) element.hidden = isSeeds;
     for (const element of [custom, ...groups.map((own) => own.element)]) element.hidden = !isSeeds;
     if (!isSeeds) {
       run.set(runOptions(runs), place.other);
-      layer.set(compared.layers.map(({ name }) => [name, name]), sides[1][0].layer?.name);
+      layer.set(
+        compared.layers.map(({ name }) => [name, name]),
+        sides[1][0].layer?.name,
+      );
       return;
     }
     if (!changed(state.runs, place.a, place.b)) return;
@@ -36,7 +49,10 @@ export function sideChoice(update) {
     });
     if (compared.groups.size < 2) custom.open = true;
     const keys = sides.map((side) => side.map((member) => member.run.key));
-    fill(members, runOptions(runs).map((option) => memberRow(option, keys, update)));
+    fill(
+      members,
+      runOptions(runs).map((option) => memberRow(option, keys, update)),
+    );
   }
 
   return { element: h("div", {}, controls, custom), draw };
@@ -46,12 +62,21 @@ export function sideChoice(update) {
 function memberRow([key, text, title], keys, update) {
   const box = (name, side) => {
     const onchange = ({ target }) => {
-      const lists = keys.map((own, i) => [...own.filter((k) => k !== key), ...(i === side && target.checked ? [key] : [])]);
+      const lists = keys.map((own, i) => [
+        ...own.filter((k) => k !== key),
+        ...(i === side && target.checked ? [key] : []),
+      ]);
       const [a, b] = lists.map((own) => SEPARATOR + own.join(SEPARATOR));
       update({ a, b });
     };
     const ariaLabel = `${title} in ${name}`;
-    const own = { type: "checkbox", checked: keys[side].includes(key), ariaLabel, dataset: { key: ariaLabel }, onchange };
+    const own = {
+      type: "checkbox",
+      checked: keys[side].includes(key),
+      ariaLabel,
+      dataset: { key: ariaLabel },
+      onchange,
+    };
     return h("label", {}, h("input", own), name);
   };
   return h("div", { title }, ["A", "B"].map(box), text);

@@ -19,7 +19,8 @@ export function sideCurves(sides) {
   function points(member, name) {
     const concept = member.layer.byName.get(name);
     if (!concept) return new Map();
-    const names = measure === "readability" ? [measure, "readability_low", "readability_high"] : [measure, "low", "high"];
+    const names =
+      measure === "readability" ? [measure, "readability_low", "readability_high"] : [measure, "low", "high"];
     const curves = names.map((own) => member.layer.curves[own][concept.column]);
     const measured = timesOf(member).map((time, row) => [time, curves.map((values) => values[row])]);
     return new Map([...(hasBaseline(member) ? [[start, [concept.start]]] : []), ...measured]);

@@ -42,7 +42,10 @@ async function twoGroups({ state, run, layer }, runs, open, load) {
   const usable = sides.map((side) => side.filter((own) => own.layer).map((own) => own.run));
   const [first, second] = usable.map((side) => side.map(({ id }) => id).sort());
   const query = { run: first[0], layer: layer.name, a: first.join(), b: second.join() };
-  const version = usable.flat().map((own) => own.version).join();
+  const version = usable
+    .flat()
+    .map((own) => own.version)
+    .join();
   const obstacle = first.some((id) => second.includes(id))
     ? "A and B share a run. Choose two groups that have none in common."
     : Math.min(first.length, second.length) < 2 && "A verdict needs at least two seeds on each side.";

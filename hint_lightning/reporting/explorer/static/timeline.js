@@ -2,7 +2,10 @@
 import { term } from "./terms.js";
 import { fixed, interval, known } from "./words.js";
 
-export const levelsOf = ({ threshold }) => [[0.5, "chance"], [threshold, "threshold"]];
+export const levelsOf = ({ threshold }) => [
+  [0.5, "chance"],
+  [threshold, "threshold"],
+];
 
 /** Describe the chart for `lineChart`. */
 export function timeline({ overview, layer, concept, palette }) {

@@ -57,7 +57,11 @@ export function toolbar(update) {
     element.hidden = !run;
     if (!scene.superseded) runs.set(options, run?.key);
     layers.element.hidden = !layer;
-    if (layer && !scene.superseded) layers.set(overview.layers.map(({ name }) => [name, name]), layer.name);
+    if (layer && !scene.superseded)
+      layers.set(
+        overview.layers.map(({ name }) => [name, name]),
+        layer.name,
+      );
     time.hidden = !stamps.length;
     if (time.hidden) return;
     slider.max = stamps.length - 1;

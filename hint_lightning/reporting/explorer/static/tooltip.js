@@ -10,7 +10,11 @@ let anchor = null;
 /** `at` is a pointer's event, or an element. */
 export function showTooltip(at, [title, ...lines]) {
   anchor = at instanceof Element ? at : null;
-  fill(tooltip, h("strong", {}, title), lines.map((line) => line && h("div", {}, line)));
+  fill(
+    tooltip,
+    h("strong", {}, title),
+    lines.map((line) => line && h("div", {}, line)),
+  );
   tooltip.hidden = false;
   place(anchor?.getBoundingClientRect() ?? new DOMRect(at.clientX, at.clientY, 0, 0));
 }

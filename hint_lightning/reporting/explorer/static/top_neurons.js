@@ -19,7 +19,8 @@ export function topByShapley(scene, update) {
   return (
     top.length > 0 && [
       h("h3", {}, h("span", {}, "Top by ", term("Shapley value")), signKey()),
-      isOther && standIn(`The crops are of ${stamps[pictures.snapshot].moment}; this file has them for its top neurons only.`),
+      isOther &&
+        standIn(`The crops are of ${stamps[pictures.snapshot].moment}; this file has them for its top neurons only.`),
       h("div", { className: "shares neurons" }, top.map(row)),
     ]
   );
@@ -29,7 +30,11 @@ export function topByReliance(scene, update) {
   const { concept, frame } = scene;
   const top = frame.relied_on?.[concept.column];
   const row = ([neuron, value]) => {
-    const lines = () => [`neuron ${neuron} · ${concept.name}`, nameLine(frame.names, neuron), `reliance ${significant(value)}`];
+    const lines = () => [
+      `neuron ${neuron} · ${concept.name}`,
+      nameLine(frame.names, neuron),
+      `reliance ${significant(value)}`,
+    ];
     return withTooltip(neuronRow(scene, neuron, [bar(value / top[0][1], "used"), fixed(value, 3)], update), lines);
   };
   const absence = top
@@ -48,6 +53,6 @@ function neuronRow({ frame, pictures }, neuron, [ownBar, value], update) {
     h("span", { className: "name" }, String(neuron)),
     h("span", { className: "stacked" }, nameText(frame.names, neuron), ownBar),
     h("span", { className: "number" }, value),
-    h("span", { className: "crops" }, crops(pictures, neuron, 32)),
+    h("span", { className: "crops" }, crops(pictures, neuron)),
   );
 }

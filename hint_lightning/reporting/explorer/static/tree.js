@@ -33,7 +33,11 @@ export function treePanel(update) {
     const handle = isBranch ? h("button", { ...folding, onclick: fold }) : h("span", { className: "leaf" });
     const [value, star] = [h("span", { className: "pill" }), h("span", { className: "star" })];
     const onclick = () => update({ concept: concept.name, neuron: null });
-    const name = h(concept.is_model_labelled ? "em" : "span", { className: match ? "name" : "name note" }, concept.name);
+    const name = h(
+      concept.is_model_labelled ? "em" : "span",
+      { className: match ? "name" : "name note" },
+      concept.name,
+    );
     const own = { className: "concept", title: concept.name, dataset: { key: concept.name }, onclick };
     const button = h("button", own, value, name, star);
     button.addEventListener("keydown", (event) => {
@@ -54,7 +58,12 @@ export function treePanel(update) {
     const [shown, more] = shortened(found.neurons, MOST_NEURONS, "neurons found", state, update);
     const hit = (neuron) => {
       const own = { className: "hit", dataset: { key: `neuron ${neuron}` }, onclick: () => update({ neuron }) };
-      const button = h("button", own, h("span", { className: "link" }, `neuron ${neuron}`), nameText(frame.names, neuron));
+      const button = h(
+        "button",
+        own,
+        h("span", { className: "link" }, `neuron ${neuron}`),
+        nameText(frame.names, neuron),
+      );
       return withTooltip(button, () => [`neuron ${neuron}`, nameLine(frame.names, neuron)]);
     };
     if (!shown.length) return !rows.length && note("Nothing matches the search.");
@@ -92,6 +101,7 @@ function treeKey({ layer, palette }) {
   return [
     colourBar(palette.scores, h("span", {}, term(layer.measure), " 0.5"), "1"),
     hasControls && h("span", {}, h("span", { className: "star" }, "★"), " beats ", term("random groups")),
-    layer.concepts.some((own) => own.is_model_labelled) && h("span", {}, h("em", {}, "italic: "), term("model-labelled")),
+    layer.concepts.some((own) => own.is_model_labelled) &&
+      h("span", {}, h("em", {}, "italic: "), term("model-labelled")),
   ];
 }

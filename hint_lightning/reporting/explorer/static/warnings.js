@@ -36,11 +36,16 @@ export function snapshotWarnings({ run, overview }, update, prefix = "") {
     const open = () => update(named ? { ...place, concept: named.name, neuron: null } : place);
     return { kind: "warning", text: prefix + text, action: link(`Go to ${last.moment}`, open) };
   };
-  const failures = Map.groupBy(stamps.filter(({ failure }) => failure), ({ failure }) => failure);
+  const failures = Map.groupBy(
+    stamps.filter(({ failure }) => failure),
+    ({ failure }) => failure,
+  );
   const notes = [...new Set(stamps.flatMap((stamp) => stamp.notes))];
   const withNote = (text) => stamps.filter((stamp) => stamp.notes.includes(text));
   return [
-    ...[...failures].map(([text, own]) => warning(`${count(own.length, "snapshot")} failed (${listed(own)}): ${text}`, own)),
+    ...[...failures].map(([text, own]) =>
+      warning(`${count(own.length, "snapshot")} failed (${listed(own)}): ${text}`, own),
+    ),
     ...problems.map((text) => ({ kind: "warning", text: prefix + text })),
     ...notes.map((text) => warning(text, withNote(text))),
   ];
