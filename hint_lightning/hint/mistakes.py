@@ -72,7 +72,8 @@ def find_mistakes(
     ranked = (by_image.permute(2, 0, 1) * torch.from_numpy(pictured)).float().sort(descending=True, stable=True)
     shares, worst = (part[:, :, :PER_SIDE].numpy() for part in ranked)
     chosen = np.unique(worst[shares > 0])
-    own = _jpeg_files(sorted(set(numbers[chosen].tolist()) & set(thumbnails.numbers)), thumbnails)
+    wanted = {number for part in ranks.gather(numbers[chosen].tolist()) for number in part}  # rounding may differ
+    own = _jpeg_files(sorted(wanted & set(thumbnails.numbers)), thumbnails)
     by_number = {number: file for part in ranks.gather(own) for number, file in part.items()}
     files = [by_number[number] for number in numbers[chosen].tolist()]
     parts = (

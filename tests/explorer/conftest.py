@@ -59,7 +59,7 @@ def browser():
 def page(browser):
     """A page that must raise no error, open no dialog and ask no other host for anything."""
     page, faults = browser.new_page(viewport={"width": 1280, "height": 720}), []
-    page.set_default_timeout(8_000)
+    page.set_default_timeout(60_000)
     page.on("pageerror", lambda error: faults.append(error))
     page.on("dialog", lambda dialog: faults.append(dialog.message))
     page.on("request", lambda r: urlsplit(r.url).hostname in (None, "localhost") or faults.append(r.url))

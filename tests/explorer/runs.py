@@ -12,6 +12,7 @@ from hint_lightning.core.store import Series
 from hint_lightning.hint.names import NeuronName, NeuronNames
 from hint_lightning.shortcuts.result import Exhibit, ShortcutHistory, ShortcutResult, Suspect
 from tests import kinds, tiny
+from tests.compatibility.test_stored import STORED
 
 LAYER = "net.late"
 LONG = "sweeps/resnet50_imagenet_cosine_warmup5_batch256_lr{}_weight_decay_0.05_mixup_label_smoothing/version_0"
@@ -68,12 +69,14 @@ def search_with_an_alarm():
 def write_runs(site, logs):
     """Copy the trained runs into ``site``, and add one run for each situation."""
     shutil.copytree(logs, site, dirs_exist_ok=True)
+    shutil.copytree(STORED / "hint", site / "released")
     good, blind = analysed(), analysed(blind=True)
     notes = ("These concepts have fewer than 10 images: 'robin'.",)
     troubled = [good, Snapshot({LAYER: blind}, stamp(1, notes=notes)), Snapshot({}, stamp(2, failure="out of memory"))]
     store(site / "troubled", troubled, good)
     store(site / "troubled", [Snapshot({"result": search_with_an_alarm()}, stamp(1))], kind=ShortcutHistory)
     store(site / "tested", [blind, good, Snapshot({LAYER: blind}, Stamp(2, 20, "test"))], blind)
+    store(site / "steps", [Snapshot({LAYER: good}, Stamp(0, step, "fit")) for step in (5, 10)], blind)
     store(site / "narrow", [analysed(concepts=["dog"])])
     store(site / "wide", [analysed(hierarchy=ConceptHierarchy.from_dict(WIDE, tiny.CLASSES), concepts="all")])
     for kind in ("attributes", "segments"):

@@ -125,3 +125,12 @@ def test_a_slide_is_one_step_back_and_a_link_to_nothing_says_so(file, page):
     file.show("Sankey")
     expect(file.messages).to_be_empty()
     assert "unicorn" not in page.url
+
+
+def test_a_released_run_and_one_of_steps_open_in_every_view(file):
+    for run, other, told in (("released", "steps", "stored without readability"), ("steps", "named", "to step 10")):
+        expect(file.open(run, other=other).stage).to_contain_text(told)
+        for tab in file.view.get_by_role("tab").all_text_contents():
+            file.show(tab)
+            expect(file.view.locator(".hint")).not_to_contain_text(re.compile(r"\b(NaN|undefined|null)\b(?!:)"))
+    expect(file.stage.locator(".axis-title")).to_have_text("step")

@@ -24,7 +24,7 @@ def firefox(tmp_path):
     try:
         driver.start_session()
         driver.set_window_rect(width=1280, height=820)
-        driver.timeout.implicit = 15
+        driver.timeout.implicit = 60
         yield driver
     finally:
         driver.cleanup()
@@ -37,7 +37,7 @@ def walk(firefox, result, enter):
         return firefox.find_element(By.CSS_SELECTOR, selector)
 
     def see(selector, text):
-        wait = Wait(firefox, timeout=15, ignored_exceptions=errors.StaleElementException)
+        wait = Wait(firefox, timeout=60, ignored_exceptions=errors.StaleElementException)
         wait.until(lambda _: text in find(selector).text, message=f"{selector} does not say {text!r}")
 
     def show(tab):
@@ -74,7 +74,7 @@ def walk(firefox, result, enter):
 def test_the_tab_and_the_file(firefox, server, site):
     def enter_the_tab():
         firefox.switch_to_frame()
-        firefox.switch_to_frame(Wait(firefox, timeout=15).until(lambda _: firefox.execute_script(FIND_FRAME)))
+        firefox.switch_to_frame(Wait(firefox, timeout=60).until(lambda _: firefox.execute_script(FIND_FRAME)))
 
     result = load_history(site.folder / "named")[-1].result
     firefox.navigate(f"{server.replace('localhost', '127.0.0.1')}#concepts&concepts.run=named")

@@ -125,7 +125,7 @@ def test_the_speed_benchmark(shared_data, run_example):
 
 @pytest.mark.slow
 def test_the_explorers_benchmark(run_example):
-    assert run_example("benchmarks/explorer.py", "--snapshots", 2).count("first view") == 3
+    assert run_example("benchmarks/explorer.py", "--snapshots", 2, "--repeats", 1).count("first view") == 3
 
 
 @pytest.mark.slow

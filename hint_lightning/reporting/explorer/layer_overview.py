@@ -24,7 +24,7 @@ def layer_overview(layer: str, curves: Curves, with_baseline: Curves) -> Part:
     return {
         "name": layer,
         "classes": curves.hierarchy.classes,
-        "concepts": _concepts(curves.hierarchy, last.phrases if last else ()),
+        "concepts": _concepts(curves.hierarchy, curves.phrases),
         "snapshots": curves.indices,
         "curves": {name: packed(tensor.T.float().round(decimals=4)) for name, tensor in values.items()},
         "measure": curves.measure,

@@ -12,6 +12,7 @@ from hint_lightning.core.files import Place, name_of
 from hint_lightning.core.history import BaseHistory
 from hint_lightning.core.snapshot import Snapshot, Stamp
 from hint_lightning.core.store import Series
+from hint_lightning.reporting.explorer.links import follows_links
 from hint_lightning.reporting.moments import apart_from_training, moments
 
 H = TypeVar("H", bound=BaseHistory[Any])
@@ -35,7 +36,8 @@ class ConfinedSeries(Series):
         return [path for path in super().files() if not self._inside(path)]
 
     def _inside(self, path: Place) -> bool:
-        return not Path(path).is_symlink() or Path(os.path.realpath(path)).is_relative_to(self.root)
+        is_free = follows_links() or not Path(path).is_symlink()
+        return is_free or Path(os.path.realpath(path)).is_relative_to(self.root)
 
 
 class StoredRun(Generic[H]):

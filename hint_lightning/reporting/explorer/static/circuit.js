@@ -74,7 +74,8 @@ function intro({ concept, circuit, stamps }) {
   const { problem: failure, images, other_images: rest } = circuit.part;
   if (failure) return problem(failure);
   return note(
-    `Saved for ${fullMoment(stamps[circuit.snapshot])}, from ${images} of its images and ${rest} others. Each neuron shows its `,
+    `Saved for ${fullMoment(stamps[circuit.snapshot])}, from ${images} of its images and ${rest} others. `,
+    "Each neuron shows its ",
     term("reliance"),
     ". A red edge adds to the left neuron's reliance, and a blue one takes away. Each pair of layers has its own " +
       `scale, and edges under ${100 * FAINTEST}% of the widest are not drawn.`,

@@ -77,7 +77,7 @@ const SHORTCUTS = {
   alarms: "How many classes seem to be recognised by a shortcut.",
   alarm: "The part is taken for a shortcut: it recurs, or is background, and the model's answer follows it.",
   strength:
-    "From 0 to 1: how far the answer follows the part, beyond its control. A part that may be a real feature counts less.",
+    "From 0 to 1: how far the answer follows the part, beyond its control. A possible real feature counts less.",
   "class strength": "Each class's strength, from 0 to 1: how far the answer follows the part that it relies on most.",
   "background reliance": "The share of the reliance that lies outside the true boxes or masks.",
   strongest: "The test of the class that came nearest to an alarm.",

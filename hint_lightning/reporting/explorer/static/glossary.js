@@ -6,17 +6,17 @@ export const GLOSSARY = {
     "Each concept is a yes or no about a whole image. An image can have several, and unknown ones are skipped.",
   segments: "Each concept is a class of pixels, so readability is measured position by position, not image by image.",
   "model-labelled":
-    "The concept is a phrase. A language model, and no person, judged which images it fits, so its labels can be wrong.",
+    "A language model, and no person, judged which images the concept's phrase fits, so its labels can be wrong.",
   neuron: "One channel of a layer, known by its index.",
   snapshot: "The results of one analysis of the model, usually after one epoch.",
   baseline: "The model as training received it. Changes are measured from there.",
   readability:
-    "How well a linear probe on this layer tells the concept from the rest, on images that the probe was not fitted on. " +
+    "How well a linear probe on this layer tells the concept from the rest, on images that it was not fitted on. " +
     "It is a ROC area: 0.5 is chance, and 1 is perfect.",
   threshold: "The readability from which a concept counts as present. Chance is 0.5.",
   "95% interval": "Where the score would probably lie with other images of the same kind.",
   "among siblings":
-    "The same score against only the other classes of the concept above it: a husky against other dogs, not against cars.",
+    "The same score against only the other classes of the concept above it: a husky against other dogs.",
   "random groups":
     "The same score for random groups of as many classes: their mean, in a band up to their 95th percentile. " +
     "A concept that beats them is more than a list of classes that are each readable.",

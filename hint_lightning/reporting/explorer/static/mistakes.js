@@ -20,8 +20,8 @@ export function confusedWith({ layer, concept, pictures }, update) {
       bar(Math.min(1, 2 * share), "confused"),
       h("span", { className: "number" }, percent(share)),
     );
-    const text = `In ${percent(share)} of the pairs, an image of ${name} scores above one of ${concept.name}. Chance is 50%.`;
-    return withTooltip(button, () => [name, text]);
+    const text = `In ${percent(share)} of the pairs, an image of ${name} scores above one of ${concept.name}.`;
+    return withTooltip(button, () => [name, text, "Chance is 50%."]);
   };
   const absence = !all
     ? "This snapshot was stored without readability."

@@ -59,7 +59,8 @@ function intro(scene, dots) {
   if (reliance.snapshot !== matrix.snapshot) return note("To stay small, this file lacks this snapshot's reliance.");
   if (!dots.length) return note("This concept lacks images of its own, or others, so it has no reliance here.");
   const shared = dots.filter(({ group }) => group === "both").length;
-  const text = `, ${shared || "none"} ${shared === 1 ? "is" : "are"} also among the ten that the network uses most for it, by `;
+  const number = `${shared || "none"} ${shared === 1 ? "is" : "are"}`;
+  const text = `, ${number} also among the ten that the network uses most for it, by `;
   return [
     partNotice(reliance, scene, "reliance"),
     h(

@@ -41,5 +41,6 @@ function shorten(own, all) {
     room -= own[place].length;
     if (room >= 0) kept.add(place);
   }
-  return own.map((piece, place) => (kept.has(place) ? piece : place === 0 || kept.has(place - 1) ? "…" : "")).join("");
+  const gap = (place) => (place === 0 || kept.has(place - 1) ? "…" : "");
+  return own.map((piece, place) => (kept.has(place) ? piece : gap(place))).join("");
 }

@@ -83,7 +83,7 @@ function shownConcepts({ state, frame, rows, concept }) {
 }
 
 function captionOf(concepts, rows) {
-  const cut = ` ${concepts.length} of ${rows.length} concepts are shown, the broadest; fold the tree or search to see others.`;
+  const cut = ` These are the ${concepts.length} broadest of ${rows.length} concepts; fold or search to see others.`;
   const text = ". A band is as wide as the neuron's share of the concept, and grey if the neuron speaks against it.";
   return note("The top neurons by ", term("Shapley value"), text, concepts.length < rows.length && cut);
 }

@@ -55,8 +55,8 @@ export function snapshotWarnings({ run, overview }, update, prefix = "") {
 export function classesLeftOut({ layer }) {
   const covered = new Set(layer.concepts.flatMap(({ labels }) => labels));
   const names = layer.classes.filter((_, label) => !covered.has(label));
-  const some = names.slice(0, 5).join(", ") + (names.length > 5 ? ` and ${names.length - 5} more` : "");
-  const text = `No concept covers ${names.length} of the ${layer.classes.length} classes, so nothing is said of ${some}.`;
+  const some = names.slice(0, 5).join(", ");
+  const text = `No concept covers ${names.length} of the ${layer.classes.length} classes, such as ${some}.`;
   return names.length ? [{ kind: "warning", text: `${text} Choose others with the option concepts=.` }] : [];
 }
 
