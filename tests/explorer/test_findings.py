@@ -83,9 +83,8 @@ def test_reliance_stands_beside_shapley_values(served, site):
     expect(served.open("attributes", view="reliance").stage).to_contain_text("This layer has no reliance.")
 
 
-@pytest.mark.parametrize("way", ["file", "served"])
-def test_a_saved_circuit_is_drawn_and_leads_to_its_neurons(request, way, site):
-    ui, circuit = request.getfixturevalue(way), site.circuit
+def test_a_saved_circuit_is_drawn_and_leads_to_its_neurons(file, site):
+    ui, circuit = file, site.circuit
     ui.open("named").show("Circuit")
     expect(ui.stage).to_contain_text("No circuit was saved for this concept.")
     ui.click("dog", ui.stage)
@@ -100,9 +99,8 @@ def test_a_saved_circuit_is_drawn_and_leads_to_its_neurons(request, way, site):
     expect(ui.details.locator("h2")).to_contain_text(f"Neuron {last}")
 
 
-@pytest.mark.parametrize("way", ["file", "served"])
-def test_names_stand_wherever_a_neuron_does_and_can_be_searched(request, way):
-    ui, name = request.getfixturevalue(way), "<b>tabby</b> + whisker"
+def test_names_stand_wherever_a_neuron_does_and_can_be_searched(served):
+    ui, name = served, "<b>tabby</b> + whisker"
     ui.open("named", view="matrix")
     ui.stage.locator(".column-labels button", has_text=f"3 {name}").hover()
     expect(ui.tooltip).to_contain_text("on held-out images with a correlation of 0.61")

@@ -21,6 +21,7 @@ def firefox(tmp_path):
     options = {"headless": True, "workspace": str(tmp_path), "gecko_log": str(tmp_path / "firefox.log")}
     offline = {"network.dns.disabled": True}
     driver = Marionette(bin=shutil.which("firefox-esr") or shutil.which("firefox"), port=0, prefs=offline, **options)
+    driver.instance.profile.restore = False  # it lies in tmp_path, and would try to tidy up while Python ends
     try:
         driver.start_session()
         driver.set_window_rect(width=1280, height=820)

@@ -3,6 +3,7 @@ import { colourBar, scoreStyle } from "./colours.js";
 import { fill, h, note, shortened, watcher } from "./dom.js";
 import { walkWithKeys } from "./focus.js";
 import { nameLine, nameText } from "./names.js";
+import { searchResults } from "./search.js";
 import { term } from "./terms.js";
 import { withTooltip } from "./tooltip.js";
 import { count, fixed, headline } from "./words.js";
@@ -13,15 +14,19 @@ export function treePanel(update) {
   const search = h("input", { type: "search", placeholder: "Search concepts or neurons", ariaLabel: "Search" });
   const [hits, top, key] = [h("div", { className: "hits" }), h("ul"), h("div", { className: "tree-key" })];
   const [changed, hitsChanged, keyChanged, conceptChanged] = [watcher(), watcher(), watcher(), watcher()];
-  let [nodes, entered] = [[], false];
+  let [nodes, shown] = [[], null];
 
   const look = () => update({ search: search.value, foldedInSearch: new Set() });
   search.oninput = look;
   search.addEventListener("keydown", (event) => {
     if (event.isComposing) return;
-    if (event.key === "Escape") search.value = "";
-    entered = event.key === "Enter";
-    if (event.key === "Escape" || entered) look();
+    if (event.key === "Escape") {
+      search.value = "";
+      look();
+    } else if (event.key === "Enter") {
+      // The drawing may lag behind what was typed.
+      update(searchResults(shown.layer, { ...shown.state, search: search.value }, shown.frame.names).found.best);
+    }
   });
   walkWithKeys(top, ".concept", ["ArrowUp", "ArrowDown"]);
 
@@ -71,14 +76,9 @@ export function treePanel(update) {
   }
 
   function draw(scene) {
-    const { state, frame, layer, palette, found } = scene;
+    const { state, frame, layer, palette, found } = (shown = scene);
     if (changed(scene.rows)) build(scene);
     if (hitsChanged(found, state.opened)) fill(hits, neuronHits(scene));
-    // Enter waits for the drawing of all that was typed: until then, the best match is that of an earlier search.
-    if (entered && state.search === search.value) {
-      entered = false;
-      update(found.best);
-    }
     const stop = nodes.find(({ concept }) => concept === scene.concept) ?? nodes[0];
     for (const { concept, value, star, button } of nodes) {
       const score = frame.scores?.[concept.column];
