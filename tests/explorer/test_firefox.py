@@ -25,7 +25,7 @@ def firefox(tmp_path):
     try:
         driver.start_session()
         driver.set_window_rect(width=1280, height=820)
-        driver.timeout.implicit = 60
+        driver.timeout.implicit = driver.timeout.page_load = 60
         yield driver
     finally:
         driver.cleanup()
@@ -66,7 +66,8 @@ def walk(firefox, result, enter):
     find(".matrix .chart").send_keys(Keys.ENTER)
     see(".details h2", "Neuron")
     assert len(firefox.find_elements(By.CSS_SELECTOR, ".patches .crop")) == 4
-    firefox.go_back()
+    firefox.switch_to_frame()
+    firefox.execute_script("window.history.back()")  # the driver's own waits for a page load that never comes
     enter()
     see(".concept-panel h2", "dog")
     see("output", "epoch 0")
