@@ -46,7 +46,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Conclusion:
     """A conclusion for the explorer's first view.
 
     Attributes:
@@ -69,7 +69,7 @@ class Report:
     scalars: dict[str, float] = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Conclusion] = field(default_factory=list)
 
     def dated(self, moment: str) -> "Report":
         """Start each table's caption with its moment, as TensorBoard shows only a step of its own counting."""

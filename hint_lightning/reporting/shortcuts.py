@@ -9,7 +9,7 @@ from torch import Tensor
 
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.reporting.drawing import LINE, image_grid, label, overlay, to_image
-from hint_lightning.reporting.report import Cell, Finding, Picture, Report, Table, encodable, tag_part
+from hint_lightning.reporting.report import Cell, Conclusion, Picture, Report, Table, encodable, tag_part
 from hint_lightning.shortcuts.result import ShortcutHistory, ShortcutResult, Suspect
 
 HISTORY = ShortcutHistory
@@ -41,9 +41,9 @@ def report(result: ShortcutResult) -> Report:
     return Report(scalars, pictures, {"suspects": suspect_table(result)}, _findings(result))
 
 
-def _findings(result: ShortcutResult) -> list[Finding]:
+def _findings(result: ShortcutResult) -> list[Conclusion]:
     found = [
-        Finding(
+        Conclusion(
             "alarm",
             suspect.name,
             f"{suspect.name} may be recognised by a shortcut. {suspect.finding}",
@@ -53,10 +53,10 @@ def _findings(result: ShortcutResult) -> list[Finding]:
     ]
     if result.suspects and not found:
         text = f"No shortcut was found in the {len(result.suspects)} classes that were examined."
-        found.append(Finding("result", "no alarm", text, "suspects"))
+        found.append(Conclusion("result", "no alarm", text, "suspects"))
     if result.unexamined:
         text = f"These classes could not be examined for shortcuts: {listing(result.unexamined)}."
-        found.append(Finding("warning", "unexamined", text, "suspects"))
+        found.append(Conclusion("warning", "unexamined", text, "suspects"))
     return found
 
 

@@ -9,7 +9,7 @@ from hint_lightning.core.snapshot import Snapshot, Stamp
 from hint_lightning.reporting.explorer.encoding import image_url, number
 from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
 from hint_lightning.reporting.methods import method_module
-from hint_lightning.reporting.report import Finding, Report
+from hint_lightning.reporting.report import Conclusion, Report
 
 
 class CompanionRun(StoredRun[BaseHistory[Any]]):
@@ -20,7 +20,7 @@ class CompanionRun(StoredRun[BaseHistory[Any]]):
     def __init__(self, series: ConfinedSeries) -> None:
         self._reporting = method_module(series.method)
         super().__init__(self._reporting.HISTORY, series)
-        self._summaries: dict[tuple[int, Stamp], tuple[dict[str, float], list[Finding]]] = {}
+        self._summaries: dict[tuple[int, Stamp], tuple[dict[str, float], list[Conclusion]]] = {}
 
     def overview(self) -> Part:
         """Each scalar's value in each snapshot, and each finding as it was last made."""
@@ -53,7 +53,7 @@ class CompanionRun(StoredRun[BaseHistory[Any]]):
     def _report(self, snapshot: Snapshot[Any]) -> Report:
         return self._reporting.report(snapshot.result) if snapshot else Report()
 
-    def _summary_at(self, index: int) -> tuple[dict[str, float], list[Finding]]:
+    def _summary_at(self, index: int) -> tuple[dict[str, float], list[Conclusion]]:
         key = index, self.history.stamps[index]
         if key not in self._summaries:
             try:
