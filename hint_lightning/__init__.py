@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from hint_lightning.hint import Change, Circuit, History, LayerResult, ablate, compare_runs, explain, trace_circuit
     from hint_lightning.hint.layer_names import name_neurons
     from hint_lightning.hint.names import NeuronName
+    from hint_lightning.hint.saved_circuits import save_circuit
     from hint_lightning.language import LanguageModel
     from hint_lightning.reporting.circuit import draw_circuit
     from hint_lightning.reporting.figures import plot_history
@@ -50,6 +51,7 @@ __all__ = [
     "name_neurons",
     "plot_history",
     "repair",
+    "save_circuit",
     "trace_circuit",
 ]
 
@@ -64,6 +66,7 @@ _HOMES = {
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
     "core.snapshot": ["Snapshot"],
     "hint": ["Change", "Circuit", "History", "LayerResult", "ablate", "compare_runs", "explain", "trace_circuit"],
+    "hint.saved_circuits": ["save_circuit"],
     "hint.layer_names": ["name_neurons"],
     "hint.names": ["NeuronName"],
     "language": ["LanguageModel"],

@@ -5,10 +5,12 @@ from collections.abc import Mapping, Sequence
 
 import matplotlib
 import numpy as np
-from PIL import Image, ImageDraw
+from matplotlib.colors import to_hex
+from PIL import Image
 
 from hint_lightning.hint import LayerResult, Link
 from hint_lightning.hint.names import neuron_label
+from hint_lightning.reporting.canvas import Canvas
 from hint_lightning.reporting.drawing import INK, LINE, label, titled
 from hint_lightning.reporting.names import model_labelled
 
@@ -32,16 +34,16 @@ def sankey(result: LayerResult, columns: Sequence[int], title: str) -> Image.Ima
     labels = {name: label(name) for side in sides for name in side}
     left = max((labels[name].width for name in by_concept), default=0) + 6
     right = max([110, *(labels[name].width + 8 for name in sides[1])])
-    page = Image.new("RGB", (left + _SPAN + right, int(height) + 2), "white")
-    pen = ImageDraw.Draw(page, "RGBA")
+    canvas = Canvas(left + _SPAN + right, int(height) + 2)
     starts, ends = (_stack(side, scale, height) for side in sides)
     for link in links:
-        shade = matplotlib.colormaps["tab10"](concepts.index(link.concept) % 10, alpha=0.6, bytes=True)
-        pen.polygon(_band(left, starts[link], ends[link], link.share * scale), tuple(map(int, shade)))
+        colour, half = to_hex(matplotlib.colormaps["tab10"](concepts.index(link.concept) % 10)), link.share * scale / 2
+        canvas.band((left + _BAR, starts[link] + half), (left + _SPAN - _BAR, ends[link] + half), 2 * half, colour, 0.6)
+    page = canvas.image()
     for side, tops, x in ((sides[0], starts, left), (sides[1], ends, left + _SPAN - _BAR)):
         for name, group in side.items():
             top, extent, words = tops[group[0]], _height(group, scale), labels[name]
-            pen.rectangle((x, top, x + _BAR, top + extent), INK)
+            page.paste(INK, (x, round(top), x + _BAR, round(top + extent) + 1))
             page.paste(
                 words, (x - words.width - 5 if x == left else x + _BAR + 6, round(top + (extent - words.height) / 2))
             )
@@ -62,11 +64,3 @@ def _stack(groups: Mapping[str, Sequence[Link]], scale: float, height: float) ->
             tops[link], y = y, y + link.share * scale
         y += gap
     return tops
-
-
-def _band(left: int, start: float, end: float, thickness: float) -> list[tuple[float, float]]:
-    along = np.linspace(0, 1, 40)
-    edge = list(
-        zip(left + _BAR + along * (_SPAN - 2 * _BAR), start + (end - start) * along**2 * (3 - 2 * along), strict=True)
-    )
-    return edge + [(x, y + thickness) for x, y in reversed(edge)]
