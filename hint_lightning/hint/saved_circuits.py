@@ -49,6 +49,14 @@ def save_circuit(circuit: Circuit, run: History | Place, *, snapshot: int = -1) 
         run: A `HintCallback`'s ``history``, or the folder that `load_history` takes.
         snapshot: The index of the snapshot whose weights were traced; by default the last. A later circuit of the
             same concept and snapshot takes this one's place on the page.
+
+    Example:
+        >>> from hint_lightning import HintCallback, save_circuit, trace_circuit
+        >>> from hint_lightning.synthetic import toy
+        >>> toy.fit(HintCallback("net.colours", dirpath="my_run"), learning_rate=0)
+        >>> circuit = trace_circuit(toy.network(), toy.loader(), "blue", ["colours", "classes"], progress=False)
+        >>> save_circuit(circuit, "my_run").name
+        'circuit-000000.safetensors'
     """
     if not isinstance(circuit, Circuit):
         raise ConfigurationError(f"save_circuit takes what trace_circuit gives; got {circuit!r:.80}.")

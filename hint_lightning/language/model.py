@@ -65,7 +65,7 @@ class LanguageModel:
         """Embed sentences as ``(texts, width)``."""
         return self._on(device).texts(texts)
 
-    def images(self, pixels: Tensor, on_new: Callable[[int], object] = lambda count: None) -> Tensor:
+    def images(self, pixels: Tensor, on_new: Callable[[int], object] | None = None) -> Tensor:
         """Give the ``(images, width)`` embeddings of ``(images, 3, H, W)`` bytes, of length 1 and on the CPU.
 
         Only new images are embedded, a few at a time, and ``on_new`` is called with their number each time.
@@ -75,7 +75,8 @@ class LanguageModel:
             with self._precision(pixels.device):
                 self._keep(keys, places, self.encode_images(pixels[places]))
             self._has_new_images = True
-            on_new(len(places))
+            if on_new is not None:
+                on_new(len(places))
         return self._memory.rows(keys)
 
     def terms(self, terms: Sequence[str], device: torch.device, *, progress: bool = False) -> Tensor:

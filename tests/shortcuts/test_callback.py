@@ -114,6 +114,14 @@ def test_the_demo_tells_the_whole_story(tmp_path, capsys):
     assert "Alarms on the repaired copy: none" in output
 
 
+@pytest.mark.slow
+def test_the_benchmark_raises_no_alarm_on_clean_photographs(run_documented):
+    brief = ["--parts", "alarms", "--starts", "scratch", "--seeds", 0, "--clean-seeds", 1]
+    assert re.search(
+        r"^development +clean +scratch +1 +0 +0 +0 +0$", run_documented("benchmarks/shortcuts.py", *brief), re.M
+    )
+
+
 @pytest.mark.release
 def test_the_benchmark_catches_and_repairs_a_frame_in_photographs(shared_data, run_example):
     small = ["--starts", "scratch", "--seeds", 1, "--clean-seeds", 1, "--kinds", "frame"]
