@@ -10,13 +10,16 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parents[2]
-PUBLIC = ["", ".metrics", ".hint", ".shortcuts", ".concepts", ".language"]
+PUBLIC = ["", ".metrics", ".hint", ".shortcuts", ".concepts", ".language", ".bottleneck", ".causal", ".min_entropy"]
 # Examples in these packages may use their module's names. All others start with none, and import what they use.
 WITH_MODULE_NAMES = ("bottleneck", "causal", "min_entropy")
 # Users read these in results and never build them. Their attributes are described instead.
 RECORDS = {
     *("Ablation", "Comparison", "Curves", "Edge", "Event", "Link", "Onset", "Order", "Score", "SharedNeuron"),
     *("Accuracies", "Exhibit", "RepairReport", "ShortcutHistory", "ShortcutResult"),
+    *("BottleneckHistory", "BottleneckResult", "ConceptScore", "Grounding", "Prediction"),
+    *("CausalHistory", "CausalResult", "ConceptEffect", "ImageEffect", "KnownConcepts", "LayerConcepts"),
+    *("RegionExample", "RegionExplanation", "RegionHistory", "RegionResult", "RegionScores"),
 }
 MAIN_METHODS = {
     "LayerResult": "score top_neurons concepts_of changes_since concept_maps locate to_dataframe",
