@@ -4,6 +4,7 @@ python examples/benchmarks/explorer.py
 """
 
 import argparse
+import itertools
 import statistics
 import tempfile
 import time
@@ -58,10 +59,11 @@ def write_run(folder: Path, snapshots: int) -> None:
 
 
 def time_slider(frame: Frame, snapshots: int) -> str:
-    found = []
+    """With 100 snapshots, every move is to one that the page has not yet loaded."""
+    found, places = [], (7 * step % snapshots for step in itertools.count())
     for view in ("Findings", "Emergence", "Shapley matrix", "Sankey", "Reliance"):
         frame.get_by_role("tab", name=view).click()
-        times = [frame.evaluate(MOVE, (7 * step + len(found) * 31) % snapshots) for step in range(12)][1:]
+        times = [frame.evaluate(MOVE, next(places)) for _ in range(12)][1:]
         found.append(f"{view} {statistics.median(times):.0f} ms")
     return ", ".join(found)
 

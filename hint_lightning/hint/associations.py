@@ -56,12 +56,21 @@ class SharedNeuron:
     unrelated: bool
 
 
+def top_rows(values: Tensor, k: int) -> Tensor:
+    """``(k, concepts)``: the rows of the largest of ``(neurons, concepts)`` values. Of equal ones, the first leads."""
+    top, rows = values.T.contiguous().topk(min(k + 1, len(values)))
+    tied = ~(top[:, 1:] < top[:, :-1]).all(1)  # topk is much faster than sorting, but orders ties as it likes
+    rows[tied] = values.T[tied].sort(descending=True, stable=True).indices[:, : k + 1]
+    return rows[:, :k].T
+
+
 def top_links(
     concepts: Sequence[str], neurons: Sequence[int], shapley: Tensor, errors: Tensor, signs: Tensor, k: int
 ) -> list[Link]:
     """List each concept's best ``k`` neurons, leaving out concepts that are undefined."""
     check_count("k", k)
-    values, rows = (part[:, :k].T for part in shapley.T.contiguous().sort(descending=True, stable=True))
+    rows = top_rows(shapley, k)
+    values = shapley.gather(0, rows)
     parts = rows, values, errors.gather(0, rows), values / shapley.sum(0).clamp_min(1e-30), signs.gather(0, rows)
     return [
         Link(concept, neurons[row], rank, value, error, share, int(sign))

@@ -1,7 +1,9 @@
 """How a `LayerResult` is stored. A new part or field is optional, so it needs no new format."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -64,7 +66,7 @@ def fields_in(record: Record) -> dict[str, Any]:
         **{name: meta[name] for name in ("layer", "counts", "method", "seed", "classifier")},
         layout=Layout.parse(meta["layout"]),
         grid=tuple(meta["grid"]),
-        hierarchy=ConceptHierarchy.from_json(meta["hierarchy"]),
+        hierarchy=_hierarchy(json.dumps(meta["hierarchy"])),
         neurons=tuple(tensors["neurons"].tolist()),
         shapley=tensors["shapley"],
         shapley_error=tensors["shapley_error"],
@@ -76,6 +78,12 @@ def fields_in(record: Record) -> dict[str, Any]:
         phrases=tuple(meta.get("phrases", ())),
         **parts,
     )
+
+
+@lru_cache(maxsize=4)
+def _hierarchy(text: str) -> ConceptHierarchy:
+    """Every layer of every snapshot in a run stores the same one."""
+    return ConceptHierarchy.from_json(json.loads(text))
 
 
 def _under(name: str, part: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import Circuit, Curves, History, LayerResult, compare_runs
-from hint_lightning.hint.associations import shared_neurons
+from hint_lightning.hint.associations import shared_neurons, top_rows
 from hint_lightning.hint.comparison import compare_curves
 from hint_lightning.hint.emergence import PRESENT
 from hint_lightning.hint.names import NeuronName, NeuronNames
@@ -182,7 +182,8 @@ def _relied_on(result: LayerResult) -> list[list[list[float | None]]] | None:
     """For each concept, its top neurons with a positive reliance, and that."""
     if not result.has_reliance:
         return None
-    values, rows = (part[:, :_TOP].tolist() for part in result.reliance.T.sort(descending=True, stable=True))
+    best = top_rows(result.reliance, _TOP)
+    rows, values = best.T.tolist(), result.reliance.gather(0, best).T.tolist()
     return [
         [[result.neurons[row], number(value)] for row, value in zip(*column, strict=True) if value > 0]
         for column in zip(rows, values, strict=True)
