@@ -83,6 +83,12 @@ class Candidates:
         order = np.lexsort([scramble(self._seed, label, self._rows), seen != self._labels])
         return order[(self._labels[order] != label) & (seen[order] != label)]
 
+    def _strangers(self, hosts: Indices) -> Indices:
+        """The first hosts, with no class making up half. What its mark covers would seem to be missing from all."""
+        labels = self._kept.labels[hosts]
+        earlier = np.tril(labels[:, None] == labels, -1).sum(1)
+        return hosts[np.argsort(earlier >= _STRANGERS // 2 - 1, kind="stable")[:_STRANGERS]]
+
     def _by_reliance(self, label: int) -> Indices:
         own = np.flatnonzero(self._labels == label)
         return own[np.argsort(-self._maps.peaks.numpy()[own], kind="stable")]
@@ -90,7 +96,7 @@ class Candidates:
     def _patch_trials(self, label: int, probed: Indices, hosts: Indices) -> Iterator[PatchTrial]:
         rows, centres, size = self._rows_of(label), self._maps.centres[probed], self.small.shape[2:]
         own = self.small[rows]
-        search = MarkSearch(own, self.small[hosts[:_STRANGERS]], self._scale)
+        search = MarkSearch(own, self.small[self._strangers(hosts)], self._scale)
         seeds = torch.from_numpy(np.searchsorted(rows, self._rows[probed[:_SEEDS]]))
         windows, fixed = squares(centres[:_SEEDS], size, _SEED_WIDTH), search.fixed()
         elsewhere = slice(None) if fixed is None else ~(windows & fixed.mask).flatten(1).any(1)

@@ -78,10 +78,12 @@ def test_the_outline_is_the_planted_tags_and_the_exhibit_is_what_the_model_saw(s
     assert "upright" not in exhibit.seen["before"]
 
 
-def test_what_every_class_has_is_no_mark_and_hides_none():
+@pytest.mark.parametrize("seed", range(6))
+def test_what_every_class_has_is_no_mark_and_hides_none(seed):
+    """The tag covers a corner of the frame, which must not become a mark of the classes that still show it."""
     framed = [(plant(textures(kind=kind).tensors[0], "frame"), LABELS) for kind in (None, "tag")]
-    assert [suspect.mark for suspect in find_shortcuts(trained(), framed[:1])] == [None] * 4
-    (found,) = (suspect for suspect in find_shortcuts(trained(), framed[1:]) if suspect.mark)
+    assert [suspect.mark for suspect in find_shortcuts(trained(), framed[:1], seed=seed)] == [None] * 4
+    (found,) = (suspect for suspect in find_shortcuts(trained(), framed[1:], seed=seed) if suspect.mark)
     assert found.label == TAGGED
     assert not found.mark.mask[16:].any()
 
