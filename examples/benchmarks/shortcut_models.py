@@ -123,7 +123,8 @@ def _imagenet_weights() -> dict[str, Tensor]:
 
 
 def half_precision() -> torch.autocast:
-    return torch.autocast("cpu", torch.bfloat16)
+    """Processors without AVX-512 are several times slower in bfloat16, so they keep float32."""
+    return torch.autocast("cpu", torch.bfloat16, enabled=torch.backends.cpu.get_cpu_capability() == "AVX512")
 
 
 def trained(start: str, photos: Photos, seed: int, file: Path) -> nn.Module:
@@ -146,10 +147,10 @@ def trained(start: str, photos: Photos, seed: int, file: Path) -> nn.Module:
 def _features(frozen: nn.Module, inputs: Tensor, last: list[Tensor] = []) -> Tensor:  # noqa: B006
     """Run the frozen part on the images that differ from the last call's."""
     if not last or last[0].shape != inputs.shape:
-        last[:] = torch.full_like(inputs, torch.nan), torch.zeros(len(inputs), 128, 8, 8, dtype=torch.bfloat16)
+        last[:] = torch.full_like(inputs, torch.nan), torch.zeros(len(inputs), 128, 8, 8)
     with torch.no_grad(), half_precision():
         for rows in (last[0] != inputs).any(3).any(2).any(1).nonzero()[:, 0].split(50):
-            last[0][rows], last[1][rows] = inputs[rows], frozen(inputs[rows])
+            last[0][rows], last[1][rows] = inputs[rows], frozen(inputs[rows]).float()
     return last[1].contiguous(memory_format=torch.channels_last)
 
 

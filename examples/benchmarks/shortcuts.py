@@ -3,7 +3,7 @@
 python examples/benchmarks/shortcuts.py DATA [--parts alarms backgrounds repair cost]
 
 DATA holds tiny-imagenet-20, pets and imagenet-sample. Trained weights are kept in --cache. Trainings, searches and
-repairs run under bfloat16 autocast; the cost is measured in float32.
+repairs run under bfloat16 autocast on processors with AVX-512; the cost is measured in float32.
 """
 
 import argparse

@@ -25,7 +25,7 @@ def test_fine_tuning_takes_any_folder(tmp_path, run_example):
     assert (tmp_path / "logs" / "report.html").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_randomisation_moves_the_masks(shared_data, tmp_path, run_example):
     small = ["--size", 96, "--images", 128, "--cascade", "fc", "layer4", "--saliency", "gradient"]
     output = run_example("randomisation.py", shared_data / "tiny-imagenet-20" / "val", *small)
@@ -33,7 +33,7 @@ def test_randomisation_moves_the_masks(shared_data, tmp_path, run_example):
     assert Image.open(tmp_path / "randomisation.png").width > 1000
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
     output = run_example("attack.py", shared_data / "imagenet-sample" / "fit", "--images", 160, "--steps", 10)
     clean, attacked = (
@@ -76,7 +76,7 @@ def whole_image_row(photographs):
     return rf"whole image +{sum(hits[1::2]) / len(hits[1::2]):.1f} +{sum(hits[::2]) / len(hits[::2]):.1f}"
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_papers_boxes_on_imagenets_layout(photographs, tmp_path, run_example):
     for path, left, top, right, bottom in photographs:
         for part in ("train", "val"):
@@ -88,7 +88,7 @@ def test_the_papers_boxes_on_imagenets_layout(photographs, tmp_path, run_example
     assert re.search(whole_image_row(photographs), output)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_papers_boxes_on_another_data_set(shared_data, run_example):
     other = shared_data / "tiny-imagenet-20"
     small = ["--test-on", other, "--images", 50, "--tables", "boxes"]
@@ -98,7 +98,7 @@ def test_the_papers_boxes_on_another_data_set(shared_data, run_example):
     assert re.search(whole_image_row(boxes), output)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_papers_boxes_on_cubs_layout(photographs, tmp_path, run_example):
     (tmp_path / "images" / "001.Bird").mkdir(parents=True)
     files = {"images": "", "bounding_boxes": "", "train_test_split": ""}
@@ -121,7 +121,7 @@ def test_the_speed_benchmark(shared_data, run_example):
     assert output.count("MiB") == 4
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_explorers_benchmark(run_example):
     assert run_example("benchmarks/explorer.py", "--snapshots", 2, "--repeats", 1).count("first view") == 3
 

@@ -53,7 +53,7 @@ def check_tab_and_report(programs, folder):
     with subprocess.Popen(command, cwd=folder, env=OUTSIDE, stderr=subprocess.PIPE, text=True) as server:
         try:
             address = next(found[0] for line in server.stderr if (found := re.search(r"http://localhost:\d+", line)))
-            tab = json.load(urlopen(f"{address}/data/plugins_listing"))["hint_lightning"]
+            tab = json.load(urlopen(f"{address}/data/plugins_listing"))["concepts"]
             assert (tab["tab_name"], tab["enabled"]) == ("Concepts", True)
             assert urlopen(address + tab["loading_mechanism"]["module_path"]).read()
         finally:
