@@ -15,6 +15,7 @@ from hint_lightning.reporting.explorer import STATIC
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 
 _TYPES = {".js": "text/javascript", ".css": "text/css"}
+_PACKED = {"matrix", "reliance", "pictures", "crops"}  # compressing these again would slow the slider
 
 
 class ConceptsPlugin(TBPlugin):
@@ -51,8 +52,9 @@ class ConceptsPlugin(TBPlugin):
         return Respond(request, self._catalogue.listing(), "application/json")
 
     def _serve_part(self, request: Request) -> Response:
-        part = self._catalogue.part(request.path.rpartition("/")[2], request.args.to_dict())
-        return Respond(request, json.dumps(part), "application/json")
+        name = request.path.rpartition("/")[2]
+        part = json.dumps(self._catalogue.part(name, request.args.to_dict()))
+        return Respond(request, part, "application/json", content_encoding="identity" if name in _PACKED else None)
 
 
 def log_directories(logdir: str | None, spec: str | None) -> dict[Path, str]:

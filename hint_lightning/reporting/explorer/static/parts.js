@@ -36,8 +36,9 @@ const placesOf = ({ neurons }) => new Map(neurons.map((neuron, place) => [neuron
 /** Turn a matrix's codes into values, given the largest size in each column. */
 async function decoded({ codes, steps }, peak) {
   return (await unpackRows(codes)).map((row, column) => {
-    const scale = peak(column) / steps ** 2;
-    return new Float32Array(row).map((code) => code * Math.abs(code) * scale);
+    const [values, scale] = [new Float32Array(row), peak(column) / steps ** 2];
+    for (let place = 0; place < values.length; place++) values[place] *= Math.abs(values[place]) * scale;
+    return values;
   });
 }
 
