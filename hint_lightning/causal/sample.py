@@ -1,6 +1,5 @@
 """Keep the chosen images of one pass over a loader."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +7,7 @@ import torch
 from torch import Tensor
 
 from hint_lightning.causal.options import MIN_IMAGES, CausalOptions
-from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.concepts.wordnet import is_wordnet_id
+from hint_lightning.concepts.wordnet import in_words
 from hint_lightning.core.batches import split_batch
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.core.feed import Feed, class_names
@@ -64,12 +62,4 @@ class SampleKeeper:
         parts.clear()
         ordinals, order = ordinals.sort()
         held_out = torch.from_numpy(self._selection.held_out(ordinals.numpy()))
-        return Sample(images[order], labels[order], held_out, _readable(class_names(self._feed.loader)))
-
-
-def _readable(classes: list[str] | None) -> list[str] | None:
-    """Put words in place of WordNet ids, as HINT does."""
-    if classes and all(map(is_wordnet_id, classes)):
-        with suppress(ConfigurationError):  # ids outside ImageNet need the corpus
-            return list(ConceptHierarchy.from_wordnet(classes).classes)
-    return classes
+        return Sample(images[order], labels[order], held_out, in_words(class_names(self._feed.loader)))

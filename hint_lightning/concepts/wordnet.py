@@ -4,6 +4,7 @@ import csv
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -58,6 +59,14 @@ def imagenet_ids() -> tuple[str, ...]:
 def is_wordnet_id(name: str) -> bool:
     """Tell whether a name has the form ``n02084071``."""
     return _ID.fullmatch(name) is not None
+
+
+def in_words(classes: list[str] | None) -> list[str] | None:
+    """Put words in place of class names that are all WordNet ids."""
+    if classes and all(map(is_wordnet_id, classes)):
+        with suppress(ConfigurationError):  # ids outside ImageNet need the corpus
+            return wordnet_concepts(classes)[0]
+    return classes
 
 
 def wordnet_concepts(classes: Iterable[object]) -> tuple[list[str], list[Concept]]:

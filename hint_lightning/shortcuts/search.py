@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from hint_lightning.concepts.wordnet import in_words
 from hint_lightning.core.batches import split_batch
 from hint_lightning.core.errors import ConfigurationError, warn
 from hint_lightning.core.feed import Feed, class_names
@@ -77,7 +78,7 @@ class Search(Observer):
         return {"result": ranks.gather(result if ranks.rank == 0 else None)[0] or result}, [*self._notes, *notes]
 
     def _begin(self, images: Tensor) -> None:
-        self.passes = Passes(self._model, images, self._options, class_names(self._feed.loader))
+        self.passes = Passes(self._model, images, self._options, in_words(class_names(self._feed.loader)))
         self._example, self._pool = images, ImagePool(self.passes, self._quota)
 
 

@@ -52,6 +52,13 @@ def test_a_clean_model_on_clean_images_has_no_alarm_and_no_mark():
     assert list(report(ShortcutResult(found, [])).pictures) == ["strongest", "patches"]
 
 
+def test_wordnet_ids_are_shown_as_words():
+    data = textures()
+    data.classes = ["n01443537", "n02391049", "n07747607", "n07753592"]
+    names = {suspect.label: suspect.name for suspect in find_shortcuts(trained(), DataLoader(data, 32))}
+    assert names == {0: "goldfish", 1: "zebra", 2: "orange", 3: "banana"}
+
+
 def test_a_regular_texture_is_no_mark():
     found = find_shortcuts(trained("any background"), [textures(kind="any background").tensors[:2]])
     assert [suspect.mark for suspect in found] == [None] * 4
