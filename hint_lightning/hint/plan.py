@@ -24,6 +24,7 @@ from hint_lightning.hint.attributes import Attributes
 from hint_lightning.hint.image_choice import TOO_FEW
 from hint_lightning.hint.kinds import Data, choose_kind
 from hint_lightning.hint.options import Options
+from hint_lightning.hint.phrases import Phrases
 from hint_lightning.hint.saliency import Probe
 from hint_lightning.hint.targets import Targets
 
@@ -139,7 +140,7 @@ def make_plan(model: nn.Module, inputs: Inputs, options: Options, data: Data) ->
     hierarchy = hierarchy.restricted_to(
         targets.concepts(hierarchy) if options.concepts is None else hierarchy.select(options.concepts)
     )
-    notes += _left_out(hierarchy) if options.concepts is None else []
+    notes += _left_out(hierarchy, targets) if options.concepts is None else []
     notes += [*kind.notes, *traced.notes]
     notes += [note for name in names for note in traced[name].notes]
     if not is_picture(layers[names[0]].layout.inputs):
@@ -172,9 +173,10 @@ def _check_size(layers: Mapping[str, LayerPlan], classes: int) -> None:
             )
 
 
-def _left_out(hierarchy: ConceptHierarchy) -> list[str]:
+def _left_out(hierarchy: ConceptHierarchy, targets: Targets) -> list[str]:
     """Say how many classes the default concepts pass over."""
     membership, classes = hierarchy.membership(hierarchy.concepts), len(hierarchy.classes)
+    classes -= len(targets.names) if isinstance(targets, Phrases) else 0
     merged, absent = (int((~columns.any(1)).sum()) for columns in (membership[:, membership.sum(0) == 1], membership))
     if not merged:
         return []

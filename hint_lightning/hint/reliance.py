@@ -20,7 +20,7 @@ from hint_lightning.hint.effects import Effects, first_order
 RANKINGS = {"shapley": "Shapley value", "reliance": "reliance"}
 NO_RELIANCE = (
     "Reliance needs the plain gradient of the model's own logits. It is missing with saliency='guided_backprop', for "
-    "concepts that are not the model's classes, and in results that were stored without it."
+    "concepts that are not the model's classes, beside phrases, and in results that were stored without it."
 )
 
 

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hint_lightning import HintWarning, LayerResult, explain
+from hint_lightning import ConceptHierarchy, HintWarning, LayerResult, explain
 from hint_lightning.language.presence import answers, shares, standing
 from hint_lightning.reporting.hint import report
 from hint_lightning.synthetic.colour_words import ColourWords, tinted_batches
@@ -48,6 +48,13 @@ def test_phrases_stand_beside_the_classes_and_a_hierarchy_may_group_them(regions
     assert set(result.concepts) == {"poppy", "lawn", "sky", "purple", "red", "blue"}
     assert set(result.phrases) == {"purple", "red", "blue"}
     assert result.score("lawn").readability > 0.95
+
+
+def test_phrases_are_not_counted_among_the_classes_that_are_left_out():
+    batches = [(images, torch.arange(len(images)) % 40) for images in torch.cat(tinted_batches()).split(40)]
+    classes = [f"class {label}" for label in range(40)]
+    with pytest.warns(HintWarning, match="of the 40 classes"):
+        explained(batches, phrases=["red", "blue"], hierarchy=ConceptHierarchy.flat(classes))
 
 
 def test_phrases_are_followed_through_training_and_shown_as_model_labelled(tmp_path):

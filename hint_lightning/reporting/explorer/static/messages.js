@@ -61,3 +61,9 @@ function folded(texts, noun, verb, show) {
   const items = texts.map((text) => show(text));
   return items.length > 1 ? h("details", {}, h("summary", {}, `${count(items.length, noun)} ${verb}`), items) : items;
 }
+
+export function whyNoReliance({ concepts }) {
+  return concepts.some((own) => own.is_model_labelled)
+    ? "A callback with phrases measures none. Add a second HintCallback without them."
+    : "That needs class labels, and the plain gradient of a head that gives their logits.";
+}

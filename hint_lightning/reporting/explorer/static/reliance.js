@@ -1,7 +1,7 @@
 // What a concept can be read from, set against what the network uses for it: a dot for each neuron, and a table.
 import { rangeOf, valueTicks } from "./axes.js";
 import { fill, h, link, note, svg, table, watcher } from "./dom.js";
-import { partNotice } from "./messages.js";
+import { partNotice, whyNoReliance } from "./messages.js";
 import { nameText } from "./names.js";
 import { chartFrame } from "./pointing.js";
 import { association, associationLines, bar, relianceOf, shareBar } from "./shares.js";
@@ -10,8 +10,6 @@ import { fixed, known, percent, significant } from "./words.js";
 
 const [HEIGHT, LEFT, RIGHT, TOP, BOTTOM, REACH] = [270, 52, 30, 22, 38, 14];
 const GROUPS = { both: "top ten by both", accent: "top ten by Shapley value", rival: "top ten by reliance" };
-const NONE =
-  "This layer has no reliance. That needs class labels, and the plain gradient of a head that gives their logits.";
 
 export function relianceView(update) {
   const picture = svg("svg", { width: "100%", height: HEIGHT });
@@ -54,7 +52,7 @@ export function relianceView(update) {
 
 function intro(scene, dots) {
   const { layer, matrix, reliance } = scene;
-  if (!layer.has_reliance) return note(NONE);
+  if (!layer.has_reliance) return note(`This layer has no reliance. ${whyNoReliance(layer)}`);
   if (reliance.problem || matrix.problem) return partNotice(reliance.problem ? reliance : matrix, scene, "reliance");
   if (reliance.snapshot !== matrix.snapshot) return note("To stay small, this file lacks this snapshot's reliance.");
   if (!dots.length) return note("This concept lacks images of its own, or others, so it has no reliance here.");

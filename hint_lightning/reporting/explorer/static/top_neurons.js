@@ -1,6 +1,6 @@
 // The chosen concept's two lists of top neurons: those that it can be read from, and those that the network uses.
 import { h, note } from "./dom.js";
-import { standIn } from "./messages.js";
+import { standIn, whyNoReliance } from "./messages.js";
 import { nameLine, nameText } from "./names.js";
 import { crops } from "./pictures.js";
 import { associationLines, bar, shareBar, signKey } from "./shares.js";
@@ -39,7 +39,7 @@ export function topByReliance(scene, update) {
   };
   const absence = top
     ? "No neuron was seen to be relied on for it."
-    : "This snapshot has no reliance, which needs class labels and the plain gradient of a head.";
+    : `This snapshot has no reliance. ${whyNoReliance(scene.layer)}`;
   return [
     h("h3", {}, h("span", {}, "Top by ", term("reliance")), h("small", {}, "what the network uses")),
     top?.length ? h("div", { className: "shares relied-on" }, top.map(row)) : note(absence),

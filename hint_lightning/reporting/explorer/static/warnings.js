@@ -56,7 +56,8 @@ export function classesLeftOut({ layer }) {
   const covered = new Set(layer.concepts.flatMap(({ labels }) => labels));
   const names = layer.classes.filter((_, label) => !covered.has(label));
   const some = names.slice(0, 5).join(", ");
-  const text = `No concept covers ${names.length} of the ${layer.classes.length} classes, such as ${some}.`;
+  const phrases = layer.concepts.filter((own) => own.is_model_labelled && !own.children.length).length;
+  const text = `No concept covers ${names.length} of the ${layer.classes.length - phrases} classes, such as ${some}.`;
   return names.length ? [{ kind: "warning", text: `${text} Choose others with the option concepts=.` }] : [];
 }
 
