@@ -229,7 +229,8 @@ class Accumulator(Observer):
     def _notes(self, layer: LayerEvidence) -> Iterator[str]:
         counts, groups = layer.counts, layer.pooled.groups
         yield from self._batch_notes
-        yield from unlabelled_notes(counts["unlabelled"], counts["probed"])
+        if self._options.phrases is None:  # the language model's doubts have a warning of their own
+            yield from unlabelled_notes(counts["unlabelled"], counts["probed"])
         if groups is not None and (count := len(groups.unique())) < FEWEST_IMAGES:
             yield (
                 f'The batches name {count} values of "group". A group is held out whole and counts as one image, '

@@ -81,6 +81,7 @@ def test_reliance_stands_beside_shapley_values(served, site):
     served.click(str(neuron), row)
     expect(served.details.locator(".concepts button", has_text="dog")).to_contain_text(f"{reliance:.3f}")
     expect(served.open("attributes", view="reliance").stage).to_contain_text("This layer has no reliance.")
+    expect(served.open("phrases", view="reliance").stage).to_contain_text("A callback with phrases measures none.")
 
 
 def test_a_saved_circuit_is_drawn_and_leads_to_its_neurons(file, site):

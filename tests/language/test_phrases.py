@@ -71,5 +71,6 @@ def test_phrases_are_followed_through_training_and_shown_as_model_labelled(tmp_p
 def test_a_phrase_that_the_model_is_often_unsure_of_gets_a_warning():
     images = torch.cat(tinted_batches())
     images[:160, 0] = 0.24 + 0.02 * images[:160, 0]
-    with pytest.warns(HintWarning, match="For 'red', the language model is unsure"):
+    with pytest.warns(HintWarning, match="For 'red', the language model is unsure") as told:
         explained(list(images.split(32)), phrases=["red", "green"])
+    assert not [warning for warning in told if "have no label" in str(warning.message)]
