@@ -131,3 +131,12 @@ def test_long_names_of_runs_keep_what_tells_them_apart(file, page):
     assert len(shown.text_content()) < 46
     expect(file.stage.locator("h2")).to_contain_text(LONG.format("0.003"))
     expect(page.get_by_label("Run", exact=True).locator("option", has_text="lr0.001")).to_have_count(1)
+
+
+def test_another_run_opens_at_its_top(file, page):
+    file.open("companions:causal")
+    page.mouse.move(600, 400)
+    page.mouse.wheel(0, 400)
+    expect(page.locator(".page h2").first).not_to_be_in_viewport()
+    file.choose("Run", "companions · concept bottleneck")
+    expect(page.locator(".page h2").first).to_be_in_viewport()

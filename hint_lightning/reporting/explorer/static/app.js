@@ -52,7 +52,10 @@ export function start({ get, address, dark }) {
 
   // Choices made while a drawing is under way wait for it, and only the last of them is drawn.
   async function redraw(choices) {
-    if (choices.run && choices.run !== state.run) page.classList.add("outdated");
+    if (choices.run && choices.run !== state.run) {
+      page.classList.add("outdated");
+      page.scrollTop = 0;
+    }
     state = { ...state, ...choices };
     stale = true;
     if (drawing || !state.runs) return;
