@@ -61,4 +61,6 @@ def test_the_tag_is_the_top_cause_only_in_the_model_that_learned_it(run_document
     rows = tag_figures(run_documented("benchmarks/causal_tag.py", "--layers", 4))
     assert [row[3] > 0.9 for row in rows] == [False] * 3 + [True] * 3
     assert max(row[1] for row in rows[:3]) < 1 / 16
-    assert min(min(row[5:]) for row in rows[3:]) > 0.9
+    for predicted, measured, tag_removed in (row[5:] for row in rows[3:]):
+        assert min(measured, tag_removed) > 0.9
+        assert predicted == pytest.approx(measured, abs=0.1)
