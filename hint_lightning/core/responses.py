@@ -54,4 +54,5 @@ def _along(found: Tensor, axis: int) -> Verdict:
         return Verdict.MISPLACED if misplaced > _MOST_MISPLACED * (early + late).sum() else Verdict.IN_PLACE
     places = torch.arange(len(lean), device="cpu")[:, None].expand_as(lean)
     correlation = torch.stack([places.flatten(), lean.flatten()]).corrcoef()[0, 1]
-    return Verdict.LEANING if correlation > _LEAST_CORRELATION else Verdict.SILENT
+    chance = 2 / math.sqrt(lean.numel() - 1)  # two standard deviations of the correlation in a shuffled grid
+    return Verdict.LEANING if correlation > max(_LEAST_CORRELATION, chance) else Verdict.SILENT

@@ -180,10 +180,19 @@ def test_tokens_in_order_get_no_warning_and_a_wrong_given_layout_does():
     assert "could not be matched to parts of the input" in note
 
 
-def test_tokens_that_belong_to_no_place_are_doubted_and_a_blur_keeps_the_order_before_it():
-    latents = nn.Sequential(nn.Flatten(), nn.Linear(432, 20), nn.Unflatten(1, (4, 5)), Apply(lambda t: t.mean(1)))
-    latents[1].weight.data.fill_(1)
-    assert "could not be matched" in trace(latents, IMAGES)["2"].notes[0]
+@pytest.mark.parametrize("tokens", [4, 9, 36])
+def test_tokens_that_belong_to_no_place_are_doubted_however_few_they_are(tokens):
+    """Among few tokens, some lean to their own side by chance."""
+    for seed in range(40):
+        torch.manual_seed(seed)
+        latents = nn.Sequential(
+            nn.Flatten(), nn.Linear(432, tokens * 32), nn.Unflatten(1, (tokens, 32)), Apply(lambda t: t.mean(1))
+        )
+        (note,) = trace(latents, IMAGES)["2"].notes
+        assert "could not be matched" in note
+
+
+def test_a_blur_keeps_the_order_before_it():
     for order, is_unordered in ((PLACES, False), (PLACES.T, True)):
         model = reordered(order)
         model.odd = nn.Sequential(model.odd, Apply(lambda t: t.mean(1, keepdim=True).expand_as(t)))
