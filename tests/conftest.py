@@ -23,6 +23,12 @@ def _one_search_for_plugins():
 
 
 @pytest.fixture(autouse=True)
+def _same_random_numbers():
+    """A test's weights must not depend on the tests that its worker ran before it."""
+    torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
 def _usual_algorithms():
     """``Trainer(deterministic=True)`` changes the whole process."""
     yield
