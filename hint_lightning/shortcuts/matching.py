@@ -53,6 +53,15 @@ class Mark:
         masks = _rolled(self.mask.expand(len(small), -1, -1), shifts)
         return matches >= _LEAST_MATCH, masks if self.is_fixed else _unwrapped(masks)
 
+    def copies(self, count: int, random: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """The pixels and masks of so many copies, at random places inside the picture. A fixed mark has only one."""
+        if self.is_fixed:
+            return self.pixels[None], self.mask[None]
+        (height, width), places = self.mask.shape, self.mask.nonzero().numpy()
+        down, across = random.integers(-places.min(0), (height, width) - places.max(0), (count, 2)).T
+        shifts = torch.from_numpy(down % height * width + across % width)
+        return _rolled(self.pixels.expand(count, -1, -1, -1), shifts), _rolled(self.mask.expand(count, -1, -1), shifts)
+
 
 class EdgeMaps:
     """The edges of ``(images, channels, h, w)`` pictures, ready to be searched. Strong edges all count alike."""

@@ -16,6 +16,7 @@ from hint_lightning.shortcuts.result import Suspect
 from hint_lightning.shortcuts.trials import full_size, has_background, on_backgrounds, with_margin
 
 _AT_ONCE = 64  # images to search for a mark
+_PLACES = 64  # for a moving mark that the loader's images lack
 _MARKED, _COVERED, _SWAPPED = 0.2, 0.6, 0.9  # shares of a training batch
 
 
@@ -66,8 +67,8 @@ class PatchRemedy(Remedy):
         self._donors = pictures[has_it], masks[has_it]
         if mark is not None and not len(self._donors[0]):  # a clean loader
             size, device = pictures.shape[2:], passes.device
-            pixels = resize(cover(mark.pixels[None], ~mark.mask[None]), size)
-            self._donors = pixels.to(device), full_size(mark.mask[None], size).to(device)
+            pixels, masks = mark.copies(_PLACES, random)
+            self._donors = resize(cover(pixels, ~masks), size).to(device), full_size(masks, size).to(device)
 
     def without(self, images: KeptImages, rows: Indices) -> Tensor:
         return cover(images.take(rows)[0], with_margin(self._locate(images, rows), self.suspect.mark))

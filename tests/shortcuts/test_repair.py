@@ -3,6 +3,7 @@ import pickle
 from dataclasses import replace
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 
@@ -50,6 +51,16 @@ def test_the_copy_closes_both_gaps_and_its_report_is_true(suspects, kind, capsys
     assert str(report) in capsys.readouterr().out
     assert not any(suspect.alarm for suspect in find_shortcuts(repaired, loader(kind=KIND)))
     tiny.assert_same_weights(model, untouched)
+
+
+def test_a_moving_mark_is_copied_whole_to_many_places_and_a_fixed_one_stays(suspects):
+    mark, random = suspects[0].mark, np.random.default_rng(0)
+    pixels, masks = mark.copies(200, random)
+    for picture, mask in zip(pixels, masks, strict=True):
+        assert picture[:, mask].equal(mark.pixels[:, mark.mask])  # in another order, had it left the picture
+    assert len(masks.unique(dim=0)) > 100
+    assert all(border.any() for border in (masks[:, 0], masks[:, -1], masks[..., 0], masks[..., -1]))
+    assert replace(mark, is_fixed=True).copies(200, random)[1].equal(mark.mask[None])
 
 
 def test_it_repeats_itself_and_keeps_modes_flags_statistics_and_generators(suspects):
