@@ -11,13 +11,15 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
+from copy import deepcopy
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import timm
 import torch
-from lightning.pytorch import Trainer, seed_everything
+from lightning.pytorch import Callback, Trainer, seed_everything
+from lightning.pytorch.callbacks import LambdaCallback
 from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
@@ -58,14 +60,20 @@ class Study:
     def pooled(self, module: ImageClassifier) -> Tensor:
         return torch.cat([module.net.eval().forward_features(images).mean((2, 3)) for images, _ in self.loader])
 
-    def fit(self, module: ImageClassifier, classes: Sequence[int], epochs: int) -> History:
+    def fit(self, module: ImageClassifier, classes: Sequence[int], epochs: int, *callbacks: Callback) -> History:
         """Train on 1,000 images of these classes."""
         rows = np.random.permutation(np.flatnonzero(np.isin(self.train.targets, classes)))[: len(self.labels)]
         hint = HintCallback(LAYER, self.hierarchy, strict=True, dirpath=tempfile.mkdtemp(dir=self.folder))
-        trainer = Trainer(max_epochs=epochs, callbacks=[hint], devices=1, num_sanity_val_steps=0, **QUIET)
+        trainer = Trainer(max_epochs=epochs, callbacks=[hint, *callbacks], devices=1, num_sanity_val_steps=0, **QUIET)
         with redirect_stdout(None):
             trainer.fit(module, DataLoader([self.train[row] for row in rows], 50, shuffle=True), self.loader)
         return hint.history
+
+    def peer(self, features: Tensor, concept: str) -> float:
+        """The ROC area of scikit-learn's cross-validated probe."""
+        truth, folds = np.isin(self.labels, self.hierarchy.classes_of(concept)), KFold(5, shuffle=True, random_state=0)
+        probe, rows = LogisticRegression(C=0.01, max_iter=500), scale(features.numpy())
+        return roc_auc_score(truth, cross_val_predict(probe, rows, truth, cv=folds, method="decision_function"))
 
     def analysed(self, features: Tensor, labels: Tensor, hierarchy: ConceptHierarchy | None = None) -> LayerResult:
         """Analyse a layer that gives these features for the images, which are told by their numbers."""
@@ -99,12 +107,20 @@ def frozen(study: Study) -> Iterator[str]:
 def fine_tuning(study: Study) -> Iterator[str]:
     """Four classes. The gentle runs keep BatchNorm's statistics, as estimating them anew at 64 px is a real change."""
     seed_everything(0, verbose=False)
-    history, classes = study.fit(study.module(1e-2), [0, 5, 10, 15], 3), [0, 5, 10, 15]
+    classes, nets = [0, 5, 10, 15], []
+    keep = LambdaCallback(on_train_epoch_end=lambda _, module: nets.append(deepcopy(module.net)))
+    history = study.fit(study.module(1e-2), classes, 3, keep)
     forgotten = [c for c in history[-1].result.concepts if not set(classes) & set(study.hierarchy.classes_of(c))]
-    emerged = [
-        event.concept for event in history.events(LAYER) if event.kind == "emerged" and event.concept in forgotten
-    ]
-    yield f"hard: {outcome(history)}; of {len(forgotten)} concepts without training images, emerged: {emerged}"
+    stronger = [concept for concept in forgotten if history.changes(LAYER)[concept].verdict == "stronger"]
+    yield f"hard: {outcome(history)}; of {len(forgotten)} concepts without training images, stronger: {stronger}"
+    features = [study.features, *(study.pooled(ImageClassifier(20, net=net)) for net in nets)]
+    previous: dict[str, Tensor] = {}
+    for event in history.events(LAYER):
+        now = features[0 if event.kind == "start" else event.epoch + 1]
+        if event.kind == "emerged":
+            before, after = (study.peer(own, event.concept) for own in (previous.get(event.concept, features[0]), now))
+            yield f"{event.concept} emerged; scikit-learn's probe goes from {before:.3f} to {after:.3f}"
+        previous[event.concept] = now
     for seed in range(3):
         seed_everything(seed, verbose=False)
         module = study.module(2e-5)
@@ -209,7 +225,8 @@ def cost(study: Study) -> Iterator[str]:
             )
             rounds.append((sum(spent), hint.history[-1].stamp.seconds - sum(spent)))
     added, rest = np.median(rounds[1:], axis=0)
-    size = sum(tensor.nbytes for result in hint.history[-1].values() for tensor in vars(result.image_scores).values())
+    stored = [tensor for result in hint.history[-1].values() for tensor in vars(result.image_scores).values()]
+    size = sum(tensor.nbytes for tensor in stored if tensor is not None)
     yield f"{added:.2f} s on top of {rest:.2f} s, {added / rest:.1%}; {size / len(study.labels):.0f} bytes an image"
 
 

@@ -135,10 +135,11 @@ def test_the_speed_benchmark_runs_briefly(run_documented):
 
 @pytest.mark.slow
 def test_the_readability_benchmark_runs_briefly(run_documented):
-    small = ["--every", 5, "--runs", 2, "--parts", "frozen", "shuffled", "intervals", "peers"]
+    small = ["--every", 5, "--runs", 2, "--parts", "frozen", "shuffled", "intervals", "peers", "cost"]
     output = run_documented("benchmarks/readability.py", *small)
     assert re.search(r"mean (\S+) to \1; .* events {'start': \d+};", output)
     assert float(re.search(r"midranks: within (\S+)", output)[1]) < 1e-9
+    assert re.search(r"[1-9]\d* bytes an image", output)
 
 
 @pytest.mark.slow
@@ -163,7 +164,10 @@ def test_the_reliance_benchmark(shared_data, run_example):
 @pytest.mark.release
 def test_the_readability_benchmark(shared_data, run_example):
     output = run_example("benchmarks/readability.py", shared_data / "tiny-imagenet-20")
-    assert int(re.search(r"hard: .*'weaker': (\d+).*emerged: \[\]", output)[1]) >= 16
+    assert int(re.search(r"hard: .*'weaker': (\d+).*stronger: \[\]", output)[1]) >= 16
+    rises = re.findall(r"emerged; scikit-learn's probe goes from (\S+) to (\S+)", output)  # a lost one may come back
+    assert len(rises) == sum(map(int, re.findall(r"'emerged': (\d+)", output)))
+    assert all(float(after) > float(before) + 0.05 for before, after in rises)
     assert len(re.findall(r"gentle(?!.*weaker)", output)) == 3
     assert len(re.findall(r"planted (.*): found \1;", output)) == 3
     *usual, near_one = map(float, re.findall(r"([\d.]+)% of \d+ cover", output))
