@@ -21,6 +21,7 @@ import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import LambdaCallback
 from scipy import stats
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import KFold, cross_val_predict
@@ -71,9 +72,8 @@ class Study:
 
     def peer(self, features: Tensor, concept: str) -> float:
         """The ROC area of scikit-learn's cross-validated probe."""
-        truth, folds = np.isin(self.labels, self.hierarchy.classes_of(concept)), KFold(5, shuffle=True, random_state=0)
-        probe, rows = LogisticRegression(C=0.01, max_iter=500), scale(features.numpy())
-        return roc_auc_score(truth, cross_val_predict(probe, rows, truth, cv=folds, method="decision_function"))
+        truth = np.isin(self.labels, self.hierarchy.classes_of(concept))
+        return roc_auc_score(truth, held_out(LogisticRegression(C=0.01, max_iter=500), features, truth)[:, 1])
 
     def analysed(self, features: Tensor, labels: Tensor, hierarchy: ConceptHierarchy | None = None) -> LayerResult:
         """Analyse a layer that gives these features for the images, which are told by their numbers."""
@@ -87,6 +87,12 @@ class Study:
         for step, result in enumerate(results):
             history.append(Snapshot({"0": result}, Stamp(step, step, "fit")))
         return history
+
+
+def held_out(probe: BaseEstimator, features: Tensor, targets: np.ndarray) -> np.ndarray:
+    """Each image's probabilities, from a probe that was fitted without it."""
+    folds = KFold(5, shuffle=True, random_state=0)
+    return cross_val_predict(probe, scale(features.numpy()), targets, cv=folds, method="predict_proba")
 
 
 def outcome(history: History) -> str:
@@ -111,7 +117,8 @@ def fine_tuning(study: Study) -> Iterator[str]:
     keep = LambdaCallback(on_train_epoch_end=lambda _, module: nets.append(deepcopy(module.net)))
     history = study.fit(study.module(1e-2), classes, 3, keep)
     forgotten = [c for c in history[-1].result.concepts if not set(classes) & set(study.hierarchy.classes_of(c))]
-    stronger = [concept for concept in forgotten if history.changes(LAYER)[concept].verdict == "stronger"]
+    changes = history.changes(LAYER)
+    stronger = [concept for concept in forgotten if changes[concept].verdict == "stronger"]
     yield f"hard: {outcome(history)}; of {len(forgotten)} concepts without training images, stronger: {stronger}"
     features = [study.features, *(study.pooled(ImageClassifier(20, net=net)) for net in nets)]
     previous: dict[str, Tensor] = {}
@@ -173,12 +180,12 @@ def order(study: Study) -> Iterator[str]:
 def peers(study: Study) -> Iterator[str]:
     result = study.analysed(study.features, study.labels)
     membership = result.hierarchy.membership(result.concepts).numpy()
-    rows, labels, folds = scale(study.features.numpy()), study.labels.numpy(), KFold(5, shuffle=True, random_state=0)
+    labels = study.labels.numpy()
     yield f"readability: {result.scores['readability'].mean():.3f}"
     for strength in (0.01, 1.0):
         probe, truth = LogisticRegression(C=strength, max_iter=500), membership[labels]
-        each = cross_val_predict(OneVsRestClassifier(probe), rows, truth, cv=folds, method="predict_proba")
-        summed = cross_val_predict(probe, rows, labels, cv=folds, method="predict_proba") @ membership
+        each = held_out(OneVsRestClassifier(probe), study.features, truth)
+        summed = held_out(probe, study.features, labels) @ membership
         areas = roc_auc_score(truth, each), roc_auc_score(truth, summed)
         yield f"scikit-learn, C={strength}: {areas[0]:.3f}; multinomial, summed over classes, {areas[1]:.3f}"
     both = [own.image_scores for own in (result, study.analysed(study.features[:, :64], study.labels))]
