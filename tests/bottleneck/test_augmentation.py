@@ -19,11 +19,6 @@ from tests import tiny
 from tests.bottleneck.test_networks import SMALL
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize(("upright", "width", "count"), [(False, 6, 8), (True, 6, 2), (False, 9, 4)])
 def test_without_zoom_the_views_are_exactly_the_symmetries(upright, width, count):
     image = 2 * torch.rand(3, 6, width) - 1
