@@ -3,14 +3,13 @@
 python examples/attack.py DATA/imagenet-sample/fit
 """
 
+import pandas as pd
 import torch
-from pretrained import IMAGENET, load_images, load_model, make_parser, tiles
+from PIL import Image
+from pretrained import IMAGENET, MEAN, STD, load_images, load_model, make_parser
 from torch import Tensor, nn
 
-from hint_lightning import explain
-from hint_lightning.core.folders import MEAN, STD
-from hint_lightning.reporting.drawing import image_grid
-from hint_lightning.reporting.report import Table
+from hint_lightning import draw_concept_maps, explain
 
 
 def pgd(model: nn.Module, images: Tensor, target: int, radius: float, steps: int) -> Tensor:
@@ -32,23 +31,34 @@ def main() -> None:
     parser.add_argument("--radius", type=float, default=8, help="in steps of 1/255")
     parser.add_argument("--steps", type=int, default=20)
     options = parser.parse_args()
-    model, (loader, clean) = load_model(options), load_images(options, options.source, 8)
-    concepts, target = [options.source, options.concept], IMAGENET.classes_of(options.target)[0]
+    model = load_model(options)
+    loader, clean = load_images(options, options.source, 8)
+    concepts = [options.source, options.concept]
+    target = IMAGENET.classes_of(options.target)[0]
     found = explain(
         model, loader, layers=options.layer, hierarchy=IMAGENET, concepts=concepts, max_images=options.images
     )
     attacked = pgd(model, clean, target, options.radius / 255, options.steps)
 
-    pictures, rows = {}, []
+    titles = {
+        "clean": f"The clean images, as {options.layer} sees them",
+        "attacked": f"After an attack towards {IMAGENET.resolve(options.target)}",
+    }
+    pictures = []
+    rows = {}
     for name, images in {"clean": clean, "attacked": attacked}.items():
         maps = {concept: found.result.concept_maps(model, images, concept) for concept in concepts}
-        pictures |= {name: tiles(images)} | {f"{name}: {concept}": tiles(images, maps[concept]) for concept in concepts}
-        fooled = (model(images).argmax(1) == target).float().mean()
-        rows.append([name, float(fooled), *(float((values > 0.5).float().mean()) for values in maps.values())])
+        pictures.append(draw_concept_maps(images, maps, title=titles[name]))
+        rows[name] = {"share called the target": float((model(images).argmax(1) == target).float().mean())}
+        for concept in concepts:
+            rows[name][f"area of {concept}"] = float((maps[concept] > 0.5).float().mean())
+    print(pd.DataFrame(rows).T.to_string(float_format="{:.3f}".format))
 
-    print(Table(["images", "share called the target", *(f"area of {c}" for c in concepts)], rows).to_text())
-    title = f"An attack towards {IMAGENET.resolve(options.target)}, as {options.layer} sees it"
-    image_grid(list(pictures.values()), title=title, row_labels=list(pictures)).save(options.output)
+    top, bottom = pictures
+    page = Image.new("RGB", (top.width, top.height + bottom.height), "white")
+    page.paste(top)
+    page.paste(bottom, (0, top.height))
+    page.save(options.output)
     print(f"Wrote {options.output}")
 
 

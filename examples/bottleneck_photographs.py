@@ -11,6 +11,7 @@ import json
 import warnings
 from pathlib import Path
 
+import pandas as pd
 import timm
 import torch
 from lightning.pytorch import Trainer, seed_everything
@@ -31,7 +32,6 @@ from hint_lightning.bottleneck import (
     SketchEncoder,
     SketchGenerator,
 )
-from hint_lightning.reporting.bottleneck import report
 
 Item = dict[str, Tensor]
 
@@ -124,7 +124,9 @@ def train(options: argparse.Namespace) -> tuple[ConceptBottleneck, BottleneckRes
 
 def main() -> None:
     _, result = train(parser(__doc__).parse_args())
-    print(report(result).tables["concepts"].to_text(), result, sep="\n")
+    scores = pd.DataFrame(result.scores.values(), index=list(result.scores))
+    print(scores.to_string(float_format="{:.3f}".format))
+    print(result)
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import argparse
 from collections import OrderedDict
 from pathlib import Path
 
+import pandas as pd
 import torch
 from lightning.pytorch import LightningModule, Trainer, seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
@@ -17,9 +18,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader
 
-from hint_lightning import CausalConceptCallback, HintCallback
-from hint_lightning.core.folders import image_folder
-from hint_lightning.reporting.causal import effects_table
+from hint_lightning import CausalConceptCallback, HintCallback, image_folder
 
 
 class Classifier(LightningModule):
@@ -75,7 +74,11 @@ def main() -> None:
 
     result = causal.history[-1].result
     print(f"\nValidation accuracy: {trainer.callback_metrics['accuracy']:.1%}")
-    print(effects_table(result).to_text())
+    print(f"The autoencoded network agrees with the original on {result.agreement:.1%} of held-out images.")
+    for note in result.notes:
+        print(note)
+    columns = ["concept", "effect", "predicted", "measured", "flips", "favours", "name", "overlap"]
+    print(pd.DataFrame(result.ranking)[columns].to_string(index=False, float_format="{:.3f}".format))
     gaps = [entry.gap for entry in result.ranking]
     print(f"Gap between predicted and measured zeroing: mean {sum(gaps) / len(gaps):.2f}, largest {max(gaps):.2f}")
     pairs = torch.tensor([[entry.predicted, entry.measured] for entry in result.ranking])

@@ -7,17 +7,17 @@ WordNet's hierarchy; for others, pass --hierarchy FILE.
 """
 
 import argparse
+import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import timm
 from lightning.pytorch import Trainer, seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
 from torch.utils.data import DataLoader
 
-from hint_lightning import HintCallback, History
-from hint_lightning.cli import main as command_line
-from hint_lightning.core.folders import image_folder
-from hint_lightning.reporting.hint_tables import comparison
+from hint_lightning import HintCallback, History, image_folder
 from hint_lightning.synthetic.classifier import ImageClassifier
 
 
@@ -26,7 +26,8 @@ def fine_tune(options: argparse.Namespace, rate: float) -> History:
     train = image_folder(options.data / "train", options.size, augment=True)
     validation = DataLoader(image_folder(options.data / "val", options.size, classes=train.classes), 64)
     net = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(train.classes))
-    module, hint = ImageClassifier(len(train.classes), rate, net), HintCallback(hierarchy=options.hierarchy)
+    module = ImageClassifier(len(train.classes), rate, net)
+    hint = HintCallback(hierarchy=options.hierarchy)
     logger = TensorBoardLogger(options.logdir, name=f"rate {rate:g}", default_hp_metric=False)
     trainer = Trainer(max_epochs=options.epochs, callbacks=[hint], logger=logger, devices=1, enable_checkpointing=False)
     trainer.validate(module, validation, verbose=False)  # so that the explorer has its masks and neurons too
@@ -46,9 +47,13 @@ def main() -> None:
     options = parser.parse_args()
 
     first, second = (fine_tune(options, rate) for rate in options.rates)
-    print(f"\nA: rate {options.rates[0]:g}. B: rate {options.rates[1]:g}.")
-    print(comparison(first, second, first.layers[-1]).to_text())
-    command_line(["report", str(options.logdir), "-o", str(options.logdir / "report.html")])
+    layer = first.layers[-1]
+    rows = {found.concept: [*found.readability, found.timing, found.strength] for found in first.compare(second, layer)}
+    table = pd.DataFrame.from_dict(rows, orient="index", columns=["A", "B", "B's timing", "B against A"])
+    print(f"\nThe last readability of the concepts in {layer}. A: rate {options.rates[0]:g}. B: {options.rates[1]:g}.")
+    print(table.to_string(float_format="{:.2f}".format), flush=True)
+    report = ["report", options.logdir, "-o", options.logdir / "report.html"]
+    subprocess.run([sys.executable, "-m", "hint_lightning", *report], check=True)
 
 
 if __name__ == "__main__":

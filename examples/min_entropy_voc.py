@@ -8,13 +8,14 @@
 import argparse
 from pathlib import Path
 
+import pandas as pd
 import timm
 from lightning.pytorch import Trainer, seed_everything
 from torch.utils.data import DataLoader
 from torchvision.datasets import VOCDetection
 from torchvision.transforms import v2
 
-from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
+from hint_lightning import RegionEntropyCallback
 from hint_lightning.min_entropy import (
     VOC_CLASSES,
     CachedProposals,
@@ -25,7 +26,6 @@ from hint_lightning.min_entropy import (
     SelectiveSearch,
     collate_regions,
 )
-from hint_lightning.reporting.min_entropy import report
 
 PROPOSALS = {"grid": GridProposals, "segments": SegmentProposals, "selective-search": SelectiveSearch}
 
@@ -57,11 +57,14 @@ def main() -> None:
 
     seed_everything(0, workers=True)
     backbone = timm.create_model("resnet18.a1_in1k", pretrained=True, features_only=True)
-    model, regions = MinEntropyClassifier(backbone, VOC_CLASSES), RegionEntropyCallback(max_images=None)
+    model = MinEntropyClassifier(backbone, VOC_CLASSES)
+    regions = RegionEntropyCallback(max_images=None)
     trainer = Trainer(max_epochs=options.epochs, callbacks=[regions], default_root_dir=options.logdir)
     trainer.fit(model, loader(options, "train"), loader(options, "val"))
     if trainer.is_global_zero:
-        print(report(regions.history[-1].result).tables["classes"].to_text())
+        result = regions.history[-1].result
+        columns = {name: values.tolist() for name, values in result.per_class.items()}
+        print(pd.DataFrame(columns, index=result.classes).to_string(float_format="{:.3f}".format))
 
 
 if __name__ == "__main__":

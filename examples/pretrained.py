@@ -5,15 +5,13 @@ from pathlib import Path
 
 import timm
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset
 
-from hint_lightning import ConceptHierarchy
-from hint_lightning.core.colours import natural_colours
-from hint_lightning.core.folders import image_folder
-from hint_lightning.reporting.drawing import overlay, to_image
+from hint_lightning import ConceptHierarchy, image_folder
 
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 IMAGENET = ConceptHierarchy.imagenet()
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -24,7 +22,7 @@ def make_parser(description: str | None, output: str) -> argparse.ArgumentParser
     parser.add_argument("--model", default="resnet18.a1_in1k", help="a timm name")
     parser.add_argument("--layer", default="layer3")
     parser.add_argument("--size", type=int, default=224)
-    parser.add_argument("--images", type=int, default=512, help="how many HINT probes")
+    parser.add_argument("--images", type=int, default=512, help="how many HINT analyses")
     parser.add_argument("-o", "--output", type=Path, default=Path(output))
     return parser
 
@@ -35,18 +33,15 @@ def load_model(options: argparse.Namespace) -> nn.Module:
 
 def load_images(options: argparse.Namespace, concept: str, count: int) -> tuple[DataLoader, Tensor]:
     """A loader with ImageNet's labels, and so many images of a concept that the loader leaves out."""
-    data = image_folder(options.data, options.size)
+    data = image_folder(options.data, options.size, mean=MEAN, std=STD)
     labels = [IMAGENET.classes_of(name)[0] for name in data.classes]
-    data.target_transform, wanted = labels.__getitem__, set(IMAGENET.classes_of(concept))
+    data.target_transform = labels.__getitem__
+    data.classes = list(IMAGENET.classes)  # the labels are ImageNet's now, and no longer the folders' places
+    data.class_to_idx = {name: label for label, name in enumerate(data.classes)}
+    wanted = set(IMAGENET.classes_of(concept))
     rows = [row for row, folder in enumerate(data.targets) if labels[folder] in wanted]
     if len(rows) < 2 * count:
         raise SystemExit(f"{options.data} needs at least {2 * count} images of {concept}; it has {len(rows)}.")
     shown = rows[:: len(rows) // count][:count]
     rest = Subset(data, sorted(set(range(len(data))) - set(shown)))
     return DataLoader(rest, 16), torch.stack([data[row][0] for row in shown]).to(DEVICE)
-
-
-def tiles(images: Tensor, maps: Tensor | None = None) -> list[Image.Image]:
-    """The images in natural colours, with their masks if there are maps."""
-    plain = [to_image(pixels, 128) for pixels in natural_colours(images)]
-    return plain if maps is None else [overlay(image, values) for image, values in zip(plain, maps, strict=True)]

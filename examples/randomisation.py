@@ -6,14 +6,13 @@ The layers after the explained one get random weights, from the output down. The
 mask can change only through the saliency. A method whose masks stay put does not depend on what those layers learned.
 """
 
+import pandas as pd
 import torch
-from pretrained import IMAGENET, load_images, load_model, make_parser, tiles
+from pretrained import IMAGENET, load_images, load_model, make_parser
 from torch import nn
 
-from hint_lightning import explain
+from hint_lightning import draw_concept_maps, explain
 from hint_lightning.metrics import MaskIoU
-from hint_lightning.reporting.drawing import image_grid
-from hint_lightning.reporting.report import Table
 
 
 def randomise(module: nn.Module) -> None:
@@ -37,22 +36,24 @@ def main() -> None:
         "max_images": options.images,
     }
 
-    pictures, rows = {"image": tiles(images)}, []
+    all_maps = {}
+    overlaps = {}
     for saliency in options.saliency:
         torch.manual_seed(0)
-        model, found = load_model(options), []
+        model = load_model(options)
+        found = []
         for layer in (None, *options.cascade):
             if layer:
                 randomise(model.get_submodule(layer))
             result = explain(model, loader, saliency=saliency, progress=False, **settings).result
             found.append(result.concept_maps(model, images, options.concept).cpu())
-            pictures[f"{saliency}, {layer or 'trained'}"] = tiles(images, found[-1])
-        rows.append([saliency, *(float(MaskIoU()(maps, found[0] > 0.5)) for maps in found[1:])])
+            all_maps[f"{saliency}, {layer or 'trained'}"] = found[-1]
+        overlaps[saliency] = [float(MaskIoU()(maps, found[0] > 0.5)) for maps in found[1:]]
 
-    caption = f"IoU of the {options.concept} masks with the trained network's, after randomising down to each layer."
-    print(Table(["saliency", *options.cascade], rows, caption).to_text())
+    print(f"IoU of the {options.concept} masks with the trained network's, after randomising down to each layer.")
+    print(pd.DataFrame(overlaps, index=options.cascade).T.to_string(float_format="{:.3f}".format))
     title = f"{options.concept} in {options.layer}, as later layers are randomised"
-    image_grid(list(pictures.values()), title=title, row_labels=list(pictures)).save(options.output)
+    draw_concept_maps(images, all_maps, title=title).save(options.output)
     print(f"Wrote {options.output}")
 
 

@@ -15,8 +15,10 @@ from torchvision.io import decode_image
 from torchvision.transforms.functional import normalize
 
 from hint_lightning import HintCallback
-from hint_lightning.core.folders import MEAN, STD
 from hint_lightning.synthetic.unet import UNet
+
+MEAN = (0.485, 0.456, 0.406)  # ImageNet's
+STD = (0.229, 0.224, 0.225)
 
 
 def scenes(folder: Path) -> list[tuple]:

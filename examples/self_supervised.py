@@ -13,10 +13,11 @@ from torch.nn import functional
 from torch.utils.data import DataLoader
 from torchvision import transforms as steps
 
-from hint_lightning import HintCallback
-from hint_lightning.core.folders import MEAN, STD, image_folder
+from hint_lightning import HintCallback, image_folder
 from hint_lightning.synthetic.classifier import ImageClassifier
 
+MEAN = (0.485, 0.456, 0.406)  # ImageNet's
+STD = (0.229, 0.224, 0.225)
 SIZE = 32
 MOVED = [steps.RandomResizedCrop(SIZE, scale=(0.3, 1)), steps.RandomHorizontalFlip()]
 VIEW = steps.Compose([*MOVED, steps.ColorJitter(0.4, 0.4, 0.2), steps.ToTensor(), steps.Normalize(MEAN, STD)])

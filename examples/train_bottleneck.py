@@ -20,6 +20,7 @@ from torchvision.models import VGG16_Weights, vgg16
 from torchvision.models.feature_extraction import create_feature_extractor
 from torchvision.transforms import Normalize
 
+from hint_lightning import ConceptGroundingCallback
 from hint_lightning.bottleneck import (
     ConceptBottleneck,
     ConceptImages,
@@ -31,7 +32,6 @@ from hint_lightning.bottleneck import (
     StyleGenerator,
     differentiable_augment,
 )
-from hint_lightning.callbacks.bottleneck import ConceptGroundingCallback
 
 
 def vgg_features() -> nn.Module:

@@ -11,17 +11,30 @@ if TYPE_CHECKING:
     from hint_lightning.callbacks.shortcuts import ShortcutCallback
     from hint_lightning.concepts import ConceptHierarchy
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
-    from hint_lightning.core.snapshot import Snapshot
-    from hint_lightning.hint import Change, Circuit, History, LayerResult, ablate, compare_runs, explain, trace_circuit
-    from hint_lightning.hint.layer_names import name_neurons
-    from hint_lightning.hint.names import NeuronName
-    from hint_lightning.hint.saved_circuits import save_circuit
+    from hint_lightning.data.folders import image_folder
+    from hint_lightning.hint import (
+        Change,
+        Circuit,
+        History,
+        LayerChange,
+        LayerResult,
+        ablate,
+        compare_runs,
+        explain,
+        trace_circuit,
+    )
+    from hint_lightning.hint.circuits.files import save_circuit
+    from hint_lightning.hint.naming.neuron_name import NeuronName
+    from hint_lightning.hint.naming.standalone import name_neurons
     from hint_lightning.language import LanguageModel
     from hint_lightning.reporting.circuit import draw_circuit
+    from hint_lightning.reporting.concept_maps import draw_concept_maps
     from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
     from hint_lightning.reporting.reliance import draw_reliance
+    from hint_lightning.reporting.shortcuts import draw_evidence
     from hint_lightning.shortcuts import Suspect, find_shortcuts, repair
+    from hint_lightning.storage.snapshot import Snapshot
 
 __all__ = [
     "CausalConceptCallback",
@@ -34,6 +47,7 @@ __all__ = [
     "HintWarning",
     "History",
     "LanguageModel",
+    "LayerChange",
     "LayerResult",
     "NeuronName",
     "RegionEntropyCallback",
@@ -44,9 +58,12 @@ __all__ = [
     "ablate",
     "compare_runs",
     "draw_circuit",
+    "draw_concept_maps",
+    "draw_evidence",
     "draw_reliance",
     "explain",
     "find_shortcuts",
+    "image_folder",
     "load_history",
     "name_neurons",
     "plot_history",
@@ -64,13 +81,26 @@ _HOMES = {
     "callbacks.shortcuts": ["ShortcutCallback"],
     "concepts": ["ConceptHierarchy"],
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
-    "core.snapshot": ["Snapshot"],
-    "hint": ["Change", "Circuit", "History", "LayerResult", "ablate", "compare_runs", "explain", "trace_circuit"],
-    "hint.saved_circuits": ["save_circuit"],
-    "hint.layer_names": ["name_neurons"],
-    "hint.names": ["NeuronName"],
+    "data.folders": ["image_folder"],
+    "storage.snapshot": ["Snapshot"],
+    "hint": [
+        "Change",
+        "Circuit",
+        "History",
+        "LayerChange",
+        "LayerResult",
+        "ablate",
+        "compare_runs",
+        "explain",
+        "trace_circuit",
+    ],
+    "hint.circuits.files": ["save_circuit"],
+    "hint.naming.standalone": ["name_neurons"],
+    "hint.naming.neuron_name": ["NeuronName"],
     "language": ["LanguageModel"],
     "reporting.circuit": ["draw_circuit"],
+    "reporting.concept_maps": ["draw_concept_maps"],
+    "reporting.shortcuts": ["draw_evidence"],
     "reporting.figures": ["plot_history"],
     "reporting.methods": ["load_history"],
     "reporting.reliance": ["draw_reliance"],

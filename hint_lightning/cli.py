@@ -1,4 +1,8 @@
-"""The ``hint-lightning`` command line."""
+"""The ``hint-lightning`` command line.
+
+Each command has a function here that describes its flags, and a module of its name in ``commands/``, whose ``run``
+gets the flags as keyword arguments.
+"""
 
 import argparse
 import logging
@@ -27,10 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"hint-lightning: {error}", file=sys.stderr)
         return 2
     if "logdir" in options:
-        tensorboard = Path(sys.executable).with_name("tensorboard")
-        program = str(tensorboard) if tensorboard.exists() else "tensorboard"
-        line = shlex.join([program, "--logdir", str(options["logdir"]), "--samples_per_plugin", _KEEP_EVERY_EPOCH])
-        print(f"\nTo see the pictures, and the Concepts tab:\n  {line}")
+        print(f"\nTo see the pictures, and the Concepts tab:\n  {_tensorboard_command(options['logdir'])}")
     return 0
 
 
@@ -39,15 +40,24 @@ def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="hint-lightning", description="Watch concepts emerge in a network's neurons.")
     parser.add_argument("--version", action="version", version=version("hint-lightning"))
     commands = parser.add_subparsers(dest="command", required=True)
+    _describe_demo(commands.add_parser("demo", help="train a small model offline, with a callback watching"))
+    _describe_analyze(commands.add_parser("analyze", help="run HINT on saved checkpoints"))
+    _describe_summary(commands.add_parser("summary", help="say what training did to each layer, even in a killed run"))
+    _describe_name(commands.add_parser("name", help="name one layer's neurons in words; needs the extra 'language'"))
+    _describe_layers(commands.add_parser("layers", help="list a model's layers and their shapes"))
+    _describe_report(commands.add_parser("report", help="write the explorer as one HTML file that works offline"))
+    return parser
 
-    demo = commands.add_parser("demo", help="train a small model offline, with a callback watching")
+
+def _describe_demo(demo: argparse.ArgumentParser) -> None:
     demo.add_argument("--logdir", type=Path, default=Path("logs"), help="where to write (default: logs)")
     demo.add_argument("--method", choices=["hint", "causal", "bottleneck", "min-entropy", "shortcuts"], default="hint")
     demo.add_argument("--data", type=Path, help="for hint: a folder with train/ and val/, each with a folder per class")
     demo.add_argument("--epochs", type=_positive)
     demo.add_argument("--seed", type=int, default=0)
 
-    analyze = commands.add_parser("analyze", help="run HINT on saved checkpoints")
+
+def _describe_analyze(analyze: argparse.ArgumentParser) -> None:
     analyze.add_argument("checkpoints", type=Path, help="a checkpoint, or a folder of them")
     _add_model(analyze)
     _add_data(analyze)
@@ -56,8 +66,16 @@ def build_parser() -> argparse.ArgumentParser:
     analyze.add_argument("--hierarchy", help="a file, or a ready-made name such as imagenet or cifar100")
     analyze.add_argument("--concepts", nargs="+", help="names, or all")
     analyze.add_argument("--options", type=Path, help="a YAML file with any other options of HintCallback")
+    analyze.add_argument("--no-images", action="store_false", dest="images", help="store and log none of the images")
 
-    name = commands.add_parser("name", help="name one layer's neurons in words; needs the extra 'language'")
+
+def _describe_summary(summary: argparse.ArgumentParser) -> None:
+    summary.add_argument("folder", metavar="RUN", help="the logger's folder, or any with one run in it; or a URL")
+    summary.add_argument("--name", help="the callback's name, where the run had several")
+    summary.add_argument("--run", help="which run, where several wrote to the folder at once")
+
+
+def _describe_name(name: argparse.ArgumentParser) -> None:
     _add_model(name)
     _add_data(name)
     name.add_argument("--layer", required=True, help="as 'hint-lightning layers' lists it")
@@ -68,17 +86,19 @@ def build_parser() -> argparse.ArgumentParser:
     name.add_argument("--max-images", type=_positive, default=2048, help="default: 2048")
     name.add_argument("-o", "--output", type=Path, default=Path("names.csv"), help="default: names.csv")
 
-    layers = commands.add_parser("layers", help="list a model's layers and their shapes")
+
+def _describe_layers(layers: argparse.ArgumentParser) -> None:
     _add_model(layers)
     layers.add_argument("--checkpoint", type=Path, help="supplies the arguments of a LightningModule")
     layers.add_argument("--channels", type=_positive, default=3, help="of the input (default: 3)")
     layers.add_argument("--all", action="store_true", dest="every", help="also the layers inside branches")
 
-    report = commands.add_parser("report", help="write the explorer as one HTML file that works offline")
+
+def _describe_report(report: argparse.ArgumentParser) -> None:
     report.add_argument("logdirs", type=Path, nargs="+", metavar="LOGDIR", help="every run in or below it is included")
     report.add_argument("-o", "--output", type=Path, default=Path("report.html"), help="default: report.html")
     report.add_argument("--max-mb", type=_positive, default=50, help="the file's size limit (default: 50)")
-    return parser
+    report.add_argument("--no-images", action="store_false", dest="images", help="leave out the validation images")
 
 
 def _add_model(parser: argparse.ArgumentParser) -> None:
@@ -101,6 +121,15 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of at least 1; got {text!r}")
     return int(text)
+
+
+def _tensorboard_command(logdir: Path) -> str:
+    """The line that opens TensorBoard. It works even if the virtual environment is not activated."""
+    program = "tensorboard"
+    beside_python = Path(sys.executable).with_name(program)
+    if beside_python.exists():
+        program = str(beside_python)
+    return shlex.join([program, "--logdir", str(logdir), "--samples_per_plugin", _KEEP_EVERY_EPOCH])
 
 
 def _quieten_lightning() -> None:

@@ -7,7 +7,7 @@ from PIL import ExifTags, Image
 
 from hint_lightning import ConfigurationError
 from hint_lightning.bottleneck import ConceptImages
-from hint_lightning.core.folders import image_folder
+from hint_lightning.data.folders import image_folder
 from hint_lightning.min_entropy import RegionDataset
 
 PIXELS = np.random.default_rng(0).integers(256, size=(8, 8), dtype=np.uint8)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 from collections import OrderedDict
 
 import lightning.pytorch as pl
@@ -12,6 +13,10 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 from hint_lightning import ConceptHierarchy, HintCallback
+from hint_lightning.data.feed import Feed
+from hint_lightning.hint.pipeline.accumulator import Accumulator
+from hint_lightning.hint.pipeline.plan import Planner
+from hint_lightning.model.network import Network
 
 # Where the tests' Trainers run. A GPU repeats itself bit for bit only when asked to.
 DEVICE = {"accelerator": os.environ.get("HINT_LIGHTNING_ACCELERATOR", "cpu"), "devices": 1}
@@ -141,3 +146,40 @@ def assert_same_ablations(one, other, margins=True):
 def hooks_on(model):
     kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
     return sum(len(getattr(module, kind)) for module in model.modules() for kind in kinds)
+
+
+def head_of(model, images, classes=None):
+    """The model's head, and a function that gives its logits."""
+    network = Network(model).with_head(images, classes)
+    return network.head, network.logits
+
+
+def trace(model, images, *, layouts=None, has_head=True):
+    network = Network(model).with_head(images, None, is_classifier=True) if has_head else Network(model)
+    return network.with_trace(images, layouts).trace
+
+
+def accumulator(model, loader, options):
+    return Accumulator(Network(model), Planner(options), Feed.alone(loader, options.count_images))
+
+
+def break_at(monkeypatch, callback, step, failure):
+    """Put ``failure`` in place of one of a callback's methods, or of one of its observers'."""
+    if step in ("observer", "report"):
+        monkeypatch.setattr(callback, step, failure)
+        return
+    make_observer = callback.observer
+
+    def broken(run):
+        observer = make_observer(run)
+        setattr(observer, step, failure)
+        return observer
+
+    monkeypatch.setattr(callback, "observer", broken)
+
+
+class Spy:
+    """Collects values inside an extra pass. A plain list would be put back; an object with a lock is left alone."""
+
+    def __init__(self):
+        self.lock, self.seen = threading.Lock(), []

@@ -24,12 +24,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch.utils.data import DataLoader, Subset, default_collate
 
-from hint_lightning import ConceptHierarchy, explain
-from hint_lightning.core.feed import Feed
-from hint_lightning.core.folders import image_folder
+from hint_lightning import ConceptHierarchy, explain, image_folder
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint.accumulator import Accumulator
-from hint_lightning.hint.options import Options
+from hint_lightning.data.feed import Feed
+from hint_lightning.hint.pipeline.accumulator import Accumulator
+from hint_lightning.hint.pipeline.options import Options
+from hint_lightning.hint.pipeline.plan import Planner
+from hint_lightning.model.network import Network
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from attributes import lesions
@@ -97,7 +98,7 @@ def cost(options: argparse.Namespace) -> Iterator[str]:
     data, model = image_folder(options.data / "imagenet-sample" / "fit", 224), backbone("resnet50")
     batch = next(iter(DataLoader(data, 32 // options.every)))
     settings = Options(hierarchy=ConceptHierarchy.imagenet(), regions="image")
-    accumulator = Accumulator(model, settings, Feed([], Ranks(), total=2048))
+    accumulator = Accumulator(Network(model), Planner(settings), Feed([], Ranks(), total=2048))
     laid_out = batch[0].contiguous(memory_format=torch.channels_last).split(16)
     jobs = {
         "plain forward": torch.no_grad()(lambda: model(batch[0])),

@@ -15,7 +15,7 @@ from torchvision.transforms import Normalize
 
 from hint_lightning import explain
 from hint_lightning.bottleneck import Prediction, RandomViews
-from hint_lightning.core.folders import MEAN, STD
+from hint_lightning.data.folders import MEAN, STD
 from hint_lightning.synthetic.plain_bottleneck import PlainBottleneck
 
 Batch = dict[str, Tensor]

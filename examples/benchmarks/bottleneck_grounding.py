@@ -20,7 +20,7 @@ from torch import Tensor
 from hint_lightning.bottleneck import ConceptBottleneck, GroundingOptions, ground
 from hint_lightning.bottleneck.grounding import above_threshold
 from hint_lightning.bottleneck.tallies import mask_iou
-from hint_lightning.core.colours import resize
+from hint_lightning.data.colours import resize
 from hint_lightning.demos import bottleneck as demo
 from hint_lightning.reporting.report import Table
 from hint_lightning.synthetic.lesions import CONCEPTS, Lesions

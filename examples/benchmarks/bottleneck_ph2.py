@@ -27,7 +27,7 @@ from hint_lightning.bottleneck import ConceptBottleneck, GroundingOptions, Predi
 from hint_lightning.bottleneck.folders import read_masks
 from hint_lightning.bottleneck.grounding import above_threshold
 from hint_lightning.bottleneck.tallies import mask_iou
-from hint_lightning.core.colours import resize
+from hint_lightning.data.colours import resize
 from hint_lightning.reporting.report import Table
 
 sys.path.insert(0, str(Path(__file__).parents[1]))

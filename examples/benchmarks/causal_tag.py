@@ -22,8 +22,8 @@ from torch import Tensor, nn
 from torchvision.transforms.functional import normalize
 
 from hint_lightning.causal import CausalResult, explain_causes
-from hint_lightning.core.colours import resize
-from hint_lightning.core.folders import MEAN, STD
+from hint_lightning.data.colours import resize
+from hint_lightning.data.folders import MEAN, STD
 from hint_lightning.synthetic.marks import plant
 
 CLASSES = 20

@@ -17,10 +17,10 @@ from playwright.sync_api import Browser, Frame, Page
 from torch import nn
 
 from hint_lightning import ConceptHierarchy, History, Snapshot, explain
-from hint_lightning.core.snapshot import Stamp
-from hint_lightning.core.store import Series
-from hint_lightning.hint.names import NeuronName, NeuronNames
+from hint_lightning.hint.naming.neuron_name import NeuronName, NeuronNames
 from hint_lightning.reporting.explorer.offline import write_report
+from hint_lightning.storage.snapshot import Stamp
+from hint_lightning.storage.store import Series
 
 VIEWPORT = {"width": 1440, "height": 900}
 
@@ -40,7 +40,8 @@ def write_run(folder: Path, snapshots: int) -> None:
     """Analyse one random network, and store the result many times with noise added."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 1024, 16, 16), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Conv2d(1024, 90, 1))
-    hierarchy = ConceptHierarchy.from_dict({f"group {g}": [f"class {g}.{c}" for c in range(9)] for g in range(10)})
+    groups = {f"group {g}": [f"class {g}.{c}" for c in range(9)] for g in range(10)}
+    hierarchy = ConceptHierarchy.from_dict(groups, [name for names in groups.values() for name in names])
     batches = [
         (nn.functional.interpolate(torch.rand(90, 3, 8, 8), 112, mode="bilinear"), torch.arange(90))
         for _ in range(min(20, 2 * snapshots))

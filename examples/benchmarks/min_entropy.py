@@ -37,10 +37,9 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision.transforms.functional import pil_to_tensor
 
-from hint_lightning import RegionEntropyCallback
-from hint_lightning.core.boxes import area, best_box_iou, largest_component_boxes
-from hint_lightning.core.colours import resize
-from hint_lightning.core.folders import image_folder
+from hint_lightning import RegionEntropyCallback, image_folder
+from hint_lightning.data.boxes import area, best_box_iou, largest_component_boxes
+from hint_lightning.data.colours import resize
 from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier
 
 SIDE, BATCH = 64, 32

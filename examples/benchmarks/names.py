@@ -22,12 +22,12 @@ from torch.nn import functional
 from torch.utils.data import ConcatDataset, DataLoader, Subset
 from torchvision.datasets import ImageFolder
 
-from hint_lightning import ConceptHierarchy, HintWarning, LanguageModel, NeuronName, explain, name_neurons
-from hint_lightning.core.folders import MEAN, STD, image_folder
-from hint_lightning.hint import analysis
-from hint_lightning.hint.language_tally import LanguageTally
-from hint_lightning.hint.name_evidence import NameEvidence
-from hint_lightning.hint.naming import fit_names
+from hint_lightning import ConceptHierarchy, HintWarning, LanguageModel, NeuronName, explain, image_folder, name_neurons
+from hint_lightning.data.folders import MEAN, STD
+from hint_lightning.hint.naming.evidence import NameEvidence
+from hint_lightning.hint.naming.fitting import fit_names
+from hint_lightning.hint.pipeline import analysis
+from hint_lightning.hint.pipeline.language_tally import LanguageTally
 from hint_lightning.language.describer import Describer
 from hint_lightning.language.vocabulary import with_everyday_terms
 from hint_lightning.reporting.report import Cell, Table
@@ -75,7 +75,7 @@ def outputs(data: Data, language: LanguageModel) -> None:
 def hidden(data: Data, language: LanguageModel) -> None:
     """Choose names for layer4 on the fit images, and score them on the validation images, which they never met."""
     describer, terms, loader = Describer(language, None), with_everyday_terms(CLASSES), data.both_parts()
-    describer.settle(next(iter(loader))[0], "", loader)
+    describer.learn_normalisation(next(iter(loader))[0], "", loader)
     embeddings = torch.cat([describer.embed(images, "", None) for images, _ in loader])
     presence, count = describer.presence(embeddings, terms, CPU), len(data.photographs("fit"))
     trained, untrained = (_averages(resnet50(pretrained=own), loader) for own in (True, False))
@@ -107,7 +107,7 @@ def phrases(data: Data, language: LanguageModel) -> None:
     true = explain(model, loader, regions="image", hierarchy=hierarchy, concepts=list(GROUPS.values()), **options)
     told = explain(model, loader, phrases=list(GROUPS), batch_fn=lambda b: b[0], language_model=language, **options)
     describer = Describer(language, (MEAN, STD))
-    describer.settle(next(iter(loader))[0], "", loader)
+    describer.learn_normalisation(next(iter(loader))[0], "", loader)
     labels = torch.cat([describer.labels(describer.embed(images, "", None), list(GROUPS), CPU) for images, _ in loader])
     rows: list[list[Cell]] = []
     for (phrase, group), said in zip(GROUPS.items(), labels.T, strict=True):

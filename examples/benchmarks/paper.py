@@ -20,9 +20,9 @@ from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from hint_lightning import LayerResult, ablate, explain
-from hint_lightning.core.boxes import best_box_iou, largest_component_boxes
-from hint_lightning.core.colours import resize
-from hint_lightning.hint.localization import boxes_from_maps, concept_boxes
+from hint_lightning.data.boxes import best_box_iou, largest_component_boxes
+from hint_lightning.data.colours import resize
+from hint_lightning.hint.measures.localization import boxes_from_maps, concept_boxes
 from hint_lightning.reporting.hint_tables import ablations
 from hint_lightning.reporting.report import Table
 

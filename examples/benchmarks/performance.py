@@ -30,13 +30,15 @@ from torch.utils.data import DataLoader, RandomSampler, Subset, TensorDataset
 from torchvision import models
 
 from hint_lightning import HintCallback
-from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint.accumulator import Accumulator
-from hint_lightning.hint.classifiers import least_squares, target_correlations, with_ridge
-from hint_lightning.hint.moments import Moments
-from hint_lightning.hint.options import Options
-from hint_lightning.hint.shapley import variance_shapley
+from hint_lightning.data.feed import Feed
+from hint_lightning.hint.measures.classifiers import least_squares, target_correlations, with_ridge
+from hint_lightning.hint.measures.moments import Moments
+from hint_lightning.hint.measures.shapley import variance_shapley
+from hint_lightning.hint.pipeline.accumulator import Accumulator
+from hint_lightning.hint.pipeline.options import Options
+from hint_lightning.hint.pipeline.plan import Planner
+from hint_lightning.model.network import Network
 from hint_lightning.reporting.loggers import log_pictures_and_tables
 from hint_lightning.synthetic.classifier import ImageClassifier
 
@@ -68,7 +70,7 @@ def collecting(options: argparse.Namespace) -> Iterator[str]:
 
     def ours(*layers: str, regions: str | None = None) -> Callable[[], None]:
         settings = Options(layers=layers, hierarchy=IMAGENET, regions=regions)
-        accumulator = Accumulator(model, settings, Feed([], Ranks(), total=2048))
+        accumulator = Accumulator(Network(model), Planner(settings), Feed([], Ranks(), total=2048))
 
         def collect() -> None:
             accumulator.add((images, labels))

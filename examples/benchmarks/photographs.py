@@ -20,10 +20,11 @@ from torchvision.transforms.functional import normalize, to_tensor
 from tqdm.auto import tqdm
 
 from hint_lightning import ConceptHierarchy
-from hint_lightning.core.folders import MEAN, STD
-from hint_lightning.core.layouts import Layout
+from hint_lightning.data.folders import MEAN, STD
 from hint_lightning.hint.regions import responsible_regions
-from hint_lightning.hint.saliency import Probe
+from hint_lightning.hint.saliency import LayerReader
+from hint_lightning.model.layout.layouts import Layout
+from hint_lightning.model.network import Network
 
 LAYER, SIDE = "layer3.5", 224
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -133,7 +134,7 @@ def encode(photos: list[Photo], cache_folder: Path | None = None) -> Split:
 
 def region_classes(split: Split) -> Tensor:
     """``(images, positions)``: the class that each position is responsible for under the defaults, or -1."""
-    probe, found = Probe(tail().requires_grad_(False), {LAYER: Layout("channels_first")}), []
+    probe, found = LayerReader(Network(tail().requires_grad_(False)), {LAYER: Layout("channels_first")}), []
     for features, labels in split.batches():
         slots = labels[:, None].to(DEVICE)
         probed = probe(features.to(DEVICE).float(), slots, labels.numpy())[LAYER]

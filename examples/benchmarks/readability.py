@@ -30,13 +30,12 @@ from sklearn.preprocessing import scale
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from hint_lightning import ConceptHierarchy, HintCallback, History, LayerResult, Snapshot, explain
-from hint_lightning.core.folders import image_folder
-from hint_lightning.core.snapshot import Stamp
-from hint_lightning.core.store import Series
-from hint_lightning.hint import analysis
-from hint_lightning.hint.image_scores import delong, placements
-from hint_lightning.hint.pooled import PooledTally
+from hint_lightning import ConceptHierarchy, HintCallback, History, LayerResult, Snapshot, explain, image_folder
+from hint_lightning.hint.measures.pooled import PooledTally
+from hint_lightning.hint.pipeline import analysis
+from hint_lightning.hint.stats.image_scores import delong, placements
+from hint_lightning.storage.snapshot import Stamp
+from hint_lightning.storage.store import Series
 from hint_lightning.synthetic.classifier import ImageClassifier
 
 LAYER = "net.layer4"
@@ -124,9 +123,9 @@ def fine_tuning(study: Study) -> Iterator[str]:
     previous: dict[str, Tensor] = {}
     for event in history.events(LAYER):
         now = features[0 if event.kind == "start" else event.epoch + 1]
-        if event.kind == "emerged":
+        if event.kind in ("emerged", "returned"):
             before, after = (study.peer(own, event.concept) for own in (previous.get(event.concept, features[0]), now))
-            yield f"{event.concept} emerged; scikit-learn's probe goes from {before:.3f} to {after:.3f}"
+            yield f"{event.concept} {event.kind}; scikit-learn's probe goes from {before:.3f} to {after:.3f}"
         previous[event.concept] = now
     for seed in range(3):
         seed_everything(seed, verbose=False)

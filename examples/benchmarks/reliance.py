@@ -33,14 +33,14 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from transformers import ViTForImageClassification
 
-from hint_lightning import HintCallback, ablate, explain
-from hint_lightning.core.colours import resize
-from hint_lightning.core.folders import MEAN, STD
-from hint_lightning.core.hooks import intercept
-from hint_lightning.core.logits import class_logits
-from hint_lightning.hint import Circuit, analysis, crops, effects, evidence, reliance, trace_circuit
+from hint_lightning import Circuit, HintCallback, ablate, draw_circuit, explain, trace_circuit
+from hint_lightning.data.colours import resize
+from hint_lightning.data.folders import MEAN, STD
+from hint_lightning.hint.measures import effects, reliance
+from hint_lightning.hint.pictures import crops
+from hint_lightning.hint.pipeline import analysis, evidence
+from hint_lightning.model.hooks import intercept
 from hint_lightning.reporting import hint as reporting
-from hint_lightning.reporting.circuit import draw_circuit
 from hint_lightning.reporting.report import Table
 from hint_lightning.synthetic.classifier import ImageClassifier
 
@@ -234,9 +234,7 @@ def circuits(options: argparse.Namespace, *, check: bool) -> Iterator[str]:
         model, images, after = MODELS[name](pictures)
         batches, outputs = list(zip(images.split(8), labels.split(8), strict=True)), []
         job = partial(trace_circuit, model, batches, DOG, hierarchy=IMAGENET, top=options.top, progress=False)
-        forward = partial(
-            lambda model, parts: [class_logits(model, x) for x, _ in parts], torch.no_grad()(model), batches
-        )
+        forward = partial(lambda model, parts: [model(x) for x, _ in parts], torch.no_grad()(model), batches)
         if not check:
             plain, (circuit, taken), again = timed(forward)[1], timed(job), timed(forward)[1]
             passes = taken / min(plain, again)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.transforms.functional import normalize, pil_to_tensor
 
-from hint_lightning.core.folders import MEAN, STD
+from hint_lightning.data.folders import MEAN, STD
 from hint_lightning.synthetic.marks import plant
 
 SIDE, TRAIN, VALIDATION = 64, 125, 50  # pixels, and images of each class

@@ -25,9 +25,7 @@ from shortcut_models import BACKGROUNDS, Photos, Planting, half_precision, objec
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from hint_lightning.callbacks.hint import HintCallback
-from hint_lightning.callbacks.shortcuts import ShortcutCallback
-from hint_lightning.shortcuts import Suspect, find_shortcuts, repair
+from hint_lightning import HintCallback, ShortcutCallback, Suspect, find_shortcuts, repair
 from hint_lightning.synthetic.classifier import ImageClassifier
 from hint_lightning.synthetic.marks import plant
 

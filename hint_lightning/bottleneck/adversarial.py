@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from hint_lightning.bottleneck.augmentation import Augment, augmented
 from hint_lightning.bottleneck.batches import read_images
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_count
+from hint_lightning.data.batches import BatchFn
 
 
 class GeneratorTraining(LightningModule):
@@ -60,15 +60,18 @@ class GeneratorTraining(LightningModule):
         self.automatic_optimization = False
         self.generator: Any = generator.requires_grad_(True)
         self.discriminator = discriminator.requires_grad_(True)
-        self.learning_rate, self.r1_weight, self.r1_every, self.mixing = learning_rate, r1_weight, r1_every, mixing
-        self.augment, self.discriminator_augment, self.batch_fn = augment, discriminator_augment, batch_fn
+        self.learning_rate = learning_rate
+        self.r1_weight = r1_weight
+        self.r1_every = r1_every
+        self.mixing = mixing
+        self.augment = augment
+        self.discriminator_augment = discriminator_augment
+        self.batch_fn = batch_fn
 
     def forward(self, count: int) -> Tensor:
         """Generate so many images."""
-        first, second = (
-            self.generator.map(torch.randn(count, self.generator.latent_size).to(next(self.parameters())))
-            for _ in range(2)
-        )
+        first = self._random_latents(count)
+        second = self._random_latents(count)
         layers = torch.arange(first.shape[1], device=self.device)
         crossover = torch.randint(1, max(2, len(layers)), (count, 1), device=self.device)
         mixed = (layers >= crossover) & (torch.rand(count, 1, device=self.device) < self.mixing)
@@ -82,7 +85,8 @@ class GeneratorTraining(LightningModule):
                 f"The generator draws images of shape {tuple(fake.shape[1:])}, and the data's are "
                 f"{tuple(real.shape[1:])}. Resize the data, or set the generator's size."
             )
-        real, fake = (augmented(images, self.discriminator_augment) for images in (real, fake))
+        real = augmented(real, self.discriminator_augment)
+        fake = augmented(fake, self.discriminator_augment)
         for_generator, for_discriminator = self.optimizers()  # type: ignore[attr-defined]
         penalised = self.global_step // 2 % self.r1_every == 0  # a batch takes two steps
         weight = self.r1_weight * self.r1_every if penalised else 0.0
@@ -93,8 +97,14 @@ class GeneratorTraining(LightningModule):
         self.untoggle_optimizer(for_generator)
 
     def configure_optimizers(self) -> list[torch.optim.Optimizer]:
-        networks = self.generator, self.discriminator
-        return [torch.optim.Adam(n.parameters(), self.learning_rate, (0.0, 0.99), foreach=True) for n in networks]
+        return [
+            torch.optim.Adam(network.parameters(), self.learning_rate, betas=(0.0, 0.99), foreach=True)
+            for network in (self.generator, self.discriminator)
+        ]
+
+    def _random_latents(self, count: int) -> Tensor:
+        noise = torch.randn(count, self.generator.latent_size)
+        return self.generator.map(noise.to(next(self.parameters())))
 
     def _descend(self, optimizer: Any, loss: Tensor, network: str) -> None:
         optimizer.zero_grad()

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from hint_lightning.bottleneck.batches import shape_or_type
 from hint_lightning.core.errors import ConfigurationError
 
 Augment = Callable[[Tensor], Tensor]
@@ -44,7 +45,7 @@ class RandomViews:
         matrices = torch.diag_embed(sides * mirrors)
         if height == width and not self.upright:
             matrices = torch.where(_noise(images, 1, 1) > 0, matrices.flip(2), matrices)
-        views = _resample(images, matrices, (1 - sides) * _noise(images, 2), "bilinear", "border")
+        views = _resample(images, matrices, (1 - sides) * _noise(images, 2))
         gains = 1 + self.colour * (_noise(images, 1, 1, 1) + _noise(images, channels, 1, 1) / 3)
         return ((views + 1) * gains - 1).clamp(-1, 1).to(images.dtype)
 
@@ -67,20 +68,20 @@ def differentiable_augment(images: Tensor) -> Tensor:
     for axes, reach in (((1,), 1.0), ((1, 2, 3), 0.5)):  # saturation, then contrast
         mean = changed.mean(axes, keepdim=True)
         changed = mean + (changed - mean) * (1 + reach * _noise(images, 1, 1, 1))
-    unturned = torch.eye(2, device=images.device).expand(len(images), 2, 2)
-    changed = _resample(changed, unturned, _noise(images, 2) / 4, "nearest", "zeros")  # blending would hide blur
-    rows, columns = (
-        (torch.linspace(-1, 1, side, device=images.device) - _noise(images, 1, 1)).abs() < 0.5
-        for side in images.shape[-2:]
-    )
+    across, down = (_noise(images, 2) / 8).unbind(1)
+    changed = _shifted(_shifted(changed, across, 3), down, 2)
+    rows = _random_half(images, images.shape[-2])
+    columns = _random_half(images, images.shape[-1])
     return changed.masked_fill(rows[..., None] & columns[..., None, :], 0).to(images.dtype)
 
 
 def augmented(images: Tensor, augment: Augment | None) -> Tensor:
     """Apply a user's augmentation, if there is one."""
-    changed = images if augment is None else augment(images)
+    if augment is None:
+        return images
+    changed = augment(images)
     if not isinstance(changed, Tensor) or changed.shape != images.shape:
-        got = tuple(changed.shape) if isinstance(changed, Tensor) else f"a {type(changed).__name__}"
+        got = shape_or_type(changed)
         raise ConfigurationError(f"An augmentation must keep the images' shape, {tuple(images.shape)}; got {got}.")
     return changed
 
@@ -90,8 +91,27 @@ def _noise(images: Tensor, *shape: int) -> Tensor:
     return 2 * torch.rand(len(images), *shape, device=images.device) - 1
 
 
-def _resample(images: Tensor, matrices: Tensor, shifts: Tensor, mode: str, padding: str) -> Tensor:
+def _random_half(images: Tensor, side: int) -> Tensor:
+    """For each image, a boolean span of half the side, at a random place. It may be cut off at a border."""
+    places = torch.linspace(-1, 1, side, device=images.device)
+    return (places - _noise(images, 1, 1)).abs() < 0.5
+
+
+def _shifted(images: Tensor, shares: Tensor, axis: int) -> Tensor:
+    """Move each image by its share of a side, and fill up with zeros. It moves by whole pixels: blending hides blur.
+
+    The gradient of ``grid_sample`` has no deterministic kernel on a GPU.
+    """
+    side = images.shape[axis]
+    sources = torch.arange(side, device=images.device) + (shares[:, None] * side).round().long()
+    sources = sources[:, None, None].movedim(3, axis)
+    moved = images.gather(axis, sources.clamp(0, side - 1).expand_as(images))
+    return moved.masked_fill((sources < 0) | (sources >= side), 0)
+
+
+def _resample(images: Tensor, matrices: Tensor, shifts: Tensor) -> Tensor:
     """Read each image at ``matrix @ (x, y) + shift``, where x and y run from -1 to 1."""
     with torch.autocast(images.device.type, enabled=False):  # half precision cannot tell neighbouring pixels apart
-        grid = functional.affine_grid(torch.cat([matrices, shifts[..., None]], 2), list(images.shape), False)
-        return functional.grid_sample(images.float(), grid, mode, padding, align_corners=False)
+        transforms = torch.cat([matrices, shifts[..., None]], 2)
+        grid = functional.affine_grid(transforms, list(images.shape), align_corners=False)
+        return functional.grid_sample(images.float(), grid, "bilinear", "border", align_corners=False)

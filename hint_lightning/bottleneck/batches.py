@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from hint_lightning.core.batches import BatchFn, converted
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.data.batches import BatchFn, converted
 
 _KEYS = (("image", "images"), ("concepts",), ("label", "labels"), ("masks",))
 _FORMS = (
@@ -43,7 +43,8 @@ def read_batch(batch: Any, batch_fn: BatchFn | None = None, *, concepts: int, cl
     count, _, *size = _checked_images(images).shape
     present = _shaped("concepts", present, (count, concepts)).float()
     labels = _shaped("labels", labels, (count,)).float().nan_to_num(-1).long()
-    if (outside := present[(present < 0) | (present > 1)]).numel():
+    outside = present[(present < 0) | (present > 1)]
+    if outside.numel():
         raise ConfigurationError(f"Concept labels must lie in [0, 1], or be NaN if unknown; got {outside[0]:g}.")
     if labels.max() >= classes:
         raise ConfigurationError(f"Label {int(labels.max())} is out of range: there are {classes} classes.")
@@ -52,11 +53,28 @@ def read_batch(batch: Any, batch_fn: BatchFn | None = None, *, concepts: int, cl
     return ConceptBatch(images, present, labels, masks)
 
 
+def shape_or_type(value: Any) -> str:
+    """Describe, for an error message, what came in place of a tensor of some shape."""
+    if isinstance(value, Tensor):
+        return str(tuple(value.shape))
+    return f"a {type(value).__name__}"
+
+
 def _parts(batch: Any, batch_fn: BatchFn | None) -> list[Any]:
+    """The images, concepts, labels and masks, unchecked; None for each that the batch lacks."""
     batch = converted(batch, batch_fn)
     if isinstance(batch, Mapping):
-        return [next((batch[key] for key in keys if key in batch), None) for keys in _KEYS]
-    return [*(batch if isinstance(batch, tuple | list) else [batch]), None, None, None, None][:4]
+        return [_first_present(batch, keys) for keys in _KEYS]
+    if not isinstance(batch, tuple | list):
+        batch = [batch]
+    return [*batch, None, None, None, None][:4]
+
+
+def _first_present(batch: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
+    for key in keys:
+        if key in batch:
+            return batch[key]
+    return None
 
 
 def _checked_images(images: Any) -> Tensor:
@@ -80,4 +98,6 @@ def _shaped(name: str, value: Any, shape: tuple[int, ...]) -> Tensor:
 def _kind(value: Any) -> str:
     if isinstance(value, Tensor):
         return f"shape {tuple(value.shape)}"
-    return "nothing" if value is None else f"a {type(value).__name__}"
+    if value is None:
+        return "nothing"
+    return f"a {type(value).__name__}"

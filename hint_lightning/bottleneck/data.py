@@ -1,7 +1,7 @@
 """A data set from a folder of images and a CSV file of their labels."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import torch
@@ -10,7 +10,7 @@ from torch.utils.data import Dataset
 
 from hint_lightning.bottleneck.folders import ImageIndex, check_image, read_image, read_masks
 from hint_lightning.bottleneck.table import LabelTable, Row, number, read_table
-from hint_lightning.concepts.names import fold
+from hint_lightning.concepts.names import fold, in_label_order
 from hint_lightning.core.errors import ConfigurationError, check_count, listing, warn
 
 _ROWS_NAMED = 20
@@ -31,7 +31,8 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
         classes: The class names in label order; by default, sorted. Give a validation set those of the training set.
         image_column: Needed unless it has a usual name, such as ``image`` or ``filename``.
         label_column: Needed unless it has a usual name, such as ``label``, ``class`` or ``diagnosis``.
-        missing: More marks for an unknown label, beside blanks, ``NA`` and ``?``.
+        missing: More ways to write an unknown label, beside blanks, ``NA`` and ``?``.
+        values: What other words in the concepts' columns mean: 1 for yes, 0 for no, or None, as in ``{"-1": 0}``.
         encoding: The table's.
         skip_bad_rows: Name bad rows in a warning and leave them out, rather than in an error.
 
@@ -63,6 +64,7 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
         image_column: str | None = None,
         label_column: str | None = None,
         missing: Collection[str] = (),
+        values: Mapping[str, float | None] | None = None,
         encoding: str = "utf-8-sig",
         skip_bad_rows: bool = False,
     ) -> None:
@@ -70,6 +72,8 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
         for option, names in {"concepts": concepts, "classes": classes, "missing": missing}.items():
             if isinstance(names, str):
                 raise ConfigurationError(f"{option} must be a list; got {names!r}.")
+        if classes is not None:
+            classes = [str(name) for name in in_label_order(classes)]
         images = ImageIndex(Path(folder).expanduser())
         try:
             labels = read_table(
@@ -78,6 +82,7 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
                 label_column=label_column,
                 concepts=concepts,
                 missing=missing,
+                values=values or {},
                 encoding=encoding,
             )
         except ConfigurationError as error:
@@ -86,14 +91,19 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
         _name_bad_rows(labels.problems, table, fatal=not (skip_bad_rows and rows))
         if not rows:
             raise ConfigurationError(f"{table} has no rows below its header.")
-        self.size, self.concepts, self.paths = size, labels.concepts, list(rows)
-        self.classes = _class_names(rows.values()) if classes is None else [str(name) for name in classes]
+        self.size = size
+        self.concepts = labels.concepts
+        self.paths = list(rows)
+        if classes is None:
+            self.classes = _class_names(rows.values())
+        else:
+            self.classes = list(classes)
         indices = {_class_key(name): index for index, name in enumerate(self.classes)}
         self._labels = torch.tensor([indices[_class_key(row.label)] if row.label else -1 for row in rows.values()])
         self._present = torch.tensor([row.concepts for row in rows.values()])
-        self._masks = (
-            None if masks is None else _find_masks(Path(masks).expanduser(), self.concepts, self.paths, images)
-        )
+        self._masks = None
+        if masks is not None:
+            self._masks = _find_masks(Path(masks).expanduser(), self.concepts, self.paths, images)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -108,12 +118,12 @@ class ConceptImages(Dataset[dict[str, Tensor]]):
 
 def _locate(table: LabelTable, images: ImageIndex, classes: Sequence[str] | None) -> dict[Path, Row]:
     """Match rows to files, adding those that fail to the table's problems. An exact repeat counts once."""
-    known = None if classes is None else {_class_key(str(name)) for name in classes}
+    known = {_class_key(str(name)) for name in classes or ()}
     rows: dict[Path, Row] = {}
     for row in table.rows:
         try:
-            if known is not None and row.label and _class_key(row.label) not in known:
-                raise ConfigurationError(f"the class {row.label!r} is not one of {listing(classes or ())}")
+            if classes is not None and row.label and _class_key(row.label) not in known:
+                raise ConfigurationError(f"the class {row.label!r} is not one of {listing(classes)}")
             if (path := images.find(row.image)) is None:
                 raise ConfigurationError(f"there is no image {row.image!r} in {images.folder}")
             check_image(path)
@@ -128,7 +138,8 @@ def _name_bad_rows(problems: dict[int, str], table: str | Path, *, fatal: bool) 
     if not problems:
         return
     named = "".join(f"\n  line {line}: {problems[line]}" for line in sorted(problems)[:_ROWS_NAMED])
-    named += f"\n  and {len(problems) - _ROWS_NAMED} more" if len(problems) > _ROWS_NAMED else ""
+    if len(problems) > _ROWS_NAMED:
+        named += f"\n  and {len(problems) - _ROWS_NAMED} more"
     if fatal:
         raise ConfigurationError(f"{table} has bad rows. Mend them, or pass skip_bad_rows=True.{named}")
     warn(f"{table} has bad rows, which are left out.{named}")
@@ -137,20 +148,30 @@ def _name_bad_rows(problems: dict[int, str], table: str | Path, *, fatal: bool) 
 def _class_key(name: str) -> tuple[int, float, str]:
     """What makes two spellings one class, and sorts numbers by value."""
     value = number(name)
-    return (0, value, "") if math.isfinite(value) else (1, 0.0, fold(name))
+    if math.isfinite(value):
+        return 0, value, ""
+    return 1, 0.0, fold(name)
 
 
 def _class_names(rows: Collection[Row]) -> list[str]:
-    spellings = {_class_key(row.label): row.label for row in reversed(list(rows)) if row.label}
+    """The classes in sorted order, each as it is first spelled."""
+    spellings: dict[tuple[int, float, str], str] = {}
+    for row in rows:
+        if row.label:
+            spellings.setdefault(_class_key(row.label), row.label)
     return [spellings[key] for key in sorted(spellings)]
 
 
 def _find_masks(folder: Path, concepts: list[str], paths: list[Path], images: ImageIndex) -> list[list[Path | None]]:
     """Each image's mask file for each concept, or None."""
     subfolders = {fold(path.name): path for path in folder.glob("*") if path.is_dir()}
-    indexes = [ImageIndex(subfolders[fold(name)]) if fold(name) in subfolders else None for name in concepts]
     names = [path.relative_to(images.folder).with_suffix("").as_posix() for path in paths]
-    found = [[index.find(name) if index else None for index in indexes] for name in names]
+    found: list[list[Path | None]] = [[None] * len(concepts) for _ in names]
+    for column, concept in enumerate(concepts):
+        if fold(concept) in subfolders:
+            masks = ImageIndex(subfolders[fold(concept)])
+            for row, name in enumerate(names):
+                found[row][column] = masks.find(name)
     if not any(map(any, found)):
         raise ConfigurationError(f"Found no masks. They belong at places like {folder / concepts[0] / names[0]}.png.")
     return found

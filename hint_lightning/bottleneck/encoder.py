@@ -36,7 +36,7 @@ class PyramidEncoder(nn.Module):
         self.stem = nn.Sequential(Convolution(3, widths[0]), *(ResidualDown(*pair) for pair in pairwise(widths)))
         self.down = nn.ModuleList(ResidualDown(channels, channels) for _ in range(2))
         self.lateral = nn.ModuleList(Convolution(channels, channels, kernel=1) for _ in range(2))
-        self.levels = [0 if style < 3 else 1 if style < 7 else 2 for style in range(style_count(size))]
+        self.levels = [_pyramid_level(style) for style in range(style_count(size))]
         self.heads = nn.ModuleList(_style_head(size // 16 * 2**level, channels, latent_size) for level in self.levels)
         self.register_buffer("mean_latent", torch.zeros(len(self.levels), latent_size))
         if mean_latent is not None:
@@ -53,6 +53,16 @@ class PyramidEncoder(nn.Module):
         return self.mean_latent + torch.stack(offsets, 1)
 
 
+def _pyramid_level(style: int) -> int:
+    """Which map a style reads, from 0 for the coarsest."""
+    if style < 3:
+        return 0
+    if style < 7:
+        return 1
+    return 2
+
+
 def _style_head(resolution: int, channels: int, latent_size: int) -> nn.Module:
+    """Halve a map down to one position, and turn that into a style."""
     halvings = (Convolution(channels, channels, stride=2) for _ in range(int(math.log2(resolution))))
     return nn.Sequential(*halvings, nn.Flatten(), Dense(channels, latent_size))

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.images import is_hidden, opened, quarter_turn, read_upright, to_channels
+from hint_lightning.data.images import is_hidden, opened, quarter_turn, read_upright, to_channels
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 
@@ -31,14 +31,20 @@ class ImageIndex:
     def find(self, name: str) -> Path | None:
         """The file with that name, or None. Raises if there are several."""
         *folders, file = _parts(name)
-        stem = PurePosixPath(file).stem if file.endswith(_SUFFIXES) else file
-        found = [path for path in self._by_stem.get(stem, ()) if file in (stem, _parts(path.name)[-1])]
+        if file.endswith(_SUFFIXES):
+            same_stem = self._by_stem.get(PurePosixPath(file).stem, [])
+            found = [path for path in same_stem if _parts(path.name)[-1] == file]
+        else:
+            found = self._by_stem.get(file, [])
         found = [path for path in found if self._lies_in(path, folders)]
-        if len(found) > 1:
-            found = [path for path in found if path == self.folder / name.replace("\\", "/")] or found
-        if len(found) > 1:
-            raise ConfigurationError(f"{name!r} could be {listing(str(p.relative_to(self.folder)) for p in found)}")
-        return found[0] if found else None
+        if not found:
+            return None
+        if len(found) == 1:
+            return found[0]
+        exact = self.folder / name.replace("\\", "/")
+        if exact in found:
+            return exact
+        raise ConfigurationError(f"{name!r} could be {listing(str(path.relative_to(self.folder)) for path in found)}")
 
     def _lies_in(self, path: Path, folders: list[str]) -> bool:
         """Whether the folders agree, as far up as both the name and the index go."""
@@ -58,28 +64,36 @@ def read_image(path: Path, size: int) -> Tensor:
 
 
 def read_masks(paths: Sequence[Path | None], size: int, image_path: Path) -> Tensor:
-    """Read an image's masks, whose marked pixels are the brighter ones, as boolean ``(masks, size, size)``.
+    """Read an image's masks, which are the brighter pixels of their files, as boolean ``(masks, size, size)``.
 
     A mask fits the upright image, unless its shape shows that it was drawn on the pixels as they are stored.
     """
     with opened(image_path) as image:
         turn = quarter_turn(image)
-    width, height = (0, 0) if turn is None else read_upright(image_path).size
+    upright_size = None if turn is None else read_upright(image_path).size
     masks = torch.zeros(len(paths), size, size, dtype=torch.bool)
     for place, path in enumerate(paths):
-        if path is not None:
-            mask = read_upright(path)
-            lies_across = (mask.width - mask.height) * (width - height) < 0
-            masks[place] = _marked(mask.transpose(turn) if turn is not None and lies_across else mask, size)
+        if path is None:
+            continue
+        mask = read_upright(path)
+        if turn is not None and upright_size is not None and _lies_across(mask.size, upright_size):
+            mask = mask.transpose(turn)
+        masks[place] = _bright_part(mask, size)
     return masks
 
 
-def _marked(mask: Image.Image, size: int) -> Tensor:
+def _lies_across(size: tuple[int, int], other: tuple[int, int]) -> bool:
+    """Whether one of two sizes is a landscape, and the other a portrait."""
+    return (size[0] - size[1]) * (other[0] - other[1]) < 0
+
+
+def _bright_part(mask: Image.Image, size: int) -> Tensor:
     pixels = np.atleast_3d(np.asarray(mask)).max(2)
     plane = Image.fromarray((pixels > pixels.max() / 2).astype(np.float32))
     return torch.from_numpy(np.array(plane.resize((size, size), Image.Resampling.BILINEAR))) >= 0.5
 
 
 def _parts(name: str) -> list[str]:
+    """A name's folders and file, without differences of case, spacing or the kind of slash."""
     text = " ".join(unicodedata.normalize("NFC", name).casefold().split())
     return list(PurePosixPath(text.replace("\\", "/")).parts) or [""]

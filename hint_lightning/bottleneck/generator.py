@@ -39,7 +39,9 @@ class StyleGenerator(nn.Module):
     def __init__(self, *, size: int = 32, latent_size: int = 32, channels: int = 32, mapping_depth: int = 2) -> None:
         super().__init__()
         widths = stage_widths(size, channels)
-        self.size, self.latent_size, self.styles = size, latent_size, style_count(size)
+        self.size = size
+        self.latent_size = latent_size
+        self.styles = style_count(size)
         self.mapping = nn.Sequential(
             *(Dense(latent_size, latent_size, activated=True, rate=0.01) for _ in range(mapping_depth))
         )
@@ -106,6 +108,8 @@ class Discriminator(nn.Module):
 
 
 class _Trunk(nn.Module):
+    """The discriminator's blocks. It gives each one's output, from fine to coarse."""
+
     def __init__(self, widths: list[int]) -> None:
         super().__init__()
         self.from_rgb = Convolution(3, widths[0], kernel=1)

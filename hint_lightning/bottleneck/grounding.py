@@ -7,9 +7,11 @@ import torch
 from torch import Tensor, nn
 from torchvision.transforms.v2.functional import gaussian_blur
 
+from hint_lightning.core.devices import statistics_device
 from hint_lightning.core.errors import ConfigurationError, check_count
 
-_PAPER_SIGMA, _PAPER_SIZE = 3.0, 256
+_PAPER_SIGMA = 3.0
+_PAPER_SIZE = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,16 +43,18 @@ class GroundingOptions:
         object.__setattr__(self, "magnitudes", tuple(map(float, self.magnitudes)))
         check_count("batch_size", self.batch_size)
         check_count("votes", self.votes)
-        rules = {
-            "magnitudes": ("finite numbers other than 0", all(0 < abs(e) < math.inf for e in self.magnitudes)),
-            "votes": (f"at most the number of magnitudes, {len(self.magnitudes)}", self.votes <= len(self.magnitudes)),
-            "sigma": ("0 or more", self.sigma is None or 0 <= self.sigma < math.inf),
-            "percentile": ("from 0 to 100", 0 <= self.percentile <= 100),
-            "floor": ("above 0 and at most 255", 0 < self.floor <= 255),
-        }
-        for option, (rule, holds) in rules.items():
-            if not holds:
-                raise ConfigurationError(f"{option} must be {rule}; got {getattr(self, option)!r}.")
+        if not all(0 < abs(magnitude) < math.inf for magnitude in self.magnitudes):
+            raise ConfigurationError(f"magnitudes must be finite numbers other than 0; got {self.magnitudes!r}.")
+        if self.votes > len(self.magnitudes):
+            raise ConfigurationError(
+                f"votes must be at most the number of magnitudes, {len(self.magnitudes)}; got {self.votes!r}."
+            )
+        if self.sigma is not None and not 0 <= self.sigma < math.inf:
+            raise ConfigurationError(f"sigma must be 0 or more; got {self.sigma!r}.")
+        if not 0 <= self.percentile <= 100:
+            raise ConfigurationError(f"percentile must be from 0 to 100; got {self.percentile!r}.")
+        if not 0 < self.floor <= 255:
+            raise ConfigurationError(f"floor must be above 0 and at most 255; got {self.floor!r}.")
 
 
 @dataclass(frozen=True)
@@ -98,15 +102,19 @@ def ground(
     generator.eval()
     drawn = torch.cat([generator(chunk) for chunk in moved.flatten(0, 1).split(options.batch_size)])
     drawn = drawn.float().clamp(-1, 1).unflatten(0, moved.shape[:2])
-    differences = smooth(127.5 * (drawn[:, 1:] - drawn[:, :1]).abs().mean(2), options.sigma)
+    reconstructions = drawn[:, 0]
+    counterfactuals = drawn[:, 1:]
+    changes = (counterfactuals - reconstructions[:, None]).abs().mean(2)
+    differences = smooth(127.5 * changes, options.sigma)
     votes = above_threshold(differences, percentile=options.percentile, floor=options.floor).sum(1)
-    return Grounding(drawn[:, 0], drawn[:, 1:], differences, votes, votes >= options.votes)
+    return Grounding(reconstructions, counterfactuals, differences, votes, masks=votes >= options.votes)
 
 
 def smooth(maps: Tensor, sigma: float | None = None) -> Tensor:
     """Blur ``(images, maps, H, W)`` with a Gaussian; by default the paper's, scaled to this size."""
     side = min(maps.shape[-2:])
-    sigma = _PAPER_SIGMA * side / _PAPER_SIZE if sigma is None else sigma
+    if sigma is None:
+        sigma = _PAPER_SIGMA * side / _PAPER_SIZE
     if sigma == 0:
         return maps
     width = 2 * min(math.ceil(3 * sigma), side - 1) + 1
@@ -114,9 +122,10 @@ def smooth(maps: Tensor, sigma: float | None = None) -> Tensor:
 
 
 def above_threshold(maps: Tensor, *, percentile: float, floor: float) -> Tensor:
-    """Mark where ``(..., H, W)`` maps reach both their own percentile and the floor.
+    """Say where ``(..., H, W)`` maps reach both their own percentile and the floor.
 
     Reaching it is enough: with a strict test, a flat region of more than ``100 - percentile`` per cent would vanish.
     """
-    thresholds = maps.flatten(-2).quantile(percentile / 100, dim=-1).clamp_min(floor)
+    values = maps.flatten(-2).to(statistics_device(maps.device))  # a quantile takes float64
+    thresholds = values.quantile(percentile / 100, dim=-1).clamp_min(floor).to(maps.device)
     return maps >= thresholds[..., None, None]

@@ -47,7 +47,8 @@ class LayerwiseHead(nn.Module):
     def remember(self, latents: Tensor) -> None:
         """Add training latents to the reference sample, until it is full."""
         start = int(self.remembered)
-        if not len(new := latents[: _REFERENCE_SIZE - start]):
+        new = latents[: _REFERENCE_SIZE - start]
+        if not len(new):
             return
         self.reference[start : start + len(new)] = new
         self.filled[start : start + len(new)] = 1
@@ -94,6 +95,7 @@ class LayerwiseHead(nn.Module):
         return variance / variance.sum(1, keepdim=True)
 
     def _sample(self) -> Tensor:
+        """The kept latents, with any weight averaging undone."""
         count = int(self.remembered)
         return self.reference[:count].float() / self.filled[:count, None, None]
 

@@ -14,13 +14,13 @@ from hint_lightning.bottleneck.inversion import EncoderTraining, reconstruct
 from hint_lightning.bottleneck.model import ConceptBottleneck
 from hint_lightning.bottleneck.result import BottleneckResult
 from hint_lightning.bottleneck.tallies import ConceptFindings, ConceptTally, ReconstructionTally
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.feed import Feed
-from hint_lightning.core.observer import Observer
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.scope import observing
-from hint_lightning.core.selection import Selection, scramble
+from hint_lightning.data.batches import BatchFn
+from hint_lightning.data.feed import Feed
+from hint_lightning.data.run_pass import Observer
+from hint_lightning.data.selection import Selection, scramble
+from hint_lightning.model.network import Network
 
 Inspectable = ConceptBottleneck | EncoderTraining
 
@@ -51,20 +51,29 @@ class Inspection(Observer):
         min_fidelity: float,
         batch_fn: BatchFn | None = None,
     ) -> None:
-        self._model, self._feed, self._selection = model, feed, selection
-        self._options, self._min_fidelity, self._batch_fn = options, min_fidelity, batch_fn
+        self._model = model
+        self._feed = feed
+        self._selection = selection
+        self._options = options
+        self._min_fidelity = min_fidelity
+        self._batch_fn = batch_fn
         self._reconstructions = ReconstructionTally()
         self._concepts = ConceptTally(getattr(model, "concepts", ()), shown, examples, options)
 
+    def check(self, batch: Any) -> None:
+        read_for(self._model, batch, self._batch_fn)
+
     def add(self, batch: Any) -> None:
         """Look at the chosen images of the loader's next batch."""
-        model, parts = self._model, read_for(self._model, batch, self._batch_fn)
+        model = self._model
+        parts = read_for(model, batch, self._batch_fn)
         ordinals = self._selection.ordinals(self._feed.advance(len(parts[0])))
         rows = np.flatnonzero(ordinals >= 0).tolist()
         if not rows:
             return
-        keys, chosen = scramble(self._selection.seed, ordinals[rows]).tolist(), [part[rows] for part in parts]
-        with observing(model), torch.no_grad():
+        keys = scramble(self._selection.seed, ordinals[rows]).tolist()
+        chosen = [part[rows] for part in parts]
+        with Network(model).observing(), torch.no_grad():
             latents = model.encoder(chosen[0])
             self._reconstructions.add(keys, chosen[0], reconstruct(model.generator, latents, like=chosen[0]))
             if isinstance(model, ConceptBottleneck):

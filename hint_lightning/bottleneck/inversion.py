@@ -1,19 +1,22 @@
 """Stage 2: train the encoder to invert the generator, which is fine-tuned along with it."""
 
+import math
+from collections.abc import Iterable
 from typing import Any
 
 import torch
-from lightning.pytorch import LightningModule
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.nn import functional
 
 from hint_lightning.bottleneck.augmentation import Augment, augmented
-from hint_lightning.bottleneck.batches import read_images
+from hint_lightning.bottleneck.batches import read_images, shape_or_type
 from hint_lightning.bottleneck.pretrained import feature_list
-from hint_lightning.bottleneck.schedule import annealed_adam
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.data.batches import BatchFn
+
+_WARM_UP = 0.05  # the share of the steps over which the learning rate rises
 
 
 class EncoderTraining(LightningModule):
@@ -63,7 +66,9 @@ class EncoderTraining(LightningModule):
         if isinstance(mapping := getattr(generator, "mapping", None), nn.Module):
             mapping.requires_grad_(False)  # it takes no part, and DDP would wait for its gradients
         self.weights = {"pixel": pixel_weight, "perceptual": perceptual_weight, "latent": latent_weight}
-        self.learning_rate, self.augment, self.batch_fn = learning_rate, augment, batch_fn
+        self.learning_rate = learning_rate
+        self.augment = augment
+        self.batch_fn = batch_fn
 
     def forward(self, images: Tensor) -> Tensor:
         """Reconstruct images."""
@@ -94,20 +99,39 @@ class EncoderTraining(LightningModule):
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         images = read_images(batch, self.batch_fn)
-        losses = self.losses(augmented(images, self.augment) if stage == "train" else images)
+        if stage == "train":
+            images = augmented(images, self.augment)
+        losses = self.losses(images)
         total = torch.stack([self.weights[name] * loss for name, loss in losses.items()]).sum()
-        values = {f"{stage}/{name}_loss": loss for name, loss in {**losses, "reconstruction": total}.items()}
+        values = {f"{stage}/{name}_loss": loss for name, loss in losses.items()}
+        values[f"{stage}/reconstruction_loss"] = total
         self.log_dict(values, batch_size=len(images), sync_dist=stage != "train")
         return total
+
+
+def annealed_adam(parameters: Iterable[nn.Parameter], rate: float, trainer: Trainer) -> OptimizerLRSchedulerConfig:
+    """Adam, warmed up and then annealed along a cosine to the Trainer's last step; constant if it has none."""
+    steps = trainer.estimated_stepping_batches
+
+    def factor(step: int) -> float:
+        if not 0 < steps < math.inf:
+            return 1.0
+        warm_up = min(1, (step + 1) / (_WARM_UP * steps))
+        progress = min(1, step / steps)
+        return warm_up * (1 + math.cos(math.pi * progress)) / 2
+
+    trained = [parameter for parameter in parameters if parameter.requires_grad]
+    optimizer = torch.optim.Adam(trained, rate, betas=(0.9, 0.99), foreach=True)
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
+    return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
 
 def reconstruct(generator: nn.Module, latents: Tensor, *, like: Tensor) -> Tensor:
     """Draw the latents with fixed noise, and check that the result is shaped like the images that they came from."""
     drawn = generator.eval()(latents)
     if not isinstance(drawn, Tensor) or drawn.shape != like.shape:
-        got = tuple(drawn.shape) if isinstance(drawn, Tensor) else f"a {type(drawn).__name__}"
         raise ConfigurationError(
-            f"The generator must return images of the data's shape, {tuple(like.shape)}; got {got}."
+            f"The generator must return images of the data's shape, {tuple(like.shape)}; got {shape_or_type(drawn)}."
         )
     return drawn
 

@@ -49,7 +49,8 @@ class Dense(nn.Module):
         super().__init__()
         self.weight = nn.Parameter(torch.randn(outputs, inputs) / rate)
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.scale = rate * (_RELU_GAIN if activated else 1.0) / math.sqrt(inputs)
+        gain = _RELU_GAIN if activated else 1.0
+        self.scale = rate * gain / math.sqrt(inputs)
         self.activated = activated
         self.rate = rate
 

@@ -13,10 +13,10 @@ from hint_lightning.bottleneck.augmentation import Augment, augmented
 from hint_lightning.bottleneck.batches import ConceptBatch, read_batch, read_images
 from hint_lightning.bottleneck.grounding import Grounding, GroundingOptions, ground
 from hint_lightning.bottleneck.head import LayerwiseHead
-from hint_lightning.bottleneck.schedule import annealed_adam
+from hint_lightning.bottleneck.inversion import annealed_adam
 from hint_lightning.concepts.names import repeated
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
+from hint_lightning.data.batches import BatchFn
 
 
 class Prediction(NamedTuple):
@@ -66,15 +66,24 @@ class ConceptBottleneck(LightningModule):
         batch_fn: BatchFn | None = None,
     ) -> None:
         super().__init__()
-        self.concepts, self.classes = _names("concepts", concepts, 1), _names("classes", classes, 2)
+        self.concepts = _checked_names("concepts", concepts, fewest=1)
+        self.classes = _checked_names("classes", classes, fewest=2)
         self.latent_shape = _latent_shape(generator, latent_shape)
         self.save_hyperparameters(ignore=["encoder", "generator", "augment", "batch_fn"], logger=False)
         self.hparams.update(concepts=self.concepts, classes=self.classes, latent_shape=self.latent_shape)
-        self.encoder, self.generator = encoder.requires_grad_(False), generator.requires_grad_(False)
-        counts = {"concepts": len(self.concepts), "classes": len(self.classes)}
-        self.head = LayerwiseHead(self.latent_shape, **counts, skipped=getattr(generator, "sketch_layers", 0))
-        self.learning_rate, self.concept_weight, self.ridge = learning_rate, concept_weight, ridge
-        self.augment, self.batch_fn = augment, batch_fn
+        self.encoder = encoder.requires_grad_(False)
+        self.generator = generator.requires_grad_(False)
+        self.head = LayerwiseHead(
+            self.latent_shape,
+            concepts=len(self.concepts),
+            classes=len(self.classes),
+            skipped=getattr(generator, "sketch_layers", 0),
+        )
+        self.learning_rate = learning_rate
+        self.concept_weight = concept_weight
+        self.ridge = ridge
+        self.augment = augment
+        self.batch_fn = batch_fn
 
     def forward(self, images: Tensor, corrections: Mapping[str, float | Tensor] | None = None) -> Prediction:
         """Predict concepts and classes.
@@ -131,7 +140,9 @@ class ConceptBottleneck(LightningModule):
         self.train()
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        return self._step(batch, "train") + self.ridge * self.head.weights().square().sum((1, 2)).mean()
+        loss = self._step(batch, "train")
+        squared_lengths = self.head.weights().square().sum((1, 2))
+        return loss + self.ridge * squared_lengths.mean()
 
     def validation_step(self, batch: Any, batch_idx: int, dataloader_idx: int = 0) -> Tensor:
         return self._step(batch, "val")
@@ -147,9 +158,11 @@ class ConceptBottleneck(LightningModule):
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         images, concepts, labels, _ = self.read(batch)
-        latents = self.encode(augmented(images, self.augment) if stage == "train" else images)
         if stage == "train":
+            latents = self.encode(augmented(images, self.augment))
             self.head.remember(latents)
+        else:
+            latents = self.encode(images)
         logits = self.head(latents)
         losses = {
             f"{stage}/concept_loss": concept_loss(logits, concepts),
@@ -172,7 +185,7 @@ def label_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return total / (labels >= 0).sum().clamp_min(1)
 
 
-def _names(option: str, names: Sequence[str], fewest: int) -> list[str]:
+def _checked_names(option: str, names: Sequence[str], fewest: int) -> list[str]:
     if isinstance(names, str | int) or len(names) < fewest:
         raise ConfigurationError(f"{option} must be a list of at least {fewest} names; got {names!r}.")
     texts = [str(name) for name in names]
@@ -189,6 +202,7 @@ def _latent_shape(generator: Any, given: tuple[int, int] | None) -> tuple[int, i
 
 
 def _correction(name: str, value: float | Tensor, *, like: Tensor) -> Tensor:
+    """Check a user's correction of one concept, and give it as a column."""
     given = torch.as_tensor(value, dtype=like.dtype, device=like.device).reshape(-1, 1)
     if len(given) not in (1, len(like)) or ((given < 0) | (given > 1)).any():
         raise ConfigurationError(f"The correction of {name!r} must be 1 or {len(like)} values in [0, 1]; got {value}.")

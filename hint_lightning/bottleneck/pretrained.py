@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from hint_lightning.core.folders import MEAN, STD
+from hint_lightning.data.folders import MEAN, STD
 
 
 class PretrainedFeatures(nn.Module):
@@ -42,4 +42,8 @@ class PretrainedFeatures(nn.Module):
 
 def feature_list(output: Any) -> list[Tensor]:
     """A network's tensor, list or dict of features as a list."""
-    return list(output.values() if isinstance(output, Mapping) else [output] if isinstance(output, Tensor) else output)
+    if isinstance(output, Tensor):
+        return [output]
+    if isinstance(output, Mapping):
+        return list(output.values())
+    return list(output)

@@ -1,13 +1,14 @@
 """What one look at a bottleneck found."""
 
-from dataclasses import dataclass, fields
+import math
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 from torch import Tensor
 
 from hint_lightning.core.errors import unknown_name
-from hint_lightning.core.history import BaseHistory
-from hint_lightning.core.snapshot import Record
+from hint_lightning.storage.history import BaseHistory
+from hint_lightning.storage.snapshot import Record
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,7 @@ class ConceptScore:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class BottleneckResult:
-    """Scores and thumbnails from one validation run. During encoder training there are no concepts.
+    """Scores and thumbnails from one validation. During encoder training there are no concepts.
 
     Attributes:
         scores: Each concept's scores, by name.
@@ -97,11 +98,16 @@ class BottleneckResult:
             raise unknown_name("concept", concept, self.concepts)
         return self.scores[concept]
 
+    def without_images(self) -> Self:
+        """A copy without anything that holds input pixels."""
+        return replace(self, images=self.images[:0], reconstructions=self.reconstructions[:0], evidence={})
+
     def to_record(self) -> Record:
         """Take the result apart for storing."""
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         meta = {name: value for name, value in vars(self).items() if name not in tensors}
-        meta.update(scores={name: vars(score) for name, score in self.scores.items()}, evidence=list(self.evidence))
+        meta["scores"] = {name: vars(score) for name, score in self.scores.items()}
+        meta["evidence"] = list(self.evidence)
         for place, evidence in enumerate(self.evidence.values()):
             tensors.update({f"{place}.{name}": value for name, value in vars(evidence).items()})
         return Record(meta, tensors)
@@ -109,17 +115,20 @@ class BottleneckResult:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         """Put a stored result together again."""
-        values = {**record.meta, **{name: value for name, value in record.tensors.items() if "." not in name}}
+        values = dict(record.meta)
+        values |= {name: tensor for name, tensor in record.tensors.items() if "." not in name}
         values["scores"] = {name: ConceptScore(**score) for name, score in record.meta["scores"].items()}
-        values["evidence"] = {
-            concept: Evidence(*(record.tensors[f"{place}.{field.name}"] for field in fields(Evidence)))
-            for place, concept in enumerate(record.meta["evidence"])
-        }
+        values["evidence"] = {}
+        for place, concept in enumerate(record.meta["evidence"]):
+            parts = {field.name: record.tensors[f"{place}.{field.name}"] for field in fields(Evidence)}
+            values["evidence"][concept] = Evidence(**parts)
         return cls(**values)
 
     def __repr__(self) -> str:
-        names = "concept_auc", "grounding_iou", "label_accuracy", "fidelity"
-        return f"BottleneckResult({', '.join(f'{name}={getattr(self, name):.3f}' for name in names)})"
+        return (
+            f"BottleneckResult(concept_auc={self.concept_auc:.3f}, grounding_iou={self.grounding_iou:.3f}, "
+            f"label_accuracy={self.label_accuracy:.3f}, fidelity={self.fidelity:.3f})"
+        )
 
 
 class BottleneckHistory(BaseHistory[BottleneckResult]):
@@ -130,5 +139,7 @@ class BottleneckHistory(BaseHistory[BottleneckResult]):
 
 
 def _defined_mean(values: list[float]) -> float:
-    defined = [value for value in values if value == value]
-    return sum(defined) / len(defined) if defined else float("nan")
+    defined = [value for value in values if not math.isnan(value)]
+    if not defined:
+        return math.nan
+    return sum(defined) / len(defined)

@@ -6,8 +6,6 @@ averaged over the image. The generator paints the sketch as the styles say. Conc
 a counterfactual changes how things look and leaves them where they are.
 """
 
-from functools import reduce
-from itertools import pairwise
 from typing import Self
 
 import torch
@@ -19,9 +17,11 @@ from hint_lightning.bottleneck.generator import StyleLayer, ToRgb
 from hint_lightning.bottleneck.layers import Convolution, Dense, check_size, stage_widths, upsample
 from hint_lightning.bottleneck.pretrained import feature_list
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.logits import to_model
+from hint_lightning.model.network import Network
 
-_SHRINK, _STYLES, _LATENT_SIZE = 4, 6, 64
+_SHRINK = 4  # how many times smaller than the image the sketch is
+_STYLES = 6
+_LATENT_SIZE = 64
 _IMAGES_AT_ONCE = 32
 
 
@@ -45,15 +45,17 @@ class SketchGenerator(nn.Module):
     def __init__(self, *, size: int = 64, channels: int = 48) -> None:
         super().__init__()
         stages = list(stage_widths(size, channels).items())[-3:]
-        self.size, self.latent_size = size, _LATENT_SIZE
+        self.size = size
+        self.latent_size = _LATENT_SIZE
         self.sketch_layers = (size // _SHRINK) ** 2 // _LATENT_SIZE
         self.styles = self.sketch_layers + _STYLES
         self.from_sketch = Convolution(1, channels, kernel=5)
-        self.convolutions = nn.ModuleList(
-            StyleLayer(inputs, width, _LATENT_SIZE, resolution)
-            for (_, before), (resolution, width) in pairwise([stages[0], *stages])
-            for inputs in (before, width)
-        )
+        self.convolutions = nn.ModuleList()
+        inputs = channels
+        for resolution, width in stages:
+            self.convolutions.append(StyleLayer(inputs, width, _LATENT_SIZE, resolution))
+            self.convolutions.append(StyleLayer(width, width, _LATENT_SIZE, resolution))
+            inputs = width
         self.to_rgb = nn.ModuleList(ToRgb(width, _LATENT_SIZE) for _, width in stages)
 
     def forward(self, latents: Tensor) -> Tensor:
@@ -62,16 +64,19 @@ class SketchGenerator(nn.Module):
         features = self.from_sketch(sketches).contiguous(memory_format=torch.channels_last)
         drawn = []
         for stage, to_rgb in enumerate(self.to_rgb):
-            features = self.convolutions[2 * stage](upsample(features) if stage else features, styles[2 * stage])
+            if stage > 0:
+                features = upsample(features)
+            features = self.convolutions[2 * stage](features, styles[2 * stage])
             features = self.convolutions[2 * stage + 1](features, styles[2 * stage + 1])
             drawn.append(to_rgb(features, styles[2 * stage + 1]))
-        return reduce(lambda coarse, fine: upsample(coarse) + fine, drawn)
+        coarse, middle, fine = drawn
+        return upsample(upsample(coarse) + middle) + fine
 
 
 class SketchEncoder(nn.Module):
     """Encodes ``(images, 3, size, size)`` in [-1, 1] as a sketch and six styles, ``(images, layers, 64)``.
 
-    It learns one linear map, so it has little room to learn the training images by heart. Call `calibrate` before
+    It learns one linear map, so it has little means to learn the training images by heart. Call `calibrate` before
     training; a checkpoint keeps what that measured.
 
     Args:
@@ -91,8 +96,9 @@ class SketchEncoder(nn.Module):
     def __init__(self, trunk: nn.Module, *, size: int = 64) -> None:
         super().__init__()
         check_size(size)
-        self.trunk, self.size = trunk.requires_grad_(False), size
-        count = self._pooled(to_model(torch.zeros(1, 3, size, size), trunk)).shape[1]
+        self.trunk = trunk.requires_grad_(False)
+        self.size = size
+        count = self._pooled(Network(trunk).to_model(torch.zeros(1, 3, size, size))).shape[1]
         self.to_styles = Dense(count, _STYLES * _LATENT_SIZE, rate=0.3)  # slow, so that weak features keep their say
         self.register_buffer("centre", torch.zeros(count))
         self.register_buffer("scale", torch.zeros(count))
@@ -122,6 +128,7 @@ class SketchEncoder(nn.Module):
 
     @torch.no_grad()
     def _pooled(self, images: Tensor) -> Tensor:
+        """The trunk's features, averaged over each image, as ``(images, features)``."""
         if images.shape[1:] != (3, self.size, self.size):
             raise ConfigurationError(
                 f"The encoder takes images of shape {(3, self.size, self.size)}; got {tuple(images.shape[1:])}. "

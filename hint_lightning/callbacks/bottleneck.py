@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from lightning.pytorch import LightningModule
 
@@ -12,13 +11,14 @@ from hint_lightning.bottleneck import (
     EncoderTraining,
     GroundingOptions,
 )
-from hint_lightning.bottleneck.inspection import Inspectable, Inspection, read_for
+from hint_lightning.bottleneck.inspection import Inspectable, Inspection
 from hint_lightning.callbacks.base import ObservingCallback
-from hint_lightning.callbacks.run import Run
-from hint_lightning.core.batches import BatchFn
+from hint_lightning.callbacks.parts.run import Run
 from hint_lightning.core.errors import ConfigurationError, check_count, unknown_name
-from hint_lightning.core.options import check_access, check_sampling
-from hint_lightning.core.selection import Selection
+from hint_lightning.core.options import check_sampling
+from hint_lightning.data.batches import BatchFn
+from hint_lightning.data.selection import Selection
+from hint_lightning.model.call import check_access
 
 _SHOWN_BY_DEFAULT = 12
 
@@ -73,9 +73,15 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         name: str | None = None,
         dataloader_idx: int = 0,
         strict: bool = False,
+        show_images: str = "local",
     ) -> None:
         super().__init__(
-            every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
+            every_n_epochs=every_n_epochs,
+            dirpath=dirpath,
+            name=name,
+            dataloader_idx=dataloader_idx,
+            strict=strict,
+            show_images=show_images,
         )
         check_count("examples", examples)
         check_sampling(max_images, seed)
@@ -85,14 +91,15 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         if not isinstance(grounding, GroundingOptions | None):
             raise ConfigurationError(f"grounding must be a GroundingOptions; got {grounding!r}.")
         self.concepts = [concepts] if isinstance(concepts, str) else concepts
-        self.examples, self.grounding, self.min_fidelity = examples, grounding or GroundingOptions(), min_fidelity
-        self.max_images, self.seed, self.batch_fn = max_images, seed, batch_fn
+        self.examples = examples
+        self.grounding = grounding or GroundingOptions()
+        self.min_fidelity = min_fidelity
+        self.max_images = max_images
+        self.seed = seed
+        self.batch_fn = batch_fn
 
     def check(self, module: LightningModule) -> None:
         self._shown(_find_model(module))
-
-    def rehearse(self, run: Run, batch: Any) -> None:
-        read_for(_find_model(run.module), batch, self.batch_fn)
 
     def observer(self, run: Run) -> Inspection:
         model = _find_model(run.module)

@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor, nn
 
 from hint_lightning.callbacks.base import ObservingCallback
-from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision, validation_classes
+from hint_lightning.callbacks.parts.run import Run
+from hint_lightning.callbacks.parts.trainer import steps_taken
 from hint_lightning.causal import CausalHistory, CausalOptions, CausalResult, LossWeights
-from hint_lightning.causal.analysis import analyse
-from hint_lightning.causal.sample import SampleKeeper
-from hint_lightning.causal.sites import find_sites
-from hint_lightning.core.batches import BatchFn, split_batch
-from hint_lightning.core.feed import class_names
-from hint_lightning.core.hooks import find_modules, plain_name
-from hint_lightning.core.logits import LogitsFn
-from hint_lightning.core.observer import Observer
+from hint_lightning.causal.analysis import CausalObserver
 from hint_lightning.core.options import from_arguments
-from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.scope import copy_weights, observing
+from hint_lightning.data.batches import BatchFn
+from hint_lightning.data.run_pass import Observer
+from hint_lightning.model.call import LogitsFn
+from hint_lightning.model.hooks import find_modules, plain_name
+from hint_lightning.storage.snapshot import Snapshot
+
+_STALE_NAMES = (
+    "Causal concepts are named from a HINT snapshot of earlier weights. For current names, let HintCallback run in "
+    "the same epochs."
+)
 
 
 class CausalConceptCallback(ObservingCallback[CausalHistory]):
@@ -70,96 +70,95 @@ class CausalConceptCallback(ObservingCallback[CausalHistory]):
         name: str | None = None,
         dataloader_idx: int = 0,
         strict: bool = False,
+        show_images: str = "local",
     ) -> None:
         self.only_at_end = every_n_epochs is None
         every = 1 if every_n_epochs is None else every_n_epochs  # any validation run may turn out to be the last
-        super().__init__(every_n_epochs=every, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict)
+        super().__init__(
+            every_n_epochs=every,
+            dirpath=dirpath,
+            name=name,
+            dataloader_idx=dataloader_idx,
+            strict=strict,
+            show_images=show_images,
+        )
         loss_weights = LossWeights() if loss_weights is None else loss_weights
         self.options = from_arguments(CausalOptions, locals())
+        # The run that waits for the end of training, and the one that waits for HINT's snapshot.
         self._postponed: Run | None = None
-        self.batch_fn = batch_fn
+        self._unnamed: tuple[Run, CausalObserver] | None = None
 
     def check(self, module: LightningModule) -> None:
         find_modules(module, [*self.options.named_layers, *(self.options.layouts or {})])
 
-    def rehearse(self, run: Run, batch: Any) -> None:
-        self.rehearse_untested(run.trainer, run.module, split_batch(batch, self.options.batch_fn).images)
-
-    def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        find_sites(module, images, self._options(trainer), len(validation_classes(trainer, self.dataloader_idx) or ()))
-
-    def observer(self, run: Run) -> Observer:
-        self._postponed = None
-        return _CausalObserver(run, self._options(run.trainer), self.options.logits_fn)
-
-    def conclude(self, run: Run) -> dict[str, float]:
-        if self.only_at_end and run.trainer.state.fn == "fit" and not any(run.ranks.gather(run.error is not None)):
-            self._postponed, self._places[False] = run, run.feed.places_seen()
-            return {}
-        for hint in _hint_callbacks(run.trainer):  # names need its snapshot, wherever it stands in the list
-            hint.end_run(run.trainer, run.module)
-        return super().conclude(run)
-
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if isinstance(self._observer, _CausalObserver):
-            self._observer.weights = None  # out of date from here on; the images still serve if no other run follows
-        super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
-
-    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self._postponed is not None:  # the Trainer has already counted one more epoch
-            super().conclude(replace(self._postponed, epoch=max(0, trainer.current_epoch - 1)))
-        elif self.only_at_end and trainer.enable_validation and not self.history:
-            self._warn_once(f"{type(self).__name__} has no result: training ended before any validation run.")
-
-    def release(self) -> None:
-        self._observer = self._postponed = None
-
     def identity(self) -> object:
         return self.only_at_end, replace(self.options, batch_fn=None, logits_fn=None)
 
-    def _options(self, trainer: Trainer) -> CausalOptions:
-        """The options, with the model called in the Trainer's precision."""
+    def observer(self, run: Run) -> Observer:
+        self._postponed = None
+        bar = run.trainer.progress_bar_callback
+        progress = run.trainer.is_global_zero and bar is not None and getattr(bar, "is_enabled", True)
+        return CausalObserver(run.network, self.options, run.feed, run.step, progress=progress)
 
-        def logits(model: nn.Module, images: Tensor) -> Any:
-            with forward_precision(trainer)():
-                return model(images) if self.options.logits_fn is None else self.options.logits_fn(model, images)
+    def conclude(self, run: Run) -> Snapshot[CausalResult] | None:
+        if self.only_at_end and run.trainer.state.fn == "fit" and not any(run.ranks.gather(run.error is not None)):
+            self._postponed = run
+            return None
+        return self._finish(run)
 
-        return replace(self.options, logits_fn=logits)
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._name_and_keep()  # every HintCallback has its snapshot by now, wherever it stands in the list
+
+    on_test_end = on_validation_end
+
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if self._postponed is not None and isinstance(self._postponed.observer, CausalObserver):
+            self._postponed.observer.forget_weights()
+        super().on_train_batch_start(trainer, pl_module, batch, batch_idx)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        run = self._postponed
+        self._postponed = None
+        if run is not None:
+            run.epoch = max(0, trainer.current_epoch - 1)  # the Trainer has already counted one more
+            self._finish(run)
+            self._name_and_keep()
+        elif self.only_at_end and trainer.enable_validation and not self.history:
+            self.failures.warn_once(f"{type(self).__name__} has no result: training ended before any validation run.")
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self._postponed = None
+        self._unnamed = None
+        super().on_exception(trainer, pl_module, exception)
+
+    def _finish(self, run: Run) -> Snapshot[CausalResult]:
+        observer = run.observer
+        run.finish()
+        if run.error is not None or not isinstance(observer, CausalObserver):
+            return self.keep(run)
+        self._unnamed = (run, observer)
+        return run.snapshot()
+
+    def _name_and_keep(self) -> None:
+        if self._unnamed is None:
+            return
+        run, observer = self._unnamed
+        self._unnamed = None
+        with run.stopwatch.running(), self.failures.guarded("name its concepts"):
+            hints = _hint_snapshots(run.trainer)
+            known = {layer: found for snapshot in hints for layer, found in snapshot.items()}
+            result = observer.named(run.results["result"], known)
+            run.results = {"result": result}
+            stale = {plain_name(layer) for hint in hints if hint.step != steps_taken(run.trainer) for layer in hint}
+            if stale & set(result.layers):
+                run.notes.append(_STALE_NAMES)
+        self.keep(run)
 
 
-def _hint_callbacks(trainer: Trainer) -> list[ObservingCallback[Any]]:
-    callbacks = trainer.callbacks  # type: ignore[attr-defined]
-    return [c for c in callbacks if isinstance(c, ObservingCallback) and c.history_type.method == "hint"]
-
-
-class _CausalObserver(Observer):
-    """Keeps the chosen images, and the weights that validation saw."""
-
-    def __init__(self, run: Run, options: CausalOptions, logits_fn: LogitsFn | None) -> None:
-        self._trainer, self._module, self._options, self._logits_fn = run.trainer, run.module, options, logits_fn
-        self._images, self._classes = SampleKeeper(run.feed, options), len(class_names(run.feed.loader) or ())
-        self.weights: dict[str, Tensor] | None = None
-
-    def add(self, batch: Any) -> None:
-        if self.weights is None:
-            find_sites(self._module, split_batch(batch, self._options.batch_fn).images, self._options, self._classes)
-            self.weights = copy_weights(self._module)
-        self._images.add(batch)
-
-    def finish(self, ranks: Ranks) -> tuple[dict[str, CausalResult], list[str]]:
-        sample, bar = self._images.gather(ranks), self._trainer.progress_bar_callback
-        progress = ranks.rank == 0 and bar is not None and getattr(bar, "is_enabled", True)
-        hints = [hint.history[-1] for hint in _hint_callbacks(self._trainer) if hint.history]
-        known = {layer: found for snapshot in hints for layer, found in snapshot.items()}
-        # Every rank does the work. One that only waited could exceed the process group's timeout and end the training.
-        with observing(self._module, weights=self.weights or copy_weights(self._module)):
-            result = analyse(self._module, sample, self._options, known, progress=progress)
-        result = ranks.gather(result if ranks.rank == 0 else None)[0] or result
-        notes = list(result.notes)
-        stale = {plain_name(layer) for hint in hints if hint.step != self._trainer.global_step for layer in hint}
-        if stale & set(result.layers):
-            notes.append(
-                "Causal concepts are named from a HINT snapshot of earlier weights. For current names, let "
-                "HintCallback run in the same epochs."
-            )
-        return {"result": replace(result, logits_fn=self._logits_fn)}, notes
+def _hint_snapshots(trainer: Trainer) -> list[Snapshot[Any]]:
+    """The newest snapshot of each `HintCallback`."""
+    return [
+        callback.history[-1]
+        for callback in trainer.callbacks  # type: ignore[attr-defined]
+        if isinstance(callback, ObservingCallback) and callback.history_type.method == "hint" and callback.history
+    ]

@@ -1,36 +1,33 @@
 """HINT in a Trainer."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities import rank_zero_info
-from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from hint_lightning.callbacks.probing import WithProbeData
-from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision, validation_loader
+from hint_lightning.callbacks.base import ObservingCallback
+from hint_lightning.callbacks.parts.probe_source import ProbeOptions
+from hint_lightning.callbacks.parts.run import Run
+from hint_lightning.callbacks.parts.trainer import steps_taken
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.batches import MissingPartError
-from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.logits import Inputs, each_input, to_model
 from hint_lightning.core.options import from_arguments
-from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import History, LayerResult, Targets
-from hint_lightning.hint.accumulator import Accumulator
-from hint_lightning.hint.kinds import Data
-from hint_lightning.hint.options import Options
-from hint_lightning.hint.plan import Plan, check_names, make_plan
+from hint_lightning.hint.history.profiles import first_profiled
+from hint_lightning.hint.pipeline.accumulator import Accumulator
+from hint_lightning.hint.pipeline.options import Options
+from hint_lightning.hint.pipeline.plan import Planner
+from hint_lightning.hint.result.profile import Profile
 from hint_lightning.language import LanguageModel
 from hint_lightning.reporting import hint as reporting
 from hint_lightning.reporting import hint_tables
-from hint_lightning.reporting.report import Report, tag_part
+from hint_lightning.reporting.report import Report, printable
+from hint_lightning.storage.snapshot import Snapshot
 
 
-class HintCallback(WithProbeData[History]):
+class HintCallback(ObservingCallback[History]):
     """Measures which concepts a network's layers hold, and in which neurons, at every validation.
 
     Each validation adds a snapshot to `history`, and logs its scores and pictures under ``hint/``. The training
@@ -38,7 +35,8 @@ class HintCallback(WithProbeData[History]):
 
     Args:
         layers: Dotted module names; ``"name#1"`` is the second call of a module that runs several times. By default,
-            the outputs of the last three stages, or of the three largest if the model's output is not read.
+            every stage gets a verdict, and the last three the full analysis; or the three largest, if the model's
+            output is not read.
         hierarchy: A `ConceptHierarchy`, a mapping, a file, or a ready-made one's name. By default, WordNet's where
             the data set's classes are ImageNet ids, else one concept per class.
         concepts: A list of concepts, or ``"all"``. By default, about 32 from all depths of the hierarchy.
@@ -82,6 +80,8 @@ class HintCallback(WithProbeData[History]):
         name: Tells two instances apart in tags and files. Without it, the second is "2".
         dataloader_idx: Which of several validation loaders to watch.
         strict: Raise on any failure, in place of a warning.
+        show_images: Where pictures that hold input pixels go: ``"local"`` for TensorBoard and the snapshots,
+            ``"everywhere"`` for all loggers too, or ``"nowhere"``.
 
     Example:
         >>> from lightning.pytorch import Trainer
@@ -97,7 +97,6 @@ class HintCallback(WithProbeData[History]):
     """
 
     history_type = History
-    _without_validation = " Give it labelled images of its own with probe_data=."
 
     def __init__(
         self,
@@ -135,102 +134,84 @@ class HintCallback(WithProbeData[History]):
         name: str | None = None,
         dataloader_idx: int = 0,
         strict: bool = False,
+        show_images: str = "local",
     ) -> None:
-        super().__init__(
-            every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
-        )
         self.options = from_arguments(Options, locals())
-        if not isinstance(baseline, bool):
-            raise ConfigurationError(f"baseline must be True or False; got {baseline!r}.")
-        self.batch_fn, self.baseline = batch_fn, baseline
-        self._take_probe_data(probe_data, every_n_steps)
-        self._plan: Plan | None = None
-        self._announced = ""
-        self._classes: tuple[str, ...] = ()  # those of the last snapshot
+        probe = ProbeOptions(
+            data=probe_data,
+            every_n_steps=every_n_steps,
+            max_images=max_images,
+            seed=seed,
+            count_images=self.options.count_images,
+            request=self.options.request if batch_fn is None and logits_fn is None else None,
+        )
+        super().__init__(
+            every_n_epochs=every_n_epochs,
+            dirpath=dirpath,
+            name=name,
+            dataloader_idx=dataloader_idx,
+            strict=strict,
+            show_images=show_images,
+            probe=probe,
+            baseline=baseline,
+        )
+        self._planner = Planner(self.options, _announce, is_probe_data=probe_data is not None)
+        self._first_profile: Profile | None = None  # what layers are compared with, where there is no baseline
+        self._layer_scalars: dict[str, float] = {}  # of the newest snapshot
 
     def identity(self) -> object:
         return self.options.identity()
 
     def check(self, module: LightningModule) -> None:
-        self._plan = None
-        check_names(module, self.options)
+        self._planner.check_names(module)
 
-    def rehearse(self, run: Run, batch: Any) -> None:
-        self.observer(run).settle(self.options.read(batch)[0][0])
-
-    def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        self._plan_untested(trainer, module, images, None)
-
-    def observer(self, run: Run, weights: dict[str, Tensor] | None = None) -> Accumulator:
-        precision = forward_precision(run.trainer)
+    def observer(self, run: Run) -> Accumulator:
         if self.options.describer is not None:
             self.options.describer.progress = run.trainer.is_global_zero
-        return Accumulator(
-            run.module,
-            self.options,
-            run.feed,
-            plan=self._plan,
-            on_plan=self._adopt,
-            precision=precision,
-            weights=weights,
-            is_apart=self.probe_data is not None,
-        )
+        return Accumulator(run.network, self._planner, run.feed, run.step)
 
-    def finish(self, run: Run) -> Mapping[str, Any]:
-        results = super().finish(run)
-        before, self._classes = self._classes, tuple(next(iter(results.values())).hierarchy.classes)
-        if before and before != self._classes:
-            run.notes.append(
-                f"The classes changed from {listing(before, 4)} to {listing(self._classes, 4)}, so the concepts were "
-                f"chosen anew. Scores from before epoch {run.trainer.current_epoch} are not comparable with later ones."
-            )
-        return results
+    def forget(self) -> None:
+        super().forget()
+        self._first_profile = None
 
-    def release(self) -> None:
-        super().release()
-        if self.options.describer is not None:
-            self.options.describer.release()
+    def conclude(self, run: Run) -> Snapshot[LayerResult]:
+        run.finish()
+        scalars = {}
+        if run.trainer.is_global_zero:  # after a resume, it alone has the earlier snapshots
+            with run.stopwatch.running(), self.failures.guarded("compare its layers"):
+                snapshot = run.snapshot()
+                scalars = reporting.layer_scalars(snapshot, self._start_for(snapshot))
+        self._layer_scalars = run.ranks.gather(scalars)[0]
+        return self.keep(run)
+
+    def baseline_scalars(self, snapshot: Snapshot[LayerResult]) -> dict[str, float]:
+        whole_layers = reporting.layer_scalars(snapshot, Profile.of(snapshot))
+        return reporting.readability(snapshot) | whole_layers | reporting.headlines(whole_layers)
 
     def report(self, snapshot: Snapshot[LayerResult]) -> Report:
-        return reporting.report(snapshot, self.history)
+        return reporting.report(snapshot, self.history, self._layer_scalars)
 
     def summary(self, snapshot: Snapshot[LayerResult]) -> dict[str, float]:
-        return reporting.summary(snapshot)
+        return reporting.summary(snapshot) | self._layer_scalars
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not trainer.is_global_zero:
+        if not trainer.is_global_zero or not self.history:
             return
-        with self._guarded("sum up the run"):
-            layers = self.history.layers
-            tables = {f"{tag_part(layer)}/emergence": hint_tables.emergence(self.history, layer) for layer in layers}
-            self.publish(trainer, Report(tables=tables).dated(f"end of training, step {trainer.global_step}"))
-            for table in list(tables.values())[-1:]:
-                print(f"\n{table.to_text()}")
+        with self.failures.guarded("sum up the run"):
+            print(f"\n{printable(self.history.summary())}")
+            closing = Report(tables=hint_tables.closing_tables(self.history))
+            self.publisher.publish(trainer, closing.dated(f"end of training, step {steps_taken(trainer)}"))
 
-    def _rehearse_on_training(self, trainer: Trainer, module: LightningModule, batch: Any) -> None:
-        if self.options.attributes is None and self.options.segments is None and self.options.phrases is None:
-            super()._rehearse_on_training(trainer, module, batch)
-            return
-        try:
-            found = self.options.read(batch)[0][0]
-        except MissingPartError:  # training batches may have a form of their own
-            return
-        labels = found.labels.round() if self.options.segments is None else found.labels  # they may be mixed up
-        plan = self._plan_untested(trainer, module, found.inputs, labels)
-        plan.chosen_targets(self.options).check(labels, len(plan.hierarchy.classes))
+    def _start_for(self, snapshot: Snapshot[LayerResult]) -> Profile | None:
+        """The profile that a new snapshot's similarity is measured against."""
+        baseline = Profile.of(self.history.baseline)
+        if baseline is not None:
+            return baseline
+        if self._first_profile is None:
+            first = first_profiled(self.history)
+            self._first_profile = first.profile if first else Profile.of(snapshot)
+        return self._first_profile
 
-    def _plan_untested(self, trainer: Trainer, module: LightningModule, inputs: Inputs, labels: Tensor | None) -> Plan:
-        data = Data.of(validation_loader(trainer, self.dataloader_idx), self.options, labels)
-        with forward_precision(trainer)():
-            return make_plan(module, each_input(inputs, lambda own: to_model(own[:2], module)), self.options, data)
 
-    def _is_provisional(self, run: Run) -> bool:
-        return run.feed.total is None and run.feed.places_seen() > (self.options.max_images or math.inf)
-
-    def _baseline_scalars(self, snapshot: Snapshot[LayerResult]) -> dict[str, float]:
-        return reporting.readability(snapshot)
-
-    def _adopt(self, plan: Plan) -> None:
-        if str(plan) != self._announced:
-            rank_zero_info(str(plan))
-        self._plan, self._announced = plan, str(plan)
+def _announce(plan: str) -> None:
+    rank_zero_info(plan)

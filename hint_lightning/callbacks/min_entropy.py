@@ -7,12 +7,12 @@ import numpy as np
 from lightning.pytorch import LightningModule
 
 from hint_lightning.callbacks.base import ObservingCallback
-from hint_lightning.callbacks.run import Run
+from hint_lightning.callbacks.parts.run import Run
 from hint_lightning.core.errors import ConfigurationError, StoreError, check_count
-from hint_lightning.core.observer import Observer
 from hint_lightning.core.options import check_sampling
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.selection import Selection
+from hint_lightning.data.run_pass import Observer
+from hint_lightning.data.selection import Selection
 from hint_lightning.min_entropy.evaluation import evaluate
 from hint_lightning.min_entropy.findings import Finding, examine
 from hint_lightning.min_entropy.module import MinEntropyClassifier
@@ -61,14 +61,23 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
         name: str | None = None,
         dataloader_idx: int = 0,
         strict: bool = False,
+        show_images: str = "local",
     ) -> None:
         super().__init__(
-            every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
+            every_n_epochs=every_n_epochs,
+            dirpath=dirpath,
+            name=name,
+            dataloader_idx=dataloader_idx,
+            strict=strict,
+            show_images=show_images,
         )
         check_sampling(max_images, seed)
         check_count("examples", examples)
         check_share(share)
-        self.max_images, self.examples, self.share, self.seed = max_images, examples, share, seed
+        self.max_images = max_images
+        self.examples = examples
+        self.share = share
+        self.seed = seed
 
     def identity(self) -> object:
         return self.max_images, self.examples, self.share, self.seed
@@ -78,9 +87,6 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
             raise ConfigurationError(
                 f"RegionEntropyCallback watches a MinEntropyClassifier; got a {type(module).__name__}."
             )
-
-    def rehearse(self, run: Run, batch: Any) -> None:
-        cast(MinEntropyClassifier, run.module).read(batch).objects()
 
     def observer(self, run: Run) -> Observer:
         return _RegionObserver(self, run, self._previous(run) if run.trainer.is_global_zero else None)
@@ -98,13 +104,21 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
 
 class _RegionObserver(Observer):
     def __init__(self, options: RegionEntropyCallback, run: Run, previous: RegionResult | None) -> None:
-        self._options, self._run, self._previous = options, run, previous
+        self._options = options
+        self._run = run
+        self._previous = previous
         self._module = cast(MinEntropyClassifier, run.module)
         self._findings: list[Finding] = []
 
+    def check(self, batch: Any) -> None:
+        self._module.read(batch).objects()
+
     def add(self, batch: Any) -> None:
-        options, feed, read = self._options, self._run.feed, self._module.read(batch)
-        places, selection = feed.advance(len(read.images)), Selection(feed.total, options.max_images, options.seed)
+        options = self._options
+        feed = self._run.feed
+        read = self._module.read(batch)
+        places = feed.advance(len(read.images))
+        selection = Selection(feed.total, options.max_images, options.seed)
         ordinals = selection.ordinals(places)
         rows = np.flatnonzero((ordinals >= 0) & read.labelled.cpu().numpy())
         count = None if feed.total is None else selection.count
@@ -113,7 +127,10 @@ class _RegionObserver(Observer):
             self._findings += examine(self._module, read, rows, places, drawn, share=options.share)
 
     def finish(self, ranks: Ranks) -> tuple[dict[str, RegionResult], list[str]]:
-        shards, label = ranks.gather((self._findings, self._previous)), self._run.stamp(None).label
-        findings, share = [finding for own, _ in shards for finding in own], self._options.share
-        result, notes = evaluate(findings, self._module.classes, share=share, run=label, previous=shards[0][1])
+        findings = [finding for own in ranks.gather(self._findings) for finding in own]
+        previous = ranks.gather(self._previous)[0]
+        label = self._run.stamp().label
+        result, notes = evaluate(
+            findings, self._module.classes, share=self._options.share, run=label, previous=previous
+        )
         return {"result": result}, notes

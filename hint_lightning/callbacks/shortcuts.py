@@ -1,26 +1,23 @@
 """The search for shortcuts in a Trainer."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
-from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 from hint_lightning.callbacks.base import ObservingCallback
-from hint_lightning.callbacks.run import Run
-from hint_lightning.callbacks.trainer import forward_precision, validation_classes
+from hint_lightning.callbacks.parts.probe_source import ProbeOptions
+from hint_lightning.callbacks.parts.run import Run
 from hint_lightning.core.errors import warn
-from hint_lightning.core.observer import Observer
 from hint_lightning.core.options import from_arguments
-from hint_lightning.core.snapshot import Snapshot
+from hint_lightning.data.run_pass import Observer
 from hint_lightning.shortcuts.options import ShortcutOptions
-from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.result import ShortcutHistory, ShortcutResult, Suspect
 from hint_lightning.shortcuts.search import Search
+from hint_lightning.storage.snapshot import Snapshot
 
 
 class ShortcutCallback(ObservingCallback[ShortcutHistory]):
@@ -53,17 +50,33 @@ class ShortcutCallback(ObservingCallback[ShortcutHistory]):
         batch_fn: Callable[..., Any] | None = None,
         logits_fn: Callable[..., Any] | None = None,
         layouts: dict[str, str] | None = None,
+        probe_data: Dataset | DataLoader | None = None,
+        every_n_steps: int | None = None,
         every_n_epochs: int = 1,
         dirpath: str | Path | None = None,
         name: str | None = None,
         dataloader_idx: int = 0,
         strict: bool = False,
+        show_images: str = "local",
     ) -> None:
-        super().__init__(
-            every_n_epochs=every_n_epochs, dirpath=dirpath, name=name, dataloader_idx=dataloader_idx, strict=strict
-        )
         self.options = from_arguments(ShortcutOptions, locals())
-        self.batch_fn = batch_fn
+        probe = ProbeOptions(
+            data=probe_data,
+            every_n_steps=every_n_steps,
+            max_images=None,  # the search chooses among all of them, by class
+            seed=seed,
+            count_images=self.options.count_images,
+            request=self.options.request if batch_fn is None and logits_fn is None else None,
+        )
+        super().__init__(
+            every_n_epochs=every_n_epochs,
+            dirpath=dirpath,
+            name=name,
+            dataloader_idx=dataloader_idx,
+            strict=strict,
+            show_images=show_images,
+            probe=probe,
+        )
         self._alarmed: set[int] = set()
 
     @property
@@ -79,22 +92,14 @@ class ShortcutCallback(ObservingCallback[ShortcutHistory]):
     def check(self, module: LightningModule) -> None:
         self.options.check_names(module)
 
-    def rehearse(self, run: Run, batch: Any) -> None:
-        if not self._rehearsed:
-            Search(run.module, self._options(run.trainer), run.feed).add(batch)
-
-    def rehearse_untested(self, trainer: Trainer, module: LightningModule, images: Tensor) -> None:
-        Passes(module, images, self._options(trainer), validation_classes(trainer, self.dataloader_idx))
-
     def observer(self, run: Run) -> Observer:
-        return Search(run.module, self._options(run.trainer), run.feed, keeps_weights=True)
+        return Search(run.network, self.options, run.feed, run.step)
 
-    def conclude(self, run: Run) -> dict[str, float]:
-        before = len(self.history)
-        summary = super().conclude(run)
-        if summary and len(self.history) > before:
-            self._raise_alarms(self.history[-1], run.trainer)
-        return summary
+    def keep(self, run: Run) -> Snapshot[ShortcutResult]:
+        snapshot = super().keep(run)
+        if snapshot:
+            self._raise_alarms(snapshot, run.trainer)
+        return snapshot
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"alarmed": sorted(self._alarmed)}
@@ -103,25 +108,17 @@ class ShortcutCallback(ObservingCallback[ShortcutHistory]):
         super().load_state_dict(state_dict)
         self._alarmed = set(state_dict.get("alarmed", ()))
 
-    def _begin_history(self) -> None:
-        super()._begin_history()
+    def forget(self) -> None:
+        super().forget()
         self._alarmed = set()
 
     def _raise_alarms(self, snapshot: Snapshot[ShortcutResult], trainer: Trainer) -> None:
         new = [suspect for suspect in snapshot.result.alarms if suspect.label not in self._alarmed]
         self._alarmed |= {suspect.label for suspect in new}
-        for suspect in new if trainer.is_global_zero else ():
+        if not trainer.is_global_zero:
+            return
+        for suspect in new:
             warn(
                 f"Class {suspect.name!r} may be recognised by a shortcut, first seen in epoch {snapshot.epoch}. "
                 f"{suspect.finding} Look at the pictures under {self.prefix}/alarm."
             )
-
-    def _options(self, trainer: Trainer) -> ShortcutOptions:
-        """The options, with the model called in the Trainer's precision."""
-        given, precision = self.options.logits_fn or operator.call, forward_precision(trainer)
-        return replace(self.options, logits_fn=partial(_within, precision, given))
-
-
-def _within(context: Callable[[], Any], logits_fn: Callable[..., Any], model: nn.Module, images: Tensor) -> Any:
-    with context():
-        return logits_fn(model, images)

@@ -1,6 +1,7 @@
 """The method from start to end: discover concepts, intervene on them, fit the graph, and check it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -19,18 +20,24 @@ from hint_lightning.causal.network import SplicedNetwork, batches
 from hint_lightning.causal.options import CausalOptions
 from hint_lightning.causal.result import CausalResult
 from hint_lightning.causal.sample import Sample, SampleKeeper
-from hint_lightning.causal.sites import Site, find_sites, survey
+from hint_lightning.causal.sites import Site, find_sites
 from hint_lightning.causal.tables import fit_graph, fit_thresholds
-from hint_lightning.core.errors import ConfigurationError, listing, warn
-from hint_lightning.core.features import layer_features
-from hint_lightning.core.feed import Feed
-from hint_lightning.core.hooks import find_modules, plain_name
-from hint_lightning.core.input_axes import as_pictures, is_picture
-from hint_lightning.core.labels import checked_slots, unlabelled_notes
-from hint_lightning.core.layouts import folded
+from hint_lightning.concepts.finding import find_class_names
+from hint_lightning.core.errors import ConfigurationError, listing
+from hint_lightning.core.isolation import isolated
 from hint_lightning.core.options import from_keywords
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.scope import observing
+from hint_lightning.data.batches import Batch, MissingPartError, read_inputs, split_batch, split_inputs
+from hint_lightning.data.feed import Feed
+from hint_lightning.data.labels import checked_slots, refuse_rival_labels, unlabelled_notes
+from hint_lightning.data.run_pass import Findings, Observer, run_pass
+from hint_lightning.model.hooks import find_modules, plain_name
+from hint_lightning.model.layout.axes import as_pictures, is_picture
+from hint_lightning.model.layout.layouts import folded
+from hint_lightning.model.maps import layer_features
+from hint_lightning.model.network import Network
+from hint_lightning.model.step.follower import Follower
+from hint_lightning.model.step.reader import StepReader
 
 _MAPPED_IMAGES = 256
 _LARGE_GAP = 0.25
@@ -68,51 +75,135 @@ def explain_causes(
         raise ConfigurationError(
             f"names_from must map layers to HINT results, as explain(...) and history[-1] do; got {names_from!r}."
         )
-    with observing(model):  # even starting a loader draws a random number
-        keeper = SampleKeeper(Feed.alone(loader, settings.batch_fn), settings)
-        for batch in loader:
-            keeper.add(batch)
-        sample = keeper.gather(Ranks())
-        if names_from is not None:
-            _check_shared_layer(names_from, find_sites(model, sample.images, settings, len(sample.classes or ())))
-        result = analyse(model, sample, settings, names_from or {}, progress=progress)
-    for note in result.notes:
-        warn(note)
-    return replace(result, logits_fn=settings.logits_fn)
+    feed = Feed.alone(loader, lambda batch: len(split_batch(batch, settings.batch_fn)))
+    observer = CausalObserver(Network(model), settings, feed, progress=progress, required_layers=names_from)
+    result = run_pass(observer, loader)[0]["result"]
+    with isolated():
+        return observer.named(result, names_from or {})
 
 
-@torch.no_grad()
-def analyse(
-    model: nn.Module, sample: Sample, options: CausalOptions, names_from: Mapping[str, KnownConcepts], *, progress: bool
-) -> CausalResult:
-    """Run the whole method on a sample. Call it inside `observing`."""
-    sites, head = survey(model, sample.images, options, len(sample.classes or ()))
-    original = SplicedNetwork(model, head.logits_fn)
-    logits = torch.cat([original.run(sample.images[part]).logits for part in batches(_everything(sample))])
-    if broken := int((~logits.isfinite()).any(dim=1).sum()):
-        raise FloatingPointError(f"The logits are NaN or infinite for {broken} of {len(logits)} images.")
-    slots = checked_slots(sample.labels, logits.shape[1])
-    generator = torch.Generator().manual_seed(options.seed)
-    fitted = ~sample.held_out
-    network = discover(original, sites, sample.images[fitted], logits[fitted], options, generator, progress=progress)
-    logits = logits.cpu()
-    labels = torch.where(slots[:, 0] >= 0, slots[:, 0], logits.argmax(dim=1))
-    study = _Study(Laboratory(network, sample.images, progress=progress), sample, names_from)
-    result = study.result(logits, labels, options.trials, generator)
-    notes = [*head.notes, *unlabelled_notes(int((slots[:, 0] < 0).sum()), len(slots), "count as their predicted class")]
-    if not is_picture(sites[0].layout.inputs):
-        notes.append("The inputs are signals or volumes, so no concept is drawn. concept_maps gives their maps.")
-    return replace(result, notes=(*notes, *_cautions(result, logits, slots, options.min_agreement)))
+class CausalObserver(Observer):
+    """Keeps the chosen images of a pass, and then runs the whole method on them.
+
+    Args:
+        network: The user's model.
+        options: The user's options.
+        feed: Follows the pass.
+        step: Reads the Trainer's steps, if there are any. The weights are then copied at the first batch.
+        progress: Show progress bars.
+        required_layers: Layers of which at least one must be analysed.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        options: CausalOptions,
+        feed: Feed,
+        step: StepReader | None = None,
+        *,
+        progress: bool,
+        required_layers: Collection[str] | None = None,
+    ) -> None:
+        self._follower = Follower(network.with_logits_fn(options.logits_fn), step, options.request)
+        self._options = options
+        names = find_class_names(feed.loader, network.model)
+        self._keeper = SampleKeeper(feed, options, names)
+        self._classes = len(names or ())
+        self._is_in_trainer = step is not None
+        self._progress = progress
+        self._required_layers = required_layers
+        self._network: Network | None = None
+
+    def check(self, batch: Any) -> None:
+        read = self._read(batch)
+        if self._network is None and len(read):
+            self._network = self._checked(batch, read)
+
+    def check_training_batch(self, batch: Any) -> None:
+        with suppress(MissingPartError):
+            self._checked(batch, split_batch(batch, self._options.batch_fn))
+
+    def add(self, batch: Any) -> None:
+        read = self._read(batch)
+        if not len(read):
+            return
+        if self._network is None:
+            network = self._checked(batch, read)
+            self._network = network.with_present_weights() if self._is_in_trainer else network
+        for part in self._follower.read(batch, [read]):
+            self._keeper.add(part)
+
+    def forget_weights(self) -> None:
+        """Free the copy of the weights, as training goes on. The images still serve if no other pass follows."""
+        if self._network is not None:
+            self._network = self._network.with_weights(None)
+
+    def finish(self, ranks: Ranks) -> Findings:
+        sample = self._keeper.gather(ranks)
+        network = self._network or self._checked(sample.images, read_inputs(sample.images))  # a rank without a batch
+        if self._is_in_trainer:
+            network = network.with_present_weights()
+        # Every rank does the work. One that only waited could exceed the process group's timeout and end the training.
+        with network.observing(), torch.no_grad():
+            result = self._analyse(network, sample)
+        result = ranks.gather(result if ranks.rank == 0 else None)[0] or result
+        return {"result": replace(result, call=network.call)}, [*self._follower.closing_notes(), *result.notes]
+
+    def named(self, result: CausalResult, known: Mapping[str, KnownConcepts]) -> CausalResult:
+        """Name the concepts of what `finish` gave after the known concepts of their layers."""
+        by_layer = {plain_name(layer): concepts for layer, concepts in known.items()}
+        layers = dict(result.layers)
+        for layer in layers.keys() & by_layer.keys():
+            names, overlaps = self._study.names(layers[layer], by_layer[layer])
+            layers[layer] = replace(layers[layer], names=tuple(names), overlaps=overlaps)
+        return replace(result, layers=layers)
+
+    def _read(self, batch: Any) -> Batch:
+        labelled = self._follower.labelled(batch)
+        read = split_batch(labelled, self._options.batch_fn)
+        if self._network is None and len(read) and self._options.batch_fn is None:
+            refuse_rival_labels(labelled, self._classes or max(2, int(read.labels.max()) + 1))
+        return read
+
+    def _checked(self, batch: Any, read: Batch) -> Network:
+        self._follower.begin(batch, [read])
+        images = split_inputs(self._follower.example)[0]
+        sites, _, _ = find_sites(self._follower.network, images, self._options, self._classes)
+        if self._required_layers is not None:
+            _check_shared_layer(self._required_layers, sites)
+        return self._follower.network
+
+    def _analyse(self, network: Network, sample: Sample) -> CausalResult:
+        options = self._options
+        sites, network, notes = find_sites(network, sample.images, options, len(sample.classes or ()))
+        original = SplicedNetwork(network)
+        logits = torch.cat([original.run(sample.images[part]).logits for part in batches(_everything(sample))])
+        if broken := int((~logits.isfinite()).any(dim=1).sum()):
+            raise FloatingPointError(f"The logits are NaN or infinite for {broken} of {len(logits)} images.")
+        slots = checked_slots(sample.labels, logits.shape[1])
+        generator = torch.Generator().manual_seed(options.seed)
+        fitted = ~sample.held_out
+        images = sample.images[fitted]
+        spliced = discover(original, sites, images, logits[fitted], options, generator, progress=self._progress)
+        logits = logits.cpu()
+        labels = torch.where(slots[:, 0] >= 0, slots[:, 0], logits.argmax(dim=1))
+        self._study = _Study(Laboratory(spliced, sample.images, progress=self._progress), sample)
+        result = self._study.result(logits, labels, options.trials, generator)
+        notes += unlabelled_notes(int((slots[:, 0] < 0).sum()), len(slots), "count as their predicted class")
+        if not is_picture(sites[0].layout.inputs):
+            notes.append("The inputs are signals or volumes, so no concept is drawn. concept_maps gives their maps.")
+        return replace(result, notes=(*notes, *_cautions(result, logits, slots, options.min_agreement)))
 
 
 class _Study:
     """Everything that follows once the autoencoders are trained."""
 
-    def __init__(self, lab: Laboratory, sample: Sample, names_from: Mapping[str, KnownConcepts]) -> None:
-        self.lab, self.sample = lab, sample
-        self.names_from = {plain_name(layer): known for layer, known in names_from.items()}
+    def __init__(self, lab: Laboratory, sample: Sample) -> None:
+        self.lab = lab
+        self.sample = sample
         everything = _everything(sample)
-        self.fitted, self.held_out = everything[~sample.held_out], everything[sample.held_out]
+        self.fitted = everything[~sample.held_out]
+        self.held_out = everything[sample.held_out]
         self.untouched = self.lab.run(everything)
         strengths = self.untouched.strengths
         self.thresholds = {layer: fit_thresholds(values[self.fitted]) for layer, values in strengths.items()}
@@ -122,9 +213,11 @@ class _Study:
         self.maps = self.lab.maps(self.mapped)
 
     def result(self, original: Tensor, labels: Tensor, trials: int, generator: torch.Generator) -> CausalResult:
-        classes, names = original.shape[1], self.sample.classes or []
+        classes = original.shape[1]
+        names = self.sample.classes or []
         graph = fit_graph(self.lab.random_trials(self.fitted, labels, self.thresholds, trials, generator), classes)
-        logits, original = self.untouched.logits[self.held_out], original[self.held_out]
+        logits = self.untouched.logits[self.held_out]
+        original = original[self.held_out]
         return CausalResult(
             graph=graph,
             layers={site.layer: self._layer(site, graph) for site in self.lab.sites},
@@ -138,17 +231,19 @@ class _Study:
         )
 
     def _thumbnails(self) -> Tensor:
-        images, layouts = self.sample.images, [site.layout for site in self.lab.sites]
+        images = self.sample.images
+        layouts = [site.layout for site in self.lab.sites]
         is_drawn = all(layout.is_drawn for layout in layouts)
         return self.pictured.thumbnails(as_pictures(images, layouts[0].inputs) if is_drawn else images.flatten(1))
 
     def _layer(self, site: Site, graph: CausalGraph) -> LayerConcepts:
-        layer, coder = site.layer, self.lab.network.coders[site]
+        layer = site.layer
+        coder = self.lab.network.coders[site]
         concepts = [(layer, index) for index in range(site.concepts)]
         high = self.untouched.strengths[layer] > self.thresholds[layer]
         peaks = _typical_peaks(self.maps[layer], high[self.mapped])
         maps = scale_maps(self.maps[layer], peaks)
-        names, overlaps = self._names(site, maps[len(self.pictured.kept) :])
+        names, overlaps = unnamed(maps)
         effects = torch.stack([effect(graph, concept) for concept in concepts])
         levels = torch.stack([graph.probability(concept) for concept in concepts])
         measured, flips = self.lab.zero_each(self.held_out, layer, self.untouched.predictions[self.held_out])
@@ -173,15 +268,19 @@ class _Study:
             shown_maps=_bytes(maps[: len(self.pictured.shown)].transpose(0, 1)),
         )
 
-    def _names(self, site: Site, maps: Tensor) -> tuple[list[str | None], Tensor]:
-        if site.layer not in self.names_from or (self.sample.images.ndim < 3 and not site.layout.inputs):
+    def names(self, layer: LayerConcepts, known: KnownConcepts) -> tuple[list[str | None], Tensor]:
+        """Give each of a layer's concepts the name of the known one that it overlaps most, and that overlap."""
+        site = layer.site
+        spread = slice(len(self.pictured.kept), None)
+        maps = scale_maps(self.maps[site.layer][spread], layer.peaks)
+        if self.sample.images.ndim < 3 and not site.layout.inputs:
             return unnamed(maps)
-        network, images = self.lab.network, self.sample.images[self.mapped[len(self.pictured.kept) :]]
-        features = layer_features(network.model, images, site.layer, site.layout, logits_fn=network.logits_fn)
-        return name_concepts(maps, self.names_from[site.layer], map(folded, features))
+        images = self.sample.images[self.mapped[spread]]
+        features = layer_features(self.lab.network.original, images, site.layer, site.layout)
+        return name_concepts(maps, known, map(folded, features))
 
 
-def _check_shared_layer(names_from: Mapping[str, KnownConcepts], sites: list[Site]) -> None:
+def _check_shared_layer(names_from: Collection[str], sites: list[Site]) -> None:
     layers = [site.layer for site in sites]
     if not set(layers) & set(map(plain_name, names_from)):
         raise ConfigurationError(

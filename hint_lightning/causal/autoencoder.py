@@ -103,10 +103,13 @@ def _leading_directions(rows: Tensor, count: int, generator: torch.Generator) ->
     Returns:
         The directions, and for each the share of a row's projection that the earlier ones leave to it.
     """
-    rest, directions, gains = rows, [], []
+    rest = rows
+    directions = []
+    gains = []
     for _ in range(count):
         direction = _bundle(rest, generator)
-        projections, codes = (rows @ direction).relu(), (rest @ direction).relu()
+        projections = (rows @ direction).relu()
+        codes = (rest @ direction).relu()
         rest = rest - codes[:, None] * direction
         directions.append(direction)
         gains.append(codes @ projections / (projections @ projections).clamp_min(_TINY))

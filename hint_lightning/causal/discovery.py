@@ -1,9 +1,9 @@
 """Learn the autoencoders, one layer after another from the input side."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from hint_lightning.causal.autoencoder import ConceptAutoencoder, NeuronCodes
@@ -11,8 +11,9 @@ from hint_lightning.causal.losses import deep_loss, shallow_loss
 from hint_lightning.causal.network import BATCH_SIZE, Rerun, SplicedNetwork, batches
 from hint_lightning.causal.options import CausalOptions
 from hint_lightning.causal.sites import Site
-from hint_lightning.causal.training import minimise
+from hint_lightning.core.isolation import isolated
 
+_LEARNING_RATE = 0.01
 _STARTING_IMAGES = 256
 _STARTING_ROWS = 2**14
 
@@ -58,9 +59,8 @@ def _sample(network: SplicedNetwork, site: Site, rerun: Rerun, generator: torch.
     sample = []
     for part in parts:
         rows = rerun(network, part).activations[site.layer].flatten(0, 1).cpu()
-        sample.append(
-            rows[torch.randperm(len(rows), generator=generator, device="cpu")[: _STARTING_ROWS // len(parts)]]
-        )
+        shuffled = torch.randperm(len(rows), generator=generator, device="cpu")
+        sample.append(rows[shuffled[: _STARTING_ROWS // len(parts)]])
     return torch.cat(sample)
 
 
@@ -74,19 +74,33 @@ def _train(
     generator: torch.Generator,
     on_step: Callable[[], object],
 ) -> None:
-    weights, layer = options.loss_weights, site.layer
+    """Fit one site's autoencoder, which is already spliced into the network."""
+    weights = options.loss_weights
+    layer = site.layer
 
     def loss(step: int) -> Tensor:
         on_step()
         index = torch.randperm(len(logits), generator=generator, device="cpu")[:BATCH_SIZE]
-        run = rerun(network, index)
+        output = rerun(network, index)
         ramp = min(1, 2 * step / options.steps)  # full penalties from the start would put concepts out for good
         return (
-            weights.shallow * shallow_loss(run.rebuilt[layer], run.activations[layer], coder.scale)
-            + weights.deep * deep_loss(run.logits, logits[index])
-            + ramp * weights.interpretability(site.to_maps(run.codes[layer]))
+            weights.shallow * shallow_loss(output.rebuilt[layer], output.activations[layer], coder.scale)
+            + weights.deep * deep_loss(output.logits, logits[index])
+            + ramp * weights.interpretability(site.to_maps(output.codes[layer]))
         )
 
     minimise(loss, coder.parameters(), steps=options.steps)
     if not all(parameter.isfinite().all() for parameter in coder.parameters()):
         raise FloatingPointError(f"The autoencoder at layer {layer!r} diverged: the activations or losses overflow.")
+
+
+def minimise(loss: Callable[[int], Tensor], parameters: Iterable[nn.Parameter], *, steps: int) -> None:
+    """Minimise ``loss(step)`` with Adam. The rate rises over the first tenth of the steps, then falls to zero."""
+    trained = list(parameters)
+    optimizer = torch.optim.Adam(trained)
+    with isolated(), torch.enable_grad(), torch.autocast(trained[0].device.type, enabled=False):
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min(10 * (step + 1) / steps, 1 - step / steps)
+            optimizer.zero_grad()
+            loss(step).backward()
+            optimizer.step()

@@ -58,7 +58,7 @@ def zeroing_effect(graph: CausalGraph, concept: Concept, *, given: Assignment | 
     """
     given = given or {}
     kept = _not_downstream(graph, concept, given)
-    untouched: Assignment = {concept: given[concept]} if concept in given else {}
+    untouched: Assignment = {node: value for node, value in given.items() if node == concept}
     zeroed = graph.probability("prediction", do={concept: 0}, given=kept)
     return zeroed - graph.probability("prediction", do=untouched, given=kept)
 
@@ -70,12 +70,18 @@ def arrow_strengths(graph: CausalGraph, layer: str) -> Tensor:
         ``(concepts, children)`` in [0, 1]. The last layer has one child, the prediction.
     """
     depth = graph.depth((layer, 0))
-    parents = [concept for concept in graph.concepts if concept[0] == layer]
-    children = [*graph.tables.values(), graph.outcome][depth].double()
     states = graph.states(layer)
+    children = [*graph.tables.values(), graph.outcome][depth].double()
     children = children.reshape(*states.shape, -1)
-    moves = torch.stack([states.sum(index).flatten() @ children.diff(dim=index).flatten(0, -2) for _, index in parents])
-    return distance(moves)[:, None] if depth == len(graph.tables) else moves.abs()
+    rows = []
+    for index in range(states.ndim):
+        other_states = states.sum(index).flatten()
+        high_minus_low = children.diff(dim=index).flatten(0, -2)
+        rows.append(other_states @ high_minus_low)
+    moves = torch.stack(rows)
+    if depth == len(graph.tables):
+        return distance(moves)[:, None]
+    return moves.abs()
 
 
 def _not_downstream(graph: CausalGraph, concept: Concept, given: Assignment) -> Assignment:

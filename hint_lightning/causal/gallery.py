@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hint_lightning.core.colours import channel_range, natural_colours, shrink
+from hint_lightning.data.colours import channel_range, natural_colours, shrink
 
 _SHOWN = 8
 _EXAMPLES = 8

@@ -92,8 +92,10 @@ class CausalGraph:
 
     def depth(self, node: Node) -> int:
         """How many arrows lead from the label to a node. All deeper nodes are downstream of it."""
-        if node in ("label", "prediction"):
-            return 0 if node == "label" else len(self.tables) + 1
+        if node == "label":
+            return 0
+        if node == "prediction":
+            return len(self.tables) + 1
         if not isinstance(node, tuple) or len(node) != 2:
             raise ConfigurationError(f"A node is 'label', 'prediction' or a pair (layer, index); got {node!r}.")
         layer, index = node
@@ -113,7 +115,8 @@ class CausalGraph:
         Returns:
             One probability for each value of the node, in float64.
         """
-        do, given = do or {}, given or {}
+        do = do or {}
+        given = given or {}
         for other, value in (*do.items(), *given.items()):
             _check_below(f"The value of {other!r}", value, self._values(other))
         joint = self._joint(node, do, given)
@@ -130,9 +133,11 @@ class CausalGraph:
         return message.reshape(self._shape(last))
 
     def _values(self, node: Node) -> int:
+        """How many values a node can take."""
         return self._shape(self.depth(node))[_axis(node) - 1]
 
     def _shape(self, depth: int) -> tuple[int, ...]:
+        """The number of values of each node at a depth."""
         layers = [(2,) * table.shape[1] for table in self.tables.values()]
         return [(len(self.prior),), *layers, (self.outcome.shape[1],)][depth]
 
@@ -142,10 +147,10 @@ class CausalGraph:
         message = self.prior.double()[None]
         for depth in range(last + 1):
             message = self._advance(message, depth).unflatten(1, self._shape(depth))
-            for node in (node for node in do if self.depth(node) == depth):
+            for node in self._at_depth(do, depth):
                 # A node's factor sums to one, so summing the node out drops its factor.
                 message = message.sum(_axis(node), keepdim=True) * _indicator(message, node, do[node])
-            for node in (node for node in given if self.depth(node) == depth):
+            for node in self._at_depth(given, depth):
                 message = message * _indicator(message, node, given[node])
             if self.depth(target) == depth < last:
                 message = torch.cat([message * _indicator(message, target, v) for v in range(self._values(target))])
@@ -153,6 +158,9 @@ class CausalGraph:
                 message = message.transpose(0, _axis(target))
             message = message.flatten(1)
         return message.sum(dim=1)
+
+    def _at_depth(self, nodes: Assignment, depth: int) -> list[Node]:
+        return [node for node in nodes if self.depth(node) == depth]
 
     def _advance(self, message: Tensor, depth: int) -> Tensor:
         """Carry ``(rows, states)`` from the depth before to this one."""
@@ -175,13 +183,18 @@ def _state_probabilities(high: Tensor) -> Tensor:
 
 
 def _axis(node: Node) -> int:
-    return 1 if isinstance(node, str) else node[1] + 1
+    """A node's axis in the message at its depth. Axis 0 holds the message's rows."""
+    if isinstance(node, str):
+        return 1
+    return node[1] + 1
 
 
 def _indicator(message: Tensor, node: Node, value: int) -> Tensor:
     """A mask over a depth's states that keeps only this value of a node."""
     values = torch.arange(message.shape[_axis(node)], device=message.device)
-    return (values == value).reshape([-1 if axis == _axis(node) else 1 for axis in range(message.ndim)])
+    shape = [1] * message.ndim
+    shape[_axis(node)] = -1
+    return (values == value).reshape(shape)
 
 
 def _check_below(what: str, value: object, limit: int) -> None:

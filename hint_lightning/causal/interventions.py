@@ -1,5 +1,6 @@
 """Experiments on the autoencoded network: zero concept maps, and record what follows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -15,12 +16,12 @@ ZEROING_PROBABILITY = 0.1
 
 @dataclass(frozen=True)
 class Outcome:
-    """What a set of runs gave, on the CPU.
+    """What the network gave for some images, on the CPU.
 
     Attributes:
-        predictions: The predicted classes, ``(runs,)``.
-        strengths: By layer, each concept's mean over the positions, ``(runs, concepts)``.
-        logits: ``(runs, classes)``, of untouched images only. Thousands of trials of thousands of classes are too many.
+        predictions: The predicted classes, ``(images,)``.
+        strengths: By layer, each concept's mean over the positions, ``(images, concepts)``.
+        logits: ``(images, classes)``; no rows if maps were zeroed, as thousands of trials' logits can be too large.
     """
 
     predictions: Tensor
@@ -32,18 +33,24 @@ class Laboratory:
     """Runs the autoencoded network on a fixed set of images, with any concept maps zeroed."""
 
     def __init__(self, network: SplicedNetwork, images: Tensor, *, progress: bool) -> None:
-        self.network, self.sites, self._progress = network, list(network.coders), progress
+        self.network = network
+        self.sites = list(network.coders)
+        self._progress = progress
         self._rerun = Rerun(network, self.sites[0], images)
 
     def run(self, index: Tensor, zeroed: Mapping[str, Tensor] | None = None) -> Outcome:
-        """Run the images at ``index``, zeroing the maps marked in ``zeroed``, ``(len(index), concepts)`` by layer."""
-        predictions, logits, strengths = [], [], []
+        """Run the images at ``index``, zeroing the maps where ``zeroed``, ``(len(index), concepts)`` by layer."""
+        zeroed = zeroed or {}
+        predictions = []
+        logits = []
+        strengths = []
         parts = batches(torch.arange(len(index), device="cpu"))
         for part in tqdm(parts, desc="Interventions", delay=1, leave=False, disable=not self._progress):
-            run = self._rerun(self.network, index[part], {layer: mask[part] for layer, mask in (zeroed or {}).items()})
-            predictions.append(run.logits.argmax(dim=1).cpu())
-            logits.append(run.logits[: 0 if zeroed else None].to("cpu", copy=True))
-            strengths.append({layer: run.strengths(layer) for layer in run.codes})
+            output = self._rerun(self.network, index[part], {layer: mask[part] for layer, mask in zeroed.items()})
+            predictions.append(output.logits.argmax(dim=1).cpu())
+            kept_logits = output.logits[:0] if zeroed else output.logits
+            logits.append(kept_logits.to("cpu", copy=True))
+            strengths.append({layer: output.strengths(layer) for layer in output.codes})
         by_layer = {layer: torch.cat([own[layer] for own in strengths]) for layer in strengths[0]}
         return Outcome(torch.cat(predictions), by_layer, torch.cat(logits))
 
@@ -59,8 +66,8 @@ class Laboratory:
     def random_trials(
         self, index: Tensor, labels: Tensor, thresholds: Mapping[str, Tensor], count: int, generator: torch.Generator
     ) -> Trials:
-        """Go through the images at ``index`` until there are ``count`` runs, zeroing each map one time in ten."""
-        index = index.repeat(-(-count // len(index)))
+        """Go through the images at ``index`` until there are ``count`` trials, zeroing each map one time in ten."""
+        index = index.repeat(math.ceil(count / len(index)))
         zeroed = {
             site.layer: torch.rand(len(index), site.concepts, generator=generator, device="cpu") < ZEROING_PROBABILITY
             for site in self.sites
@@ -77,12 +84,13 @@ class Laboratory:
             predictions that changed, ``(concepts,)``.
         """
         concepts = next(site.concepts for site in self.sites if site.layer == layer)
-        changes, flips = [], []
+        changes = []
+        flips = []
         for only in torch.eye(concepts, dtype=torch.bool, device="cpu"):
             outcome = self.run(index, {layer: only.expand(len(index), -1)})
-            after, classes = outcome.predictions, outcome.logits.shape[1]
-            changes.append(
-                (after.bincount(minlength=classes) - before.bincount(minlength=classes)).float() / len(after)
-            )
+            after = outcome.predictions
+            classes = outcome.logits.shape[1]
+            gained = after.bincount(minlength=classes) - before.bincount(minlength=classes)
+            changes.append(gained.float() / len(after))
             flips.append((after != before).float().mean())
         return torch.stack(changes), torch.stack(flips)

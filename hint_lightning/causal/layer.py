@@ -8,8 +8,8 @@ from torch import Tensor
 
 from hint_lightning.causal.autoencoder import Coder, ConceptAutoencoder, NeuronCodes
 from hint_lightning.causal.sites import Site
-from hint_lightning.core.layouts import Layout
-from hint_lightning.core.snapshot import Record
+from hint_lightning.model.layout.layouts import Layout
+from hint_lightning.storage.snapshot import Record
 
 
 def scale_maps(maps: Tensor, peaks: Tensor, *, clip: bool = True) -> Tensor:
@@ -18,7 +18,9 @@ def scale_maps(maps: Tensor, peaks: Tensor, *, clip: bool = True) -> Tensor:
     A map that exceeds it is cut off there, or without ``clip`` scaled down as a whole.
     """
     scaled = maps.abs() / peaks.to(maps.device)[:, None, None]
-    return scaled.clamp(max=1) if clip else scaled / scaled.amax(dim=(2, 3), keepdim=True).clamp(min=1)
+    if clip:
+        return scaled.clamp(max=1)
+    return scaled / scaled.amax(dim=(2, 3), keepdim=True).clamp(min=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +68,9 @@ class LayerConcepts:
 
     def coder(self) -> Coder:
         """Build the layer's autoencoder anew."""
-        return ConceptAutoencoder(self.weights).requires_grad_(False) if self.site.learned else NeuronCodes()
+        if not self.site.learned:
+            return NeuronCodes()
+        return ConceptAutoencoder(self.weights).requires_grad_(False)
 
     def to_record(self) -> Record:
         """Take the layer apart for storing."""
@@ -78,10 +82,8 @@ class LayerConcepts:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         """Put it together again."""
-        site = record.meta["site"]
-        return cls(
-            site=Site(**{**site, "layout": Layout.parse(site["layout"]), "grid": tuple(site["grid"])}),
-            weights=record.under("weights"),
-            names=tuple(record.meta["names"]),
-            **{field.name: record.tensors[field.name] for field in fields(cls) if field.type is Tensor},
-        )
+        site = dict(record.meta["site"])
+        site["layout"] = Layout.parse(site["layout"])
+        site["grid"] = tuple(site["grid"])
+        tensors = {field.name: record.tensors[field.name] for field in fields(cls) if field.type is Tensor}
+        return cls(site=Site(**site), weights=record.under("weights"), names=tuple(record.meta["names"]), **tensors)

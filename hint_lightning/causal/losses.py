@@ -67,7 +67,8 @@ def sparsity(codes: Tensor) -> Tensor:
 def entropy(codes: Tensor) -> Tensor:
     """The entropy of the concepts' shares of each position, weighted by how strongly the position is lit."""
     shares = (codes + _EPSILON) / (codes + _EPSILON).sum(dim=1, keepdim=True)
-    return (-(shares * shares.log()).sum(dim=1) * codes.sum(dim=1).detach()).mean()
+    entropies = -(shares * shares.log()).sum(dim=1)
+    return (entropies * codes.sum(dim=1).detach()).mean()
 
 
 def total_variation(codes: Tensor) -> Tensor:

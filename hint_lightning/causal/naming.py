@@ -43,12 +43,19 @@ def name_concepts(maps: Tensor, known: KnownConcepts, features: Iterable[Tensor]
     if not readers:
         return unnamed(maps)
     batches = [torch.cat([read(batch) > 0 for read in readers.values()], dim=1).cpu() for batch in features]
-    found, masks = ((tensor.transpose(0, 1).flatten(1).float()) for tensor in (maps >= 0.5, torch.cat(batches)))
-    shared = found @ masks.T
-    overlaps, best = (shared / (found.sum(dim=1)[:, None] + masks.sum(dim=1) - shared).clamp_min(1)).max(dim=1)
-    return [
-        list(readers)[column] if overlap else None for overlap, column in zip(overlaps, best, strict=True)
-    ], overlaps
+    found = _one_row_each(maps >= 0.5)
+    masks = _one_row_each(torch.cat(batches))
+    intersections = found @ masks.T
+    unions = found.sum(dim=1)[:, None] + masks.sum(dim=1) - intersections
+    overlaps, best = (intersections / unions.clamp_min(1)).max(dim=1)
+    candidates = list(readers)
+    names = [candidates[column] if overlap else None for overlap, column in zip(overlaps, best, strict=True)]
+    return names, overlaps
+
+
+def _one_row_each(masks: Tensor) -> Tensor:
+    """From ``(images, concepts, h, w)`` masks to ``(concepts, positions)`` zeros and ones."""
+    return masks.transpose(0, 1).flatten(1).float()
 
 
 def unnamed(maps: Tensor) -> tuple[list[str | None], Tensor]:

@@ -3,15 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hint_lightning.causal.autoencoder import Coder
 from hint_lightning.causal.sites import Site
-from hint_lightning.core.hooks import intercept
-from hint_lightning.core.logits import LogitsFn, class_logits, to_model, two_sided
+from hint_lightning.model.head import two_sided
+from hint_lightning.model.network import Network
 
 BATCH_SIZE = 32
 _CACHE_BYTES = 2**31
@@ -47,13 +46,12 @@ class Pass:
 class SplicedNetwork:
     """A model whose activations pass through a coder at some sites."""
 
-    model: nn.Module
-    logits_fn: LogitsFn | None = None
+    original: Network
     coders: Mapping[Site, Coder] = field(default_factory=dict)
 
     def with_coder(self, site: Site, coder: Coder) -> "SplicedNetwork":
         """Splice in one more coder."""
-        return SplicedNetwork(self.model, self.logits_fn, {**self.coders, site: coder})
+        return SplicedNetwork(self.original, {**self.coders, site: coder})
 
     def run(
         self, images: Tensor, zeroed: Mapping[str, Tensor] | None = None, *, start: Mapping[str, Tensor] | None = None
@@ -65,26 +63,27 @@ class SplicedNetwork:
             zeroed: By layer, the concept maps to zero, boolean ``(images or 1, concepts)``.
             start: One layer's activations for these images. The layers before it then run on one image only.
         """
-        record, with_gradients = Pass(), torch.is_grad_enabled()
+        record = Pass()
+        with_gradients = torch.is_grad_enabled()
 
         def recode(site: Site, output: Tensor) -> Tensor:
             torch.set_grad_enabled(with_gradients)  # a frozen backbone may run under no_grad; leaving that undoes this
-            layer, coder = site.layer, self.coders[site]
+            layer = site.layer
+            coder = self.coders[site]
             activations = start[layer].to(output.device) if start and layer in start else site.to_rows(output)
             with torch.autocast(output.device.type, enabled=False):
                 codes = coder.to(output.device).encode(activations)
                 if zeroed and layer in zeroed:
                     codes = codes.masked_fill(zeroed[layer].to(codes.device)[:, None], 0)
                 rebuilt = coder.decode(codes)
-            record.activations[layer], record.codes[layer], record.rebuilt[layer] = activations, codes, rebuilt
+            record.activations[layer] = activations
+            record.codes[layer] = codes
+            record.rebuilt[layer] = rebuilt
             return site.to_output(rebuilt.clone(), output)  # an in-place operation may follow
 
-        def forward(model: nn.Module, images: Tensor) -> Any:
-            inputs = to_model(images[:1] if start else images, model)
-            return model(inputs) if self.logits_fn is None else self.logits_fn(model, inputs)
-
-        with intercept(self.model, {site.layer: partial(recode, site) for site in self.coders}):
-            logits = class_logits(self.model, images, forward).float()
+        edits = {site.layer: partial(recode, site) for site in self.coders}
+        inputs = images.detach()[:1] if start else images.detach()
+        logits = self.original.logits(inputs, edits, rows=len(images)).float()
         record.logits = two_sided(logits / 2) if logits.shape[1] == 1 else logits  # whose softmax is the sigmoid
         return record
 
@@ -101,7 +100,8 @@ class Rerun:
     """
 
     def __init__(self, network: SplicedNetwork, site: Site, images: Tensor) -> None:
-        self.images, self._layer = images, site.layer
+        self.images = images
+        self._layer = site.layer
         self._kept: Tensor | None = None
         parts = batches(torch.arange(len(images), device="cpu"))
         first = network.run(images[parts[0]])

@@ -6,10 +6,11 @@ from numbers import Real
 
 from hint_lightning.causal.graph import check_size
 from hint_lightning.causal.losses import LossWeights
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_count, listing
-from hint_lightning.core.logits import LogitsFn
-from hint_lightning.core.options import check_access, check_names, check_sampling
+from hint_lightning.core.options import check_names, check_sampling
+from hint_lightning.data.batches import BatchFn
+from hint_lightning.model.call import LogitsFn, check_access
+from hint_lightning.model.step.replay import Request
 
 MIN_IMAGES = 8
 
@@ -24,7 +25,7 @@ class CausalOptions:
             nothing and takes the layer's own neurons as its concepts.
         steps: Training steps for each autoencoder, of 32 images each.
         loss_weights: The weights of the autoencoders' losses.
-        trials: How many runs of an image, with random concepts zeroed, the graph is fitted to.
+        trials: How many passes of an image, with random concepts zeroed, the graph is fitted to.
         min_agreement: Warn if the autoencoded network keeps a smaller share of the original's predictions.
         max_images: The most images to use; None for all. A quarter are held out. All are kept in main memory.
         seed: Seeds the choice of images, the autoencoders and the interventions.
@@ -63,13 +64,24 @@ class CausalOptions:
     @property
     def named_layers(self) -> list[str]:
         """The layers that the user named, in ``layers`` or else as the keys of ``n_concepts``."""
-        if self.layers is None:
-            return list(self.n_concepts) if isinstance(self.n_concepts, Mapping) else []
-        return [self.layers] if isinstance(self.layers, str) else list(self.layers)
+        if isinstance(self.layers, str):
+            return [self.layers]
+        if self.layers is not None:
+            return list(self.layers)
+        if isinstance(self.n_concepts, Mapping):
+            return list(self.n_concepts)
+        return []
+
+    @property
+    def request(self) -> Request:
+        """What is asked of the model's call."""
+        return Request(self.named_layers, has_batch_fn=self.batch_fn is not None, images_only=True)
 
     def concepts_at(self, layer: str) -> int | None:
         """How many concepts to learn at a layer."""
-        return self.n_concepts[layer] if isinstance(self.n_concepts, Mapping) else self.n_concepts
+        if isinstance(self.n_concepts, Mapping):
+            return self.n_concepts[layer]
+        return self.n_concepts
 
     def _check_layers(self) -> None:
         check_names("layers", self.layers)

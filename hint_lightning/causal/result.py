@@ -1,7 +1,7 @@
 """The result of one causal analysis, and a run's history of them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
@@ -11,14 +11,12 @@ from hint_lightning.causal.effects import distance, effect, zeroing_effect
 from hint_lightning.causal.graph import CausalGraph, Concept, Node
 from hint_lightning.causal.layer import LayerConcepts, scale_maps
 from hint_lightning.causal.network import SplicedNetwork, batches
-from hint_lightning.core.colours import stretch
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.features import map_size
-from hint_lightning.core.history import BaseHistory
-from hint_lightning.core.logits import LogitsFn, to_model
-from hint_lightning.core.outputs import find_head
-from hint_lightning.core.scope import observing
-from hint_lightning.core.snapshot import Record
+from hint_lightning.data.colours import stretch
+from hint_lightning.model.call import LogitsFn, ModelCall
+from hint_lightning.model.maps import map_size, network_for
+from hint_lightning.storage.history import BaseHistory
+from hint_lightning.storage.snapshot import Record
 
 
 @dataclass(frozen=True)
@@ -87,7 +85,6 @@ class CausalResult:
         image_shape: The shape of each.
         thumbnails: The images that pictures show, as bytes ``(images, 3, H, W)``.
         notes: Reasons for caution.
-        logits_fn: The option of that name. It is not stored: pass it again to the methods of a result from disk.
     """
 
     graph: CausalGraph
@@ -100,7 +97,7 @@ class CausalResult:
     image_shape: tuple[int, ...]
     thumbnails: Tensor
     notes: Sequence[str] = ()
-    logits_fn: LogitsFn | None = None
+    call: ModelCall | None = None  # how the model was called; not stored
 
     def __repr__(self) -> str:
         return f"CausalResult(layers={list(self.layers)}, agreement={self.agreement:.3f})"
@@ -113,7 +110,8 @@ class CausalResult:
     def effect(self, concept: Concept) -> ConceptEffect:
         """The effect of one concept, ``(layer, index)``."""
         layer, index = self._find(concept)
-        predicted, measured = layer.predicted[index], layer.measured[index]
+        predicted = layer.predicted[index]
+        measured = layer.measured[index]
         return ConceptEffect(
             concept=concept,
             name=layer.names[index],
@@ -126,6 +124,11 @@ class CausalResult:
             flips=float(layer.flips[index]),
             favours=self.classes[int(layer.effects[index].diff(dim=0).argmax())],
         )
+
+    @property
+    def logits_fn(self) -> LogitsFn | None:
+        """The option of that name. It is not stored: pass it again to the methods of a result from disk."""
+        return None if self.call is None else self.call.logits_fn
 
     def concept_maps(
         self,
@@ -147,12 +150,11 @@ class CausalResult:
                 more sharply where a strong concept lies.
         """
         layer, index = self._find(concept)
-        parts, site = self._batches(images), layer.site
-        network, size = (
-            self._splice(model, images, logits_fn),
-            map_size(site.layer, site.layout, site.grid, images.shape),
-        )
-        with observing(model), torch.no_grad():
+        parts = self._batches(images)
+        site = layer.site
+        size = map_size(site.layer, site.layout, site.grid, images.shape)
+        network = self._splice(model, images, logits_fn)
+        with network.original.observing(), torch.no_grad():
             maps = torch.cat([site.to_maps(network.run(batch).codes[site.layer]) for batch in parts])
         grid = () if site.grid == (1, 1) else site.grid
         scaled = scale_maps(maps, layer.peaks, clip=clip)[:, index]
@@ -165,8 +167,9 @@ class CausalResult:
         zeroed = {name: torch.zeros_like(layer.flips, dtype=torch.bool)[None] for name, layer in self.layers.items()}
         for layer, index in map(self._find, zero):
             zeroed[layer.site.layer][0, index] = True
-        parts, network = self._batches(images), self._splice(model, images, logits_fn)
-        with observing(model), torch.no_grad():
+        parts = self._batches(images)
+        network = self._splice(model, images, logits_fn)
+        with network.original.observing(), torch.no_grad():
             return torch.cat([network.run(batch, zeroed).logits for batch in parts]).to(images.device)
 
     def image_effects(self, model: nn.Module, image: Tensor, *, logits_fn: LogitsFn | None = None) -> list[ImageEffect]:
@@ -178,8 +181,9 @@ class CausalResult:
         masks = torch.eye(len(concepts) + 1, dtype=torch.bool, device="cpu")[:, 1:]
         counts = [layer.site.concepts for layer in self.layers.values()]
         zeroed = dict(zip(self.layers, masks.split(counts, dim=1), strict=True))
-        with observing(model), torch.no_grad():
-            run = self._splice(model, image[None], logits_fn).run(image.expand(len(masks), *image.shape), zeroed)
+        network = self._splice(model, image[None], logits_fn)
+        with network.original.observing(), torch.no_grad():
+            run = network.run(image.expand(len(masks), *image.shape), zeroed)
         levels = torch.cat([run.strengths(name)[0] > layer.thresholds for name, layer in self.layers.items()])
         given: dict[Node, int] = dict(zip(concepts, levels.int().tolist(), strict=True))
         chosen = int(run.logits[0].argmax())
@@ -197,6 +201,10 @@ class CausalResult:
         ]
         return sorted(entries, key=lambda entry: (entry.predicted, entry.measured))
 
+    def without_images(self) -> Self:
+        """A copy without anything that holds input pixels."""
+        return replace(self, thumbnails=self.thumbnails[:0])
+
     def to_record(self) -> Record:
         """Take the result apart for storing."""
         tensors = {"prior": self.graph.prior, "outcome": self.graph.outcome, "thumbnails": self.thumbnails}
@@ -212,11 +220,13 @@ class CausalResult:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         """Put it together again."""
-        layers, tables = {}, {}
+        layers = {}
+        tables = {}
         for place, meta in enumerate(record.meta["layers"]):
             tensors = record.under(place)
             layer = LayerConcepts.from_record(Record(meta, tensors))
-            layers[layer.site.layer], tables[layer.site.layer] = layer, tensors["table"]
+            layers[layer.site.layer] = layer
+            tables[layer.site.layer] = tensors["table"]
         lists: dict[str, Any] = {name: tuple(record.meta[name]) for name in _LISTS}
         return cls(
             graph=CausalGraph(record.tensors["prior"], tables, record.tensors["outcome"]),
@@ -234,8 +244,8 @@ class CausalResult:
 
     def _splice(self, model: nn.Module, images: Tensor, logits_fn: LogitsFn | None) -> SplicedNetwork:
         coders = {layer.site: layer.coder() for layer in self.layers.values()}
-        head = find_head(model, to_model(images[:2], model), logits_fn or self.logits_fn, len(self.classes))
-        return SplicedNetwork(model, head.logits_fn, coders)
+        network = network_for(model, images, list(self.layers), self.call, logits_fn)
+        return SplicedNetwork(network.with_head(images, len(self.classes)), coders)
 
     def _batches(self, images: Tensor) -> Sequence[Tensor]:
         if (found := _shape(images))[1:] != self.image_shape or not len(images):

@@ -1,18 +1,17 @@
 """Keep the chosen images of one pass over a loader."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from hint_lightning.causal.options import MIN_IMAGES, CausalOptions
 from hint_lightning.concepts.wordnet import in_words
-from hint_lightning.core.batches import split_batch
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.feed import Feed, class_names
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.selection import Selection
+from hint_lightning.data.batches import Batch
+from hint_lightning.data.feed import Feed
+from hint_lightning.data.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -35,17 +34,19 @@ class Sample:
 class SampleKeeper:
     """Copies the chosen images out of each batch, and joins those of all ranks."""
 
-    def __init__(self, feed: Feed, options: CausalOptions) -> None:
-        self._feed, self._batch_fn = feed, options.batch_fn
+    def __init__(self, feed: Feed, options: CausalOptions, classes: list[str] | None) -> None:
+        self._feed = feed
+        self._classes = classes
         self._selection = Selection(feed.total, options.max_images, options.seed)
         self._parts: list[tuple[Tensor, Tensor, Tensor]] = []
 
-    def add(self, batch: Any) -> None:
+    def add(self, batch: Batch) -> None:
         """Take in the loader's next batch."""
-        split = split_batch(batch, self._batch_fn)
-        ordinals = torch.from_numpy(self._selection.ordinals(self._feed.advance(len(split))))
-        if (chosen := ordinals >= 0).any():
-            kept = split[chosen]
+        places = batch.without_left_out(self._feed.advance(len(batch)))
+        ordinals = torch.from_numpy(self._selection.ordinals(places))
+        chosen = ordinals >= 0
+        if chosen.any():
+            kept = batch[chosen]
             self._parts.append((ordinals[chosen], kept.images.detach().cpu(), kept.labels.detach().cpu()))
 
     def gather(self, ranks: Ranks) -> Sample:
@@ -62,4 +63,4 @@ class SampleKeeper:
         parts.clear()
         ordinals, order = ordinals.sort()
         held_out = torch.from_numpy(self._selection.held_out(ordinals.numpy()))
-        return Sample(images[order], labels[order], held_out, in_words(class_names(self._feed.loader)))
+        return Sample(images[order], labels[order], held_out, in_words(self._classes))

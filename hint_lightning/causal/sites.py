@@ -1,19 +1,18 @@
 """Choose and check the layers where concepts are found."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from hint_lightning.causal.graph import check_size
 from hint_lightning.causal.options import CausalOptions
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.hooks import plain_name
-from hint_lightning.core.input_axes import Size
-from hint_lightning.core.layouts import Layout, folded
-from hint_lightning.core.logits import to_model
-from hint_lightning.core.outputs import Head, find_head
-from hint_lightning.core.stages import last_stages
-from hint_lightning.core.trace import LayerInfo, Trace, trace
+from hint_lightning.model.hooks import plain_name
+from hint_lightning.model.layout.axes import Size
+from hint_lightning.model.layout.layers import LayerInfo, Trace
+from hint_lightning.model.layout.layouts import Layout, folded
+from hint_lightning.model.layout.stages import last_stages
+from hint_lightning.model.network import Network
 
 
 @dataclass(frozen=True)
@@ -56,25 +55,22 @@ class Site:
         return (int(self.layout.kind == "tokens_first"), self.layout.neuron_axis), (0, -1)
 
 
-def find_sites(model: nn.Module, images: Tensor, options: CausalOptions, classes: int | None = None) -> list[Site]:
-    """List the chosen layers in forward order, refusing any on which the method cannot work."""
-    return survey(model, images, options, classes)[0]
+def find_sites(
+    network: Network, images: Tensor, options: CausalOptions, classes: int | None
+) -> tuple[list[Site], Network, list[str]]:
+    """List the chosen layers in forward order, refusing any on which the method cannot work.
 
-
-def survey(model: nn.Module, images: Tensor, options: CausalOptions, classes: int | None) -> tuple[list[Site], Head]:
-    """`find_sites`, and the model's head, with the warnings about both. ``classes`` is the data set's count, if any."""
-    pair = to_model(images[[0, -1]], model)
-    head = find_head(model, pair, options.logits_fn, classes)
-    traced = trace(model, pair, logits_fn=head.logits_fn, layouts=options.layouts)
+    It also gives the network with its head, and the warnings about both. ``classes`` is the data set's count, if any.
+    """
+    network = network.with_head(images, classes).with_trace(images, options.layouts)
+    head, traced = network.described()
     names = options.named_layers or last_stages(traced)[-1:]
     places = {name: traced.layers.index(traced[name]) for name in names}
     if len(set(places.values())) < len(names):
         raise ConfigurationError(f"layers names the same layer twice: {listing(names)}.")
     sites = [_site(name, traced, options.concepts_at(name)) for name in sorted(names, key=places.__getitem__)]
     check_size({site.layer: site.concepts for site in sites}, max(2, traced.logits))
-    return sites, replace(
-        head, notes=(*head.notes, *traced.notes, *(note for name in names for note in traced[name].notes))
-    )
+    return sites, network, [*head.notes, *(note for name in names for note in traced[name].notes)]
 
 
 def _site(name: str, traced: Trace, concepts: int | None) -> Site:

@@ -18,7 +18,7 @@ _NEGLIGIBLE_SPREAD = 0.01
 
 @dataclass(frozen=True)
 class Trials:
-    """Runs of the autoencoded network with random concept maps zeroed, one row for each run of an image.
+    """Passes through the autoencoded network with random concept maps zeroed, one row for each pass of an image.
 
     Attributes:
         labels: ``(rows,)``.
@@ -41,15 +41,17 @@ def fit_thresholds(strengths: Tensor) -> Tensor:
     high unless it is zero. Zero is always low.
 
     Args:
-        strengths: Non-negative, from runs without interventions, ``(images, concepts)``.
+        strengths: Non-negative, from passes without interventions, ``(images, concepts)``.
 
     Returns:
         ``(concepts,)``; a concept is high above its threshold.
     """
     ordered = strengths.double().sqrt().sort(dim=0).values
     below = torch.arange(1, len(ordered), device=ordered.device)[:, None]
-    between = (ordered - ordered.mean(dim=0)).cumsum(dim=0)[:-1].square() / (below * (len(ordered) - below))
-    cut = between.argmax(dim=0, keepdim=True)
+    above = len(ordered) - below
+    sums_below = (ordered - ordered.mean(dim=0)).cumsum(dim=0)[:-1]
+    variance_between = sums_below.square() / (below * above)
+    cut = variance_between.argmax(dim=0, keepdim=True)
     thresholds = (ordered.gather(0, cut) + ordered.gather(0, cut + 1))[0] / 2
     constant = ordered.std(dim=0) <= _NEGLIGIBLE_SPREAD * ordered.mean(dim=0)
     return torch.where(constant, ordered[0] / 2, thresholds).square().float()
@@ -58,16 +60,19 @@ def fit_thresholds(strengths: Tensor) -> Tensor:
 def fit_graph(trials: Trials, classes: int) -> CausalGraph:
     """Estimate every table. A zeroed concept ignored its parents, so that row stays out of its own table."""
     prior = torch.bincount(trials.labels, minlength=classes).float() + 1
-    parents, features = trials.labels, sparse.identity(classes, format="csr")
+    parents = trials.labels
+    features = sparse.identity(classes, format="csr")
     tables = {}
     for layer, levels in trials.levels.items():
-        columns = [
-            _table(parents[free], level[free].long(), features, 2)[:, 1]
-            for level, free in zip(levels.T, ~trials.zeroed[layer].T, strict=True)
-        ]
+        columns = []
+        for level, is_free in zip(levels.T, ~trials.zeroed[layer].T, strict=True):
+            table = _table(parents[is_free], level[is_free].long(), features, size=2)
+            columns.append(table[:, 1])
         tables[layer] = torch.stack(columns, dim=1).clamp(_FLOOR, 1 - _FLOOR)
-        parents, features = states_of(levels), all_levels(levels.shape[1]).double().numpy()
-    return CausalGraph(prior / prior.sum(), tables, _table(parents, trials.predictions, features, classes))
+        parents = states_of(levels)
+        features = all_levels(levels.shape[1]).double().numpy()
+    outcome = _table(parents, trials.predictions, features, size=classes)
+    return CausalGraph(prior / prior.sum(), tables, outcome)
 
 
 def _table(parents: Tensor, values: Tensor, features: Any, size: int) -> Tensor:
@@ -88,6 +93,7 @@ def _table(parents: Tensor, values: Tensor, features: Any, size: int) -> Tensor:
 
 
 def _logistic_table(counts: Tensor, features: Any) -> Tensor:
+    """What a logistic model of the ``(states, values)`` counts predicts in every state."""
     table = torch.full(counts.shape, _FLOOR, dtype=torch.float64, device="cpu")
     states, values = counts.nonzero(as_tuple=True)
     seen = values.unique()

@@ -13,4 +13,7 @@ def run(*, logdir: Path, method: str, data: Path | None, epochs: int | None, see
         raise ConfigurationError(f"--data works with --method hint; the {method} demo makes its own images.")
     logdir.mkdir(parents=True, exist_ok=True)
     demo = import_module(f"hint_lightning.demos.{method.replace('-', '_')}")
-    demo.run(logdir, epochs=epochs, seed=seed, **({} if data is None else {"data": data}))
+    if data is None:
+        demo.run(logdir, epochs=epochs, seed=seed)
+    else:
+        demo.run(logdir, epochs=epochs, seed=seed, data=data)

@@ -1,15 +1,18 @@
 """``hint-lightning layers``."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from hint_lightning.commands.loading import build_model, read_checkpoint
-from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.logits import NoLogitsError, UnpreparedInputError, to_model
-from hint_lightning.core.stages import largest_stages, last_stages
-from hint_lightning.core.trace import LayerInfo, Trace, trace
+from hint_lightning.core.errors import CallError, ConfigurationError
+from hint_lightning.model.guess import with_guessed_call
+from hint_lightning.model.head import NoLogitsError
+from hint_lightning.model.layout.layers import LayerInfo, Trace
+from hint_lightning.model.layout.stages import largest_stages, last_stages
+from hint_lightning.model.network import Network
 from hint_lightning.reporting.report import Table
 
 
@@ -18,32 +21,30 @@ def run(*, model: str, image_size: int, checkpoint: Path | None, channels: int, 
     network = build_model(model, read_checkpoint(checkpoint) if checkpoint else {})
     shape = (2, channels, image_size, image_size)
     try:
-        traced = _traced(network, to_model(torch.rand(shape, generator=torch.Generator().manual_seed(0)), network))
-    except RuntimeError as error:
-        cause = error.__cause__ if isinstance(error, UnpreparedInputError) else error  # its advice is for batches
+        traced = _traced(network, torch.rand(shape, generator=torch.Generator().manual_seed(0)))
+    except CallError as error:
+        cause = error.__cause__ or error  # its advice is for batches
         raise ConfigurationError(
             f"The model failed on images of shape {shape}: {cause} See --image-size and --channels."
         ) from error
     defaults = last_stages(traced) if traced.logits else largest_stages(traced)
-    rows = [
-        [
-            i.name,
-            type(i.module).__name__,
-            "x".join(map(str, i.shape[1:])),
-            "/".join(map(str, i.layouts)),
-            _remark(i, defaults, traced),
-        ]
-        for i in traced.layers
-        if every or i.is_cut or i.name in defaults or (not traced.logits and i.maps and [*i.module.children()])
-    ]
+    rows = []
+    for info in traced.layers:
+        is_block = not traced.logits and info.maps and list(info.module.children())
+        if every or info.is_cut or info.name in defaults or is_block:
+            output = "x".join(map(str, info.shape[1:]))
+            layouts = "/".join(map(str, info.layouts))
+            rows.append([info.name, type(info.module).__name__, output, layouts, _remark(info, defaults, traced)])
     print(Table(["layer", "type", "output", "layout", ""], rows).to_text())
 
 
-def _traced(network: nn.Module, images: Tensor) -> Trace:
-    try:
-        return trace(network, images)
-    except NoLogitsError:
-        return trace(network, images, has_head=False)
+def _traced(model: nn.Module, images: Tensor) -> Trace:
+    network = with_guessed_call(Network(model), images)
+    with suppress(NoLogitsError):
+        network = network.with_head(images, None)
+    trace = network.with_trace(images).trace
+    assert trace is not None
+    return trace
 
 
 def _remark(info: LayerInfo, defaults: list[str], traced: Trace) -> str:

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas
-import torch
 
-from hint_lightning.commands.loading import build_model, load_data, load_weights, read_checkpoint
+from hint_lightning.commands.loading import build_model, choose_device, load_data, load_weights, read_checkpoint
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.hint import name_neurons
-from hint_lightning.hint.associations import write_csv
+from hint_lightning.hint.result.associations import write_csv
 from hint_lightning.language.model import DEFAULT_MODEL, LanguageModel
 from hint_lightning.reporting.names import clearest_names
 
-_PRINTED = 20
+_PRINTED_NAMES = 20
 
 
 def run(
@@ -36,20 +35,27 @@ def run(
     """Print the clearest names, and write all of them to a CSV file."""
     if not output.parent.is_dir() or output.is_dir():
         raise ConfigurationError(f"--output must be a file in a folder that exists; got {output}.")
-    if (mean is None) != (std is None):
+    normalisation = None
+    if mean is not None and std is not None:
+        normalisation = (mean, std)
+    elif mean is not None or std is not None:
         raise ConfigurationError("Give both --mean and --std, or neither.")
-    network = build_model(model, read_checkpoint(checkpoint) if checkpoint else {})
+
     if checkpoint:
+        network = build_model(model, read_checkpoint(checkpoint))
         load_weights(network, checkpoint)
+    else:
+        network = build_model(model, {})
     names = name_neurons(
-        network.to(device or ("cuda" if torch.cuda.is_available() else "cpu")),
+        network.to(choose_device(device)),
         load_data(data, image_size, batch_size, mean, std),
         layer,
         vocabulary,
         language_model=LanguageModel(language_model or DEFAULT_MODEL, cache=cache),
-        normalisation=None if mean is None or std is None else (mean, std),
+        normalisation=normalisation,
         max_images=max_images,
     )
-    rows = [(neuron, own.text, own.correlation, " + ".join(own.terms)) for neuron, own in names.items()]
+    rows = [(neuron, name.text, name.correlation, " + ".join(name.terms)) for neuron, name in names.items()]
     write_csv(pandas.DataFrame(rows, columns=["neuron", "name", "correlation", "terms"]), output)
-    print(f"{clearest_names(layer, names, _PRINTED).to_text()}\n\nAll {len(names)} are in {output}.")
+    print(clearest_names(layer, names, _PRINTED_NAMES).to_text())
+    print(f"\nAll {len(names)} are in {output}.")

@@ -19,14 +19,19 @@ _PARTS = {
 }
 
 
-def run(*, logdirs: list[Path], output: Path, max_mb: int) -> None:
+def run(*, logdirs: list[Path], output: Path, max_mb: int, images: bool) -> None:
     """Write the explorer, with every run under the folders, as one file."""
     if output.is_dir() or output.suffix.lower() not in (".html", ".htm"):
         raise ConfigurationError(f"-o needs a file name that ends in .html; got {str(output)!r}.")
-    written = write_report(logdirs, output, max_mb=max_mb)
+    written = write_report(logdirs, output, max_mb=max_mb, images=images)
     for problem in written.problems:
         print(f"hint-lightning: {problem}", file=sys.stderr)
-    print(f"Wrote {output}: {written.runs} run{'s' * (written.runs != 1)}, {written.size / 1e6:.1f} MB.")
+    noun = "run" if written.runs == 1 else "runs"
+    print(f"Wrote {output}: {written.runs} {noun}, {written.size / 1e6:.1f} MB.")
+    if written.holds_images:
+        print("It holds validation images, so share it as you would share those. --no-images leaves them out.")
+    else:
+        print("It holds none of your images.")
     if written.left_out:
         parts = ", ".join(f"{count} {_PARTS[name]}" for name, count in written.left_out.items())
         print(f"Left out to stay under {max_mb} MB: {parts}. The page shows the nearest snapshot's; see --max-mb.")

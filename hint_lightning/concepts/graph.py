@@ -1,12 +1,23 @@
-"""The directed acyclic graph under a hierarchy: depths, class sets, order and restriction."""
+"""The directed acyclic graph under a hierarchy: depths, class sets, order and restriction, and how large it may be."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from hint_lightning.concepts.limits import MAX_CONCEPTS, MAX_DEPTH, MAX_MEMBERSHIPS, check_limit
 from hint_lightning.core.errors import ConfigurationError
+
+# ImageNet-21k stays well below each of these.
+MAX_CONCEPTS = 200_000
+MAX_ENTRIES = 500_000  # lines, rows or links, as they are written
+MAX_DEPTH = 64
+MAX_MEMBERSHIPS = 5_000_000
+
+
+def check_limit(amount: int, limit: int, what: str) -> None:
+    """Refuse a hierarchy that has more than ``limit`` of something."""
+    if amount > limit:
+        raise ConfigurationError(f"The hierarchy is too large: it has more than {limit:,} {what}.")
 
 
 class Concept(NamedTuple):
@@ -49,8 +60,9 @@ class Graph:
 
     def _depths(self) -> dict[str, int]:
         depths: dict[str, int] = {}
+        parents_first = TopologicalSorter({name: node.parents for name, node in self.nodes.items()})
         try:
-            for name in TopologicalSorter({name: node.parents for name, node in self.nodes.items()}).static_order():
+            for name in parents_first.static_order():
                 depths[name] = 1 + max((depths[parent] for parent in self.nodes[name].parents), default=-1)
                 check_limit(depths[name] + 1, MAX_DEPTH, "levels")
         except CycleError as error:
@@ -107,7 +119,10 @@ class Graph:
         """Keep some concepts, with their class sets, linked to their nearest kept ancestors."""
         places = {name: place for place, name in enumerate(names)}
         above = {name: self.ancestors(name) & places.keys() for name in names}
-        parents = {name: above[name].difference(*(above[other] for other in above[name])) for name in names}
+        parents = {}
+        for name in names:
+            further_up = [above[ancestor] for ancestor in above[name]]
+            parents[name] = above[name].difference(*further_up)
         own = {name: set(self.members[name]) for name in names}
         for name in names:
             for parent in parents[name]:
@@ -123,6 +138,7 @@ class Graph:
         ]
 
     def _aliases_of_dropped(self, kept: Collection[str]) -> dict[str, list[str]]:
+        """For each kept concept, the names of the dropped ones that have exactly its classes."""
         heirs = {self.members[name]: name for name in kept}
         aliases: dict[str, list[str]] = defaultdict(list)
         for name, node in self.nodes.items():

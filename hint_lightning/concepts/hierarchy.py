@@ -3,28 +3,33 @@
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hint_lightning.concepts import ready_made
-from hint_lightning.concepts.choice import distinct_concepts, readable_concepts
-from hint_lightning.concepts.files import read_concepts
+from hint_lightning.concepts.defaults import default_concepts, distinct_concepts
+from hint_lightning.concepts.formats.files import read_concepts
 from hint_lightning.concepts.graph import Concept, Graph
-from hint_lightning.concepts.limits import MAX_SELECTED
-from hint_lightning.concepts.links import linked_concepts, nested_links
-from hint_lightning.concepts.names import ambiguous_name, by_folded, class_names, fold
+from hint_lightning.concepts.links import Link, are_labels, linked_concepts, nested_links
+from hint_lightning.concepts.names import ambiguous_name, by_folded, class_names, fold, numbered, raise_together
 from hint_lightning.concepts.wordnet import imagenet_ids, wordnet_concepts
 from hint_lightning.core.errors import ConfigurationError, StoreError, describe, unknown_name
+
+MAX_SELECTED = 4096
+_MOST_LOOKED_UP = 50  # each search for the nearest names goes through all concepts
+
+LabelOrder = Literal["given", "standard", "unknown"]
 
 
 class ConceptHierarchy:
     """Says which classes lie under which concepts, such as husky and pug under dog, and dog under animal.
 
     Every class is a concept too, and a concept may have several parents. Build a hierarchy with a class method; it
-    never changes afterwards. Wherever a concept is asked for, its name, WordNet id or synset name will do.
+    never changes afterwards. Wherever a concept is asked for, its name, WordNet id or synset name will do, and
+    ``"class 2"`` is the class with label 2.
 
     Example:
         >>> from hint_lightning import ConceptHierarchy
@@ -49,9 +54,22 @@ class ConceptHierarchy:
         self._classes = tuple(classes)
         self._graph = Graph(concepts)
         self._concepts = tuple(self._graph.nodes)
+        self._label_order: LabelOrder = "given"
+
+    def _marked(self, label_order: LabelOrder) -> Self:
+        """Finish building, by saying where the labels come from."""
+        self._label_order = label_order
+        return self
+
+    @classmethod
+    def _written(cls, classes: Sequence[str], concepts: Sequence[Concept], *, has_classes: bool) -> Self:
+        """Build from a mapping or file. The order in which it lists names says nothing of their labels."""
+        is_known = has_classes or are_labels(classes)
+        return cls._arranged(classes, concepts)._marked("given" if is_known else "unknown")
 
     @classmethod
     def _arranged(cls, classes: Sequence[str], concepts: Sequence[Concept]) -> Self:
+        """Build with the concepts in hierarchy order."""
         return cls(classes, Graph(concepts).depth_first())
 
     @classmethod
@@ -60,11 +78,11 @@ class ConceptHierarchy:
 
         Args:
             mapping: Such as ``{"animal": ["dog", "bird"], "dog": ["husky", "pug"]}``.
-            classes: The class names in label order. By default, the leaves in the order written.
+            classes: The class names in label order. Without them, a run takes the labels from the data set's names.
         """
         if not isinstance(mapping, Mapping):
             raise ConfigurationError(f"from_dict needs a mapping of concepts to their children; got {mapping!r:.80}.")
-        return cls._arranged(*linked_concepts(nested_links(mapping), classes))
+        return cls._written(*linked_concepts(nested_links(mapping), classes), has_classes=classes is not None)
 
     @classmethod
     def from_file(cls, path: str | PathLike[str], classes: Iterable[str] | None = None) -> Self:
@@ -72,7 +90,7 @@ class ConceptHierarchy:
 
         Args:
             path: A UTF-8 file; its suffix tells the format.
-            classes: The class names in label order. By default, the leaves in the order written.
+            classes: The class names in label order. Without them, a run takes the labels from the data set's names.
 
         Example:
             >>> from pathlib import Path
@@ -81,7 +99,7 @@ class ConceptHierarchy:
             >>> ConceptHierarchy.from_file("concepts.yaml", classes=["dog", "fox", "cat"]).classes_of("pet")
             [0, 2]
         """
-        return cls._arranged(*read_concepts(path, classes))
+        return cls._written(*read_concepts(path, classes), has_classes=classes is not None)
 
     @classmethod
     def from_wordnet(cls, classes: Iterable[str]) -> Self:
@@ -118,7 +136,8 @@ class ConceptHierarchy:
             >>> len(hierarchy.classes), hierarchy.classes_of("animal")
             (10, [0, 1])
         """
-        return cls.from_wordnet(imagenet_ids() if subset is None else ready_made.subset_ids(subset))
+        ids = imagenet_ids() if subset is None else ready_made.subset_ids(subset)
+        return cls.from_wordnet(ids)._marked("standard")
 
     @classmethod
     def cifar10(cls) -> Self:
@@ -133,7 +152,7 @@ class ConceptHierarchy:
     @classmethod
     def fashion_mnist(cls) -> Self:
         """Group Fashion-MNIST into clothing and footwear."""
-        return cls.from_dict(ready_made.FASHION_MNIST, ready_made.FASHION_MNIST_CLASSES)
+        return cls.from_dict(ready_made.FASHION_MNIST, ready_made.FASHION_MNIST_CLASSES)._marked("standard")
 
     @classmethod
     def voc(cls, *, background: bool = False) -> Self:
@@ -142,7 +161,8 @@ class ConceptHierarchy:
 
     @classmethod
     def _alphabetical(cls, mapping: Mapping[str, Any], first: Sequence[str] = ()) -> Self:
-        return cls.from_dict(mapping, [*first, *sorted(cls.from_dict(mapping).classes)])
+        """Build with the leaves labelled in alphabetical order, after any classes that come ``first``."""
+        return cls.from_dict(mapping, [*first, *sorted(cls.from_dict(mapping).classes)])._marked("standard")
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -153,6 +173,16 @@ class ConceptHierarchy:
     def concepts(self) -> tuple[str, ...]:
         """All concepts' names in hierarchy order: depth first, parents before children."""
         return self._concepts
+
+    @property
+    def label_order(self) -> LabelOrder:
+        """Where the labels come from: you, a ready-made hierarchy, or nowhere yet, if it was built without classes."""
+        return self._label_order
+
+    def class_aliases(self) -> list[tuple[str, ...]]:
+        """List, for each class, the other names that it answers to, such as its WordNet id."""
+        nodes = self._graph.nodes
+        return [nodes[name].aliases if name in nodes else () for name in self._classes]
 
     def resolve(self, concept: str) -> str:
         """Give the name of a concept, from that name in any case or spacing, a WordNet id or a synset name."""
@@ -170,8 +200,11 @@ class ConceptHierarchy:
 
     @cached_property
     def _spellings(self) -> dict[str, list[str]]:
+        """The concepts that each folded name or alias may mean. Names go first, and numbers last."""
         aliases = by_folded((alias, name) for name, node in self._graph.nodes.items() for alias in node.aliases)
-        return aliases | by_folded((name, name) for name in self._concepts)
+        kept = {label: name for label, name in enumerate(self._classes) if name in self._graph.nodes}
+        numbers = {numbered(label): [name] for label, name in kept.items()}
+        return numbers | aliases | by_folded((name, name) for name in self._concepts)
 
     def classes_of(self, concept: str) -> list[int]:
         """List the labels under a concept, in rising order."""
@@ -202,7 +235,7 @@ class ConceptHierarchy:
                 would lack it.
         """
         if concepts is None:
-            return readable_concepts(self._graph, len(self._classes))
+            return default_concepts(self._graph, len(self._classes))
         if isinstance(concepts, str) and concepts == "all":
             chosen = set(distinct_concepts(self._graph, len(self._classes)))
         else:
@@ -219,10 +252,20 @@ class ConceptHierarchy:
     def _resolve_each(self, names: str | Iterable[str]) -> list[str]:
         if isinstance(names, str) or not isinstance(names, Iterable):
             return [self.resolve(names)]
-        return [self.resolve(name) for name in names]
+        resolved = []
+        errors = []
+        for name in names:
+            try:
+                resolved.append(self.resolve(name))
+            except ConfigurationError as error:
+                errors.append(error)
+            if len(errors) == _MOST_LOOKED_UP:
+                break
+        raise_together(errors)
+        return resolved
 
     def membership(self, names: Iterable[str]) -> Tensor:
-        """Mark the classes under each concept, in a boolean CPU tensor ``(classes, len(names))``."""
+        """Say which classes lie under each concept, in a boolean CPU tensor ``(classes, len(names))``."""
         columns = [self.classes_of(name) for name in self._resolve_each(names)]
         matrix = np.zeros((len(self._classes), len(columns)), dtype=bool)
         for column, labels in enumerate(columns):
@@ -234,7 +277,12 @@ class ConceptHierarchy:
 
         The classes and class sets stay. A dropped concept still resolves if a kept one has exactly its classes.
         """
-        return type(self)(self._classes, self._graph.restricted(list(dict.fromkeys(self._resolve_each(names)))))
+        distinct = list(dict.fromkeys(self._resolve_each(names)))
+        return self._derived(self._classes, self._graph.restricted(distinct))
+
+    def _derived(self, classes: Sequence[str], concepts: Sequence[Concept]) -> Self:
+        """Build a variant. Labels that were unknown stay so."""
+        return type(self)(classes, concepts)._marked("unknown" if self._label_order == "unknown" else "given")
 
     def with_classes(self, classes: Iterable[str]) -> Self:
         """Give the hierarchy for a data set that has its classes in another order, or only some of them.
@@ -242,8 +290,8 @@ class ConceptHierarchy:
         Concepts that are left without a class are dropped.
         """
         names = class_names(self._resolve_each(classes))
-        if strays := set(names).difference(self._classes):
-            raise unknown_name("class", min(strays), self._classes)
+        strays = sorted(set(names).difference(self._classes))
+        raise_together([unknown_name("class", name, self._classes) for name in strays[:_MOST_LOOKED_UP]])
         labels = {name: label for label, name in enumerate(names)}
         moved = {old: labels[name] for old, name in enumerate(self._classes) if name in labels}
         concepts = [
@@ -256,7 +304,16 @@ class ConceptHierarchy:
         """Add classes that lie in no group, with the next labels."""
         names = class_names([*self._classes, *classes])
         added = [Concept(names[label], labels=(label,)) for label in range(len(self._classes), len(names))]
-        return type(self)(names, [*self._graph.nodes.values(), *added])
+        return self._derived(names, [*self._graph.nodes.values(), *added])
+
+    def matched_with(self, classes: Iterable[str]) -> Self:
+        """Build anew for a data set's classes, as if they had been passed to `from_file`."""
+        links: list[Link] = []
+        for name, node in self._graph.nodes.items():
+            links.append((None, name))
+            links += [(parent, name) for parent in node.parents]
+            links += [(name, self._classes[label]) for label in node.labels if self._classes[label] != name]
+        return self._arranged(*linked_concepts(links, classes, allow_strays=True))
 
     def to_json(self) -> dict[str, Any]:
         """Give plain lists and dictionaries for `from_json`. A concept lists only the labels that no child has."""
@@ -274,7 +331,8 @@ class ConceptHierarchy:
                 Concept(name, tuple(parents), tuple(labels), tuple(aliases), familiarity)
                 for name, parents, labels, aliases, familiarity in data["concepts"]
             ]
-            if not {label for concept in concepts for label in concept.labels} <= set(range(len(data["classes"]))):
+            labels = {label for concept in concepts for label in concept.labels}
+            if not labels <= set(range(len(data["classes"]))):
                 raise ValueError("a label has no class")
             return cls(data["classes"], concepts)
         except (KeyError, TypeError, ValueError) as error:
@@ -296,7 +354,7 @@ class ConceptHierarchy:
         return hash((self._classes, self._concepts))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.from_json, (self.to_json(),)
+        return self.from_json, (self.to_json(),), {"_label_order": self._label_order}
 
     def __repr__(self) -> str:
         return f"ConceptHierarchy({len(self._classes)} classes, {len(self._concepts)} concepts)"

@@ -3,17 +3,24 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
+from typing import Any
 
-from hint_lightning.concepts.limits import MAX_CONCEPTS, check_limit
-from hint_lightning.core.errors import ConfigurationError, listing
+from hint_lightning.concepts.graph import MAX_CONCEPTS, check_limit
+from hint_lightning.core.errors import ConfigurationError, UnknownNameError, listing
 
 _SEPARATORS = re.compile(r"[\s_-]+")
+_NUMBERED = re.compile(r"class (\d{1,6})")
+_PREFIXED = re.compile(r"(n\d{8}|\d+)[-._ ]+(\D.*)")
+_MOST_ERRORS = 100
 
 
 def fold(name: str) -> str:
     """Reduce a name to what counts when comparing it: ``Sea_Lion`` and ``sea lion`` are the same."""
-    return _SEPARATORS.sub(" ", unicodedata.normalize("NFKC", name).casefold()).lstrip().rstrip(". ") or name
+    lower = unicodedata.normalize("NFKC", name).casefold()
+    folded = _SEPARATORS.sub(" ", lower).lstrip().rstrip(". ")
+    return folded or name
 
 
 def clean(name: object) -> str:
@@ -21,6 +28,41 @@ def clean(name: object) -> str:
     if isinstance(name, tuple | list) and name:
         name = name[0]
     return " ".join(str(name).split())
+
+
+def numbered(label: int) -> str:
+    """Name a label that has no name of its own."""
+    return f"class {label}"
+
+
+def label_named(name: str) -> int | None:
+    """Give the label that a name such as ``class 2`` stands for."""
+    found = _NUMBERED.fullmatch(fold(name))
+    return int(found[1]) if found else None
+
+
+def as_label(value: object) -> int | None:
+    """Read a whole number, also from text, as JSON's keys are."""
+    if isinstance(value, str):
+        return int(value) if re.fullmatch(r"-?\d{1,9}", value) else None
+    if isinstance(value, Real) and float(value).is_integer():
+        return int(float(value))
+    return None
+
+
+def short_forms(name: str) -> list[str]:
+    """List what else a class may be called: without its number or zeros, by its id, or by its first synonym."""
+    if name.isdecimal():
+        return [name.lstrip("0") or "0"]
+    forms = []
+    if found := _PREFIXED.fullmatch(name):
+        prefix, name = found.groups()
+        if not prefix.isdecimal():
+            forms.append(prefix)
+        forms.append(name)
+    if ", " in name:
+        forms.append(name.partition(", ")[0])
+    return forms
 
 
 def by_folded(spellings: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
@@ -31,13 +73,24 @@ def by_folded(spellings: Iterable[tuple[str, str]]) -> dict[str, list[str]]:
     return {key: list(names) for key, names in index.items()}
 
 
+def label_pairs(table: Mapping[Any, Any]) -> list[tuple[int, object]] | None:
+    """Read a mapping between labels and names, which may run either way. None if neither side holds labels."""
+    readings = [list(table.items()), [(label, name) for name, label in table.items()]]
+    if any(isinstance(key, str) for key in table):  # folders may be called "0" and "1", so true numbers go first
+        readings.sort(key=lambda pairs: any(isinstance(label, str) for label, _ in pairs))
+    for pairs in readings:
+        found = [(label, name) for key, name in pairs if (label := as_label(key)) is not None]
+        if len(found) == len(table):
+            return sorted(found, key=lambda pair: pair[0])
+    return None
+
+
 def in_label_order(classes: Iterable[object]) -> list[object]:
-    """List the classes, refusing what has no order or no classes. A ``class_to_idx`` mapping is sorted by label."""
+    """List the classes, refusing what has no order or no classes. A mapping such as ``id2label`` goes by its labels."""
     if isinstance(classes, Mapping):
-        if set(classes) == set(range(len(classes))):
-            classes = [classes[label] for label in range(len(classes))]
-        elif set(map(str, classes.values())) == set(map(str, range(len(classes)))):
-            classes = [name for name, _ in sorted(classes.items(), key=lambda item: int(item[1]))]
+        pairs = label_pairs(classes)
+        if pairs is not None and [label for label, _ in pairs] == list(range(len(classes))):
+            classes = [name for _, name in pairs]
     if isinstance(classes, str | bytes | Mapping | set | frozenset) or not isinstance(classes, Iterable):
         raise ConfigurationError(f"classes must list the class names in label order; got {classes!r:.80}.")
     listed = list(classes.tolist() if hasattr(classes, "tolist") else classes)
@@ -52,9 +105,11 @@ def class_names(classes: Iterable[object]) -> tuple[str, ...]:
     names = tuple(map(clean, in_label_order(classes)))
     if "" in names:
         raise ConfigurationError(f"classes must list the class names in label order; {names.index('')} has no name.")
-    if twins := repeated(names):
-        labels = [label for label, name in enumerate(names) if name == twins[0]]
-        raise ConfigurationError(f"Duplicate class {twins[0]!r}: it names the labels {listing(labels)}.")
+    errors = []
+    for twin in repeated(names)[:_MOST_ERRORS]:
+        labels = [label for label, name in enumerate(names) if name == twin]
+        errors.append(ConfigurationError(f"Duplicate class {twin!r}: it names the labels {listing(labels)}."))
+    raise_together(errors)
     return names
 
 
@@ -66,3 +121,15 @@ def repeated(names: Iterable[str]) -> list[str]:
 def ambiguous_name(name: str, senses: Iterable[str]) -> ConfigurationError:
     """Build the error for a name with several meanings."""
     return ConfigurationError(f"Ambiguous name {name!r}. Use one of:" + "".join(f"\n  {sense}" for sense in senses))
+
+
+def raise_together(errors: Sequence[ConfigurationError]) -> None:
+    """Raise one error that holds all, if there are any, so that the user can mend every name at once."""
+    if not errors:
+        return
+    lines = [str(error) for error in errors[:_MOST_ERRORS]]
+    if len(errors) > _MOST_ERRORS:
+        lines.append(f"There are {len(errors) - _MOST_ERRORS} more.")
+    if all(isinstance(error, UnknownNameError) for error in errors):
+        raise UnknownNameError("\n".join(lines))
+    raise ConfigurationError("\n".join(lines))

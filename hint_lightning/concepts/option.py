@@ -6,11 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from hint_lightning.concepts.finding import SAY_WHICH
+from hint_lightning.concepts.fitting import check_given, standard_labels
 from hint_lightning.concepts.hierarchy import ConceptHierarchy
-from hint_lightning.concepts.names import clean, fold, in_label_order, repeated
+from hint_lightning.concepts.names import clean, fold, in_label_order, numbered, repeated
 from hint_lightning.concepts.ready_made import IMAGENET_SUBSETS
-from hint_lightning.concepts.wordnet import is_wordnet_id
-from hint_lightning.core.errors import ConfigurationError, unknown_name, warn
+from hint_lightning.concepts.wordnet import imagenet_ids, is_wordnet_id
+from hint_lightning.core.errors import ConfigurationError, listing, unknown_name, warn
 
 HierarchySpec = ConceptHierarchy | Mapping[str, Any] | str | PathLike[str] | None
 
@@ -40,20 +42,23 @@ def as_hierarchy(spec: HierarchySpec, classes: Sequence[str] | None = None) -> C
         >>> as_hierarchy(None, ["dog", "fox", "cat"]).concepts
         ('dog', 'fox', 'cat')
     """
-    names = None if classes is None else _distinct([clean(name) for name in in_label_order(classes)])
+    names = None
+    distinct = None
+    if classes is not None:
+        names = [clean(name) for name in in_label_order(classes)]
+        distinct = _distinct(names)
     if spec is None:
-        return _default(names)
-    if isinstance(spec, ConceptHierarchy):
-        return _compared(spec, names or ())
-    if isinstance(spec, str) and (key := _spelling(spec)) in _SPELLINGS:
-        return _ready_made(_SPELLINGS[key], names)
-    hierarchy = _written(spec, names)
-    if names is None and hierarchy.classes != tuple(map(str, range(len(hierarchy.classes)))):
-        warn(
-            f"The data set does not name its classes, so label 0 is taken to be {hierarchy.classes[0]!r}, and so on "
-            "as the hierarchy lists them. To set the order, pass classes= to ConceptHierarchy.from_dict or from_file."
-        )
-    return hierarchy
+        return _default(distinct)
+    if not _has_labels(spec):
+        hierarchy = _written(spec, distinct)
+        if hierarchy.label_order == "unknown":
+            raise _labels_unknown(hierarchy.classes)
+        return hierarchy
+    if not isinstance(spec, ConceptHierarchy):
+        return _ready_made(_SPELLINGS[_spelling(str(spec))], names)
+    if names is not None:
+        check_given(spec, names)
+    return spec
 
 
 def with_attributes(spec: HierarchySpec, classes: Sequence[str] | None, attributes: Sequence[str]) -> ConceptHierarchy:
@@ -61,17 +66,19 @@ def with_attributes(spec: HierarchySpec, classes: Sequence[str] | None, attribut
 
     ``classes`` is None if there are class labels without names, and empty if there are no class labels.
     """
-    is_ready = isinstance(spec, ConceptHierarchy) or (isinstance(spec, str) and _spelling(spec) in _SPELLINGS)
-    if spec is not None and not is_ready:
-        found = _written(spec, None if classes is None else [*classes, *attributes])
+    if spec is not None and not _has_labels(spec):
+        found = _written(spec, None if classes is None else [*_distinct(classes), *attributes])
     elif spec is not None or classes:
         found = as_hierarchy(spec, classes or None)
     else:
         return ConceptHierarchy.flat(attributes)
-    wanted, own = set(map(fold, attributes)), {fold(name): name for name in found.classes}
-    others = [name for key, name in own.items() if key not in wanted]
+    folded_attributes = set(map(fold, attributes))
+    own = {fold(name): name for name in found.classes}
+    others = [name for key, name in own.items() if key not in folded_attributes]
+    if others and found.label_order == "unknown":
+        raise _labels_unknown(others)
     if classes and not others:  # the hierarchy is of the attributes alone
-        others = list(classes)
+        others = _distinct(classes)
     if clashes := [name for name in attributes if name in found and fold(name) not in own]:
         raise ConfigurationError(f"The attribute {clashes[0]!r} has the name of a group in the hierarchy. Rename one.")
     whole = found.with_more_classes(name for name in (*others, *attributes) if fold(name) not in own)
@@ -82,18 +89,23 @@ def _spelling(name: str) -> str:
     return fold(name).replace(" ", "")
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _distinct(names: Sequence[str]) -> list[str]:
     """Tell namesakes apart by their labels: the user cannot be asked to rename a data set's classes."""
     twins = {"", *repeated(names)}
     return [f"{name} ({label})".strip() if name in twins else name for label, name in enumerate(names)]
 
 
 def _default(classes: Sequence[str] | None) -> ConceptHierarchy:
+    """WordNet's hierarchy if the classes are its ids, and else a flat one."""
     if classes is None:
         raise ConfigurationError(
             "The class names are unknown, as the data set has no `classes`. "
             "Pass hierarchy=, such as ConceptHierarchy.flat(names)."
         )
+    named = {label: name for label, name in enumerate(classes) if name != numbered(label)}
+    ids = imagenet_ids()
+    if 0 < len(named) < len(classes) <= len(ids) and all(ids[label] == name for label, name in named.items()):
+        return ConceptHierarchy.imagenet()  # some of its folders, renumbered to its labels
     if all(map(is_wordnet_id, classes)):
         try:
             return ConceptHierarchy.from_wordnet(classes)
@@ -103,6 +115,9 @@ def _default(classes: Sequence[str] | None) -> ConceptHierarchy:
 
 
 def _written(spec: object, classes: Sequence[str] | None) -> ConceptHierarchy:
+    """Read a hierarchy that the user wrote, as a mapping or in a file."""
+    if isinstance(spec, ConceptHierarchy):
+        return spec if classes is None else spec.matched_with(classes)
     if isinstance(spec, Mapping):
         return ConceptHierarchy.from_dict(spec, classes)
     if not isinstance(spec, str | PathLike):
@@ -114,23 +129,19 @@ def _written(spec: object, classes: Sequence[str] | None) -> ConceptHierarchy:
     return ConceptHierarchy.from_file(spec, classes)
 
 
-def _own_labels(hierarchy: ConceptHierarchy, classes: Sequence[str]) -> list[int | None]:
-    """Find the hierarchy's label for each of the data set's classes."""
-    labels = {name: label for label, name in enumerate(hierarchy.classes)}
-    return [labels.get(hierarchy.resolve(name)) if name in hierarchy else None for name in classes]
+def _has_labels(spec: HierarchySpec) -> bool:
+    """Tell whether a hierarchy brings its classes' labels along, and does not take them from the data set."""
+    if isinstance(spec, ConceptHierarchy):
+        return spec.label_order != "unknown"
+    return isinstance(spec, str) and _spelling(spec) in _SPELLINGS
 
 
-def _compared(hierarchy: ConceptHierarchy, classes: Sequence[str]) -> ConceptHierarchy:
-    """Warn where the data set's names contradict the hierarchy. Its targets may be remapped, so this is no error."""
-    labels = _own_labels(hierarchy, classes)
-    moved = [label for label, own in enumerate(labels) if own not in (label, None)]
-    if len(moved) > labels.count(None):
-        warn(
-            f"The data set and the hierarchy order their classes differently: {classes[moved[0]]!r} is label "
-            f"{moved[0]} in the data set and {labels[moved[0]]} in the hierarchy, whose order is used. "
-            "Unless you remap the targets, build the hierarchy from the data set's classes."
-        )
-    return hierarchy
+def _labels_unknown(classes: Sequence[str]) -> ConfigurationError:
+    return ConfigurationError(
+        f"The data set does not name its classes, or a target_transform hides them, so nothing says which labels "
+        f"{listing(classes, 4)} have. Pass the names in label order, as classes= for ConceptHierarchy.from_dict or "
+        f"from_file. Or else: {SAY_WHICH}"
+    )
 
 
 def _ready_made(name: str, classes: Sequence[str] | None) -> ConceptHierarchy:
@@ -138,14 +149,10 @@ def _ready_made(name: str, classes: Sequence[str] | None) -> ConceptHierarchy:
     hierarchy = _READY_MADE[name]()
     if classes is None:
         return hierarchy
-    if name == "voc" and len(classes) == len(hierarchy.classes) + 1 and classes[0] not in hierarchy:
-        return ConceptHierarchy.voc(background=True)
-    labels = _own_labels(hierarchy, classes)
-    if None not in labels and len(set(labels)) == len(labels):
-        return hierarchy.with_classes(classes)
-    if len(classes) != len(hierarchy.classes):
-        raise ConfigurationError(
-            f"The hierarchy does not fit the data set: {name!r} has {len(hierarchy.classes)} classes, and the data "
-            f"set has {len(classes)}, such as {classes[labels.index(None) if None in labels else 0]!r}."
-        )
-    return _compared(hierarchy, classes)
+    if name == "voc" and len(classes) > len(hierarchy.classes):
+        hierarchy = ConceptHierarchy.voc(background=True)
+    labels = standard_labels(hierarchy, classes)
+    has_gaps = any(own == numbered(label) for label, own in enumerate(classes))
+    if has_gaps or labels == list(range(len(hierarchy.classes))):
+        return hierarchy
+    return hierarchy.with_classes([hierarchy.classes[label] for label in labels])

@@ -60,9 +60,8 @@ FASHION_MNIST = {
     "Bag": [],
 }
 FASHION_MNIST_CLASSES = (
-    *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
-    *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
-)
+    "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+)  # fmt: skip
 
 VOC = {
     "animal": {"pet": ["cat", "dog"], "farm animal": ["cow", "horse", "sheep"], "bird": []},
@@ -75,6 +74,22 @@ VOC = {
     },
     "indoor": {"furniture": ["chair", "diningtable", "sofa"], "bottle": [], "pottedplant": [], "tvmonitor": []},
     "person": [],
+}
+
+# Other words that copies of these data sets, and tutorials on them, use for a class.
+SYNONYMS = {
+    "__background__": ("bg",),
+    "aeroplane": ("airplane", "plane"),
+    "airplane": ("aeroplane", "plane"),
+    "automobile": ("car",),
+    "bicycle": ("bike",),
+    "diningtable": ("table",),
+    "keyboard": ("computer keyboard",),
+    "motorbike": ("motorcycle",),
+    "pottedplant": ("plant",),
+    "sofa": ("couch",),
+    "T-shirt/top": ("T-shirt", "top"),
+    "tvmonitor": ("tv", "monitor"),
 }
 
 _FASTAI_SUBSETS = {

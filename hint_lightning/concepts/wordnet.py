@@ -10,12 +10,24 @@ from importlib.resources import files
 from typing import Any, NamedTuple
 
 from hint_lightning.concepts.graph import Concept, Graph
-from hint_lightning.concepts.names import ambiguous_name, class_names, clean, fold, in_label_order, repeated
+from hint_lightning.concepts.names import (
+    ambiguous_name,
+    class_names,
+    clean,
+    fold,
+    in_label_order,
+    raise_together,
+    repeated,
+)
 from hint_lightning.core.errors import ConfigurationError, UnknownNameError
 
 INSTALL = "python -m nltk.downloader wordnet"
 _ID = re.compile(r"n\d{8}")
 _SYNSET_NAME = re.compile(r".+\.n\.\d+")
+_NAMED_AFTER = (
+    "a breed or other kind that is named after it, and that WordNet lacks: write your own hierarchy for "
+    "ConceptHierarchy.from_dict"
+)
 # Frequent in text, but nobody would say so of a picture: WordNet files a banana under "solid".
 _VAGUE = {
     "abstraction",
@@ -32,6 +44,10 @@ _VAGUE = {
 }
 
 
+class _NoCorpusError(ConfigurationError):
+    """No name can be looked up."""
+
+
 class Synset(NamedTuple):
     """One sense of a noun, such as ``n02084071``, ``dog.n.01``, "dog"; ``uses`` is WordNet's count of that word."""
 
@@ -44,6 +60,7 @@ class Synset(NamedTuple):
 
 @cache
 def _table() -> dict[str, Synset]:
+    """The shipped synsets by id: ImageNet-1k's classes and all that lies above them."""
     lines = files(__package__).joinpath("data/imagenet.tsv").read_text(encoding="utf-8").splitlines()
     rows = csv.reader((line for line in lines if not line.startswith("#")), delimiter="\t")
     return {wnid: Synset(wnid, key, word, int(count), tuple(above.split())) for wnid, key, word, count, above in rows}
@@ -73,27 +90,38 @@ def wordnet_concepts(classes: Iterable[object]) -> tuple[list[str], list[Concept
     """Look up the classes and all their ancestors.
 
     Returns:
-        The classes' readable names in label order, and the concepts in no particular order.
+        The classes' names in words, in label order, and the concepts in no particular order.
     """
     listed = in_label_order(classes)
     given = class_names(_class_text(entry, label, len(listed)) for label, entry in enumerate(listed))
-    ids = [_find(name) for name in given]
-    if twins := repeated(ids):
-        spellings = " and ".join(repr(name) for name, wnid in zip(given, ids, strict=True) if wnid == twins[0])
-        raise ConfigurationError(f"Duplicate class {twins[0]!r}: {spellings} are the same in WordNet.")
+    ids = _find_all(given)
     synsets = with_ancestors(ids, lambda wnid: _table().get(wnid) or read_synset(wnid))
     # Named as in the whole of ImageNet, "plant" cannot come to mean a factory in a subset without flowers.
-    names = _imagenet_names() if synsets.keys() <= _table().keys() else _readable_names(synsets, ids)
+    if synsets.keys() <= _table().keys():
+        names = _imagenet_names()
+    else:
+        names = _unique_names(synsets, ids)
     taken = set(names.values())
     labels = {wnid: label for label, wnid in enumerate(ids)}
     concepts = []
     for wnid, synset in synsets.items():
-        aliases = [wnid, synset.key, *([] if synset.word in taken else [synset.word])]
-        own = (labels[wnid],) if wnid in labels else ()
-        aliases += [given[label] for label in own if given[label] not in (names[wnid], *aliases)]
-        parents = tuple(names[parent] for parent in synset.parents)
-        familiarity = -1 if synset.word in _VAGUE else synset.uses
-        concepts.append(Concept(names[wnid], parents, own, tuple(aliases), familiarity))
+        aliases = [wnid, synset.key]
+        if synset.word not in taken:
+            aliases.append(synset.word)
+        own_labels: tuple[int, ...] = ()
+        if wnid in labels:
+            own_labels = (labels[wnid],)
+            as_given = given[labels[wnid]]
+            if as_given not in (names[wnid], *aliases):
+                aliases.append(as_given)
+        concept = Concept(
+            name=names[wnid],
+            parents=tuple(names[parent] for parent in synset.parents),
+            labels=own_labels,
+            aliases=tuple(aliases),
+            familiarity=-1 if synset.word in _VAGUE else synset.uses,
+        )
+        concepts.append(concept)
     return [names[wnid] for wnid in ids], concepts
 
 
@@ -121,10 +149,10 @@ def _class_text(entry: object, label: int, class_count: int) -> str:
 
 @cache
 def _imagenet_names() -> dict[str, str]:
-    return _readable_names(_table(), imagenet_ids())
+    return _unique_names(_table(), imagenet_ids())
 
 
-def _readable_names(synsets: Mapping[str, Synset], class_ids: Sequence[str]) -> dict[str, str]:
+def _unique_names(synsets: Mapping[str, Synset], class_ids: Sequence[str]) -> dict[str, str]:
     """Name each synset by its word. Of several with one word, only the one with the most classes keeps it bare."""
     labels = {wnid: (label,) for label, wnid in enumerate(class_ids)}
     members = Graph([Concept(wnid, synset.parents, labels.get(wnid, ())) for wnid, synset in synsets.items()]).members
@@ -139,7 +167,8 @@ def _readable_names(synsets: Mapping[str, Synset], class_ids: Sequence[str]) -> 
             others.append(first)
         kinds = [synsets[synset.parents[0]].word if synset.parents else synset.key for synset in others]
         for synset, kind in zip(others, kinds, strict=True):
-            names[synset.id] = f"{synset.word} ({kind if kinds.count(kind) == 1 else synset.key})"
+            qualifier = kind if kinds.count(kind) == 1 else synset.key
+            names[synset.id] = f"{synset.word} ({qualifier})"
     return names
 
 
@@ -148,22 +177,46 @@ def _ids_by_key() -> dict[str, str]:
     return {synset.key: wnid for wnid, synset in _table().items()}
 
 
+def _find_all(names: Sequence[str]) -> list[str]:
+    """Find the classes' ids, or refuse with every name that has none of its own."""
+    ids = {}
+    errors = []
+    for name in names:
+        try:
+            ids[name] = _find(name)
+        except _NoCorpusError:
+            raise
+        except ConfigurationError as error:
+            errors.append(error)
+    for twin in repeated(ids.values()):
+        spellings = " and ".join(repr(name) for name, wnid in ids.items() if wnid == twin)
+        errors.append(ConfigurationError(f"Duplicate class {twin!r}: {spellings} are the same in WordNet."))
+    raise_together(errors)
+    return list(ids.values())
+
+
 def _find(name: str) -> str:
     """Find the id of a class that is given by id, synset name or word."""
     text = name.lower().replace(" ", "_")
     if is_wordnet_id(text):
+        if text not in _table() and int(text[1:]) not in _noun_offsets(_corpus(name)):
+            raise _not_in_wordnet(name)
         return text
     if text in _ids_by_key():
         return _ids_by_key()[text]
     senses = _senses(text, _corpus(name))
     if not senses:
         raise _not_in_wordnet(name)
-    if len(senses) > 1:
-        raise ambiguous_name(name, (f"{sense.name()} ({_id(sense)}): {sense.definition()}" for sense in senses))
+    readings = [f"{sense.name()} ({_id(sense)}): {sense.definition()}" for sense in senses]
+    if not _SYNSET_NAME.fullmatch(text) and any(sense.instance_hypernyms() for sense in senses):
+        readings.append(_NAMED_AFTER)  # breeds and varieties are called after places and people
+    if len(readings) > 1:
+        raise ambiguous_name(name, readings)
     return _id(senses[0])
 
 
 def _senses(text: str, corpus: Any) -> list[Any]:
+    """NLTK's synsets for a noun, or the one that a name such as ``dog.n.01`` picks."""
     if _SYNSET_NAME.fullmatch(text):
         word, _, number = text.rsplit(".", 2)
         return _senses(word, corpus)[int(number) - 1 : int(number)]
@@ -174,12 +227,16 @@ def _senses(text: str, corpus: Any) -> list[Any]:
 def read_synset(wnid: str) -> Synset:
     """Read one synset through NLTK."""
     corpus = _corpus(wnid)
-    if int(wnid[1:]) not in _noun_offsets(corpus):
-        raise _not_in_wordnet(wnid)
     synset = corpus.synset_from_pos_and_offset("n", int(wnid[1:]))
     lemma = synset.lemmas()[0]
     parents = tuple(sorted(map(_id, synset.hypernyms() + synset.instance_hypernyms())))
-    return Synset(wnid, synset.name(), lemma.name().replace("_", " "), _counts(corpus).get(lemma.key(), 0), parents)
+    return Synset(
+        id=wnid,
+        key=synset.name(),
+        word=lemma.name().replace("_", " "),
+        uses=_counts(corpus).get(lemma.key(), 0),
+        parents=parents,
+    )
 
 
 def _id(synset: Any) -> str:
@@ -200,9 +257,9 @@ def _corpus(wanted: str) -> Any:
     try:
         version = _version(wordnet)
     except LookupError:
-        raise ConfigurationError(f"WordNet is not installed, and {wanted!r} needs it. Run: {INSTALL}") from None
+        raise _NoCorpusError(f"WordNet is not installed, and {wanted!r} needs it. Run: {INSTALL}") from None
     if version != "3.0":
-        raise ConfigurationError(
+        raise _NoCorpusError(
             f"WordNet 3.0 is needed, since ImageNet's ids differ in other versions, but NLTK found {version} "
             f"in {wordnet.root}. Remove that and run: {INSTALL}"
         )

@@ -1,1 +1,1 @@
-"""What every method needs: safe access to a model, batches, ranks, results on disk and errors."""
+"""What everything else stands on: errors, options, devices and ranks."""

@@ -19,6 +19,18 @@ class ConfigurationError(ValueError):
     """
 
 
+class CallError(ConfigurationError):
+    """The model does not give what is needed when it is called in this way. Another way may work."""
+
+
+class NotMeasuredError(Exception):
+    """A result needs a pass through the model that cannot be made. That is no failure, even with ``strict``."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+
 class UnknownNameError(ConfigurationError, KeyError):
     """A layer, concept or other name does not exist."""
 
@@ -43,12 +55,12 @@ class HintWarning(UserWarning):
 
     Example:
         >>> import warnings
-        >>> from hint_lightning import HintWarning
-        >>> from hint_lightning.concepts import as_hierarchy
+        >>> from hint_lightning import HintWarning, explain
+        >>> from hint_lightning.synthetic import toy
         >>> with warnings.catch_warnings(action="error", category=HintWarning):  # or "ignore"
-        ...     as_hierarchy({"pet": ["cat", "dog"]})
+        ...     explain(toy.network(), toy.loader(8), layers="colours", progress=False)
         Traceback (most recent call last):
-        hint_lightning.core.errors.HintWarning: The data set does not name its classes, ...
+        hint_lightning.core.errors.HintWarning: ...
     """
 
 
@@ -59,6 +71,8 @@ def warn(message: str) -> None:
 
 def describe(error: BaseException) -> str:
     """Put an exception in one line, for a warning or a stored result."""
+    if isinstance(error, NotMeasuredError):
+        return f"It is not measured, as {error.reason}."
     return f"{type(error).__name__}: {error}"
 
 

@@ -5,7 +5,6 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from hint_lightning.core.errors import ConfigurationError, check_count, unknown_name
-from hint_lightning.core.layouts import Layout
 
 T = TypeVar("T")
 
@@ -35,12 +34,3 @@ def check_sampling(max_images: int | None, seed: int, *, fewest: int = 1) -> Non
     check_count("seed", seed, minimum=0)
     if max_images is not None:
         check_count("max_images", max_images, minimum=fewest)
-
-
-def check_access(batch_fn: object, logits_fn: object = None, layouts: Mapping[str, str] | None = None) -> None:
-    """Check the options that say how to read batches, logits and layers."""
-    for option, function in {"batch_fn": batch_fn, "logits_fn": logits_fn}.items():
-        if function is not None and not callable(function):
-            raise ConfigurationError(f"{option} must be a function; got {function!r}.")
-    for layout in (layouts or {}).values():
-        Layout.parse(layout)

@@ -1,1 +1,1 @@
-"""The runs behind ``hint-lightning demo``, one per method."""
+"""What ``hint-lightning demo`` runs: one module for each method."""

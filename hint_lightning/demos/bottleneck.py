@@ -24,7 +24,8 @@ from hint_lightning.synthetic.lesions import CLASSES, CONCEPTS, Lesions
 from hint_lightning.synthetic.plain_bottleneck import PlainBottleneck
 
 EPOCHS = {"generator": 10, "encoder": 32, "concepts": 4, "ordinary": 8}
-TRAINING_IMAGES, VALIDATION_IMAGES = 2048, 256
+TRAINING_IMAGES = 2048
+VALIDATION_IMAGES = 256
 
 
 def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
@@ -32,11 +33,13 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     folder = Path(TensorBoardLogger(logdir, name="bottleneck").log_dir)
     result = train(folder, epochs=epochs, seed=seed)
     validation = Lesions(VALIDATION_IMAGES, seed=2 * seed + 1)
+    _, ordinary = load(folder)
     with torch.no_grad():
-        ordinary = (load(folder)[1].predict(validation.images).logits.argmax(1) == validation.labels).float().mean()
+        predicted = ordinary.predict(validation.images).logits.argmax(1)
+    ordinary_accuracy = (predicted == validation.labels).float().mean()
     print(f"\n{report(result).tables['concepts'].to_text()}\n")
     print(f"Concept AUC     {result.concept_auc:.3f}")
-    print(f"Label accuracy  {result.label_accuracy:.3f} (ordinary CNN bottleneck: {ordinary:.3f})")
+    print(f"Label accuracy  {result.label_accuracy:.3f} (ordinary CNN bottleneck: {ordinary_accuracy:.3f})")
     print(f"Grounding IoU   {result.grounding_iou:.3f}")
     print(f"Fidelity        {result.fidelity:.3f}")
     print(f"Checkpoints are in {folder}")
@@ -48,7 +51,8 @@ def train(folder: Path, *, epochs: int | None = None, seed: int = 0) -> Bottlene
     training = DataLoader(Lesions(TRAINING_IMAGES, seed=2 * seed), batch_size=16, shuffle=True)
     validation = DataLoader(Lesions(VALIDATION_IMAGES, seed=2 * seed + 1), batch_size=64)
 
-    generator, discriminator = StyleGenerator(), Discriminator()
+    generator = StyleGenerator()
+    discriminator = Discriminator()
     adversarial = GeneratorTraining(generator, discriminator, learning_rate=0.006, r1_weight=0.5)
     _fit(adversarial, [training], folder / "generator", epochs)
 
@@ -73,8 +77,11 @@ def load(folder: Path) -> tuple[ConceptBottleneck, PlainBottleneck]:
 
 
 def _fit(module: LightningModule, loaders: list[Any], folder: Path, epochs: int | None, *callbacks: Callback) -> None:
-    epochs = EPOCHS[folder.name] if epochs is None else epochs
-    print(f"Stage {list(EPOCHS).index(folder.name) + 1} of {len(EPOCHS)}: {folder.name}, {epochs} epochs", flush=True)
-    trainer = demo_trainer(folder.parent, "", epochs, callbacks, version=folder.name)
+    """Train the stage that the folder is named for, and save its checkpoint there."""
+    stage = folder.name
+    if epochs is None:
+        epochs = EPOCHS[stage]
+    print(f"Stage {list(EPOCHS).index(stage) + 1} of {len(EPOCHS)}: {stage}, {epochs} epochs", flush=True)
+    trainer = demo_trainer(folder.parent, "", epochs, callbacks, version=stage)
     trainer.fit(module, *loaders)
     trainer.save_checkpoint(folder / "last.ckpt", weights_only=False)

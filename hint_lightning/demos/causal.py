@@ -3,9 +3,8 @@
 from pathlib import Path
 
 import torch
-from lightning.pytorch import LightningModule, seed_everything
-from torch import Tensor, nn
-from torch.nn import functional
+from lightning.pytorch import seed_everything
+from torch import nn
 from torch.utils.data import DataLoader
 
 from hint_lightning.callbacks.causal import CausalConceptCallback
@@ -14,31 +13,12 @@ from hint_lightning.causal.effects import distance
 from hint_lightning.causal.graph import Concept
 from hint_lightning.demos.training import demo_trainer
 from hint_lightning.reporting.causal import effects_table
-from hint_lightning.reporting.report import Table
-from hint_lightning.synthetic.patches import Patches, PatchNet, WiredPatchNet
+from hint_lightning.reporting.report import Cell, Table
+from hint_lightning.synthetic.patches import PatchClassifier, Patches, WiredPatchNet
 
 EPOCHS = 5
 IMAGES = 2048
-
-
-class PatchClassifier(LightningModule):
-    """Trains a `PatchNet`."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.net = PatchNet()
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.net(images)
-
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        return functional.cross_entropy(self(batch[0]), batch[1])
-
-    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
-        self.log("accuracy", (self(batch[0]).argmax(dim=1) == batch[1]).float().mean(), prog_bar=True)
-
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.Adam(self.parameters(), lr=0.01)
+_WIRED_NEURONS = ("A", "B", "background")
 
 
 def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
@@ -52,7 +32,7 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     print(_seeing_and_doing(wired).to_text())
 
     print("\n2. A trained network, whose concepts are discovered without labels.\n", flush=True)
-    model, result = train(logdir, validation, epochs=EPOCHS if epochs is None else epochs, seed=seed)
+    model, result = train(logdir, validation, epochs=epochs or EPOCHS, seed=seed)
     print(f"\n{effects_table(result).to_text()}\n")
     for layer in result.layers:
         entries = [entry for entry in result.ranking if entry.concept[0] == layer]
@@ -61,7 +41,8 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
             if entry is entries[0] or on_b > 0.5:
                 place = f"lies {on_a:.0%} on A and {on_b:.0%} on B"
                 print(f"Concept {entry.concept[1]} of {layer} {place}. Its effect is {entry.effect:.3f}.")
-    a, b = (erasing_flips(model, validation, patch) for patch in (0, 1))
+    a = erasing_flips(model, validation, 0)
+    b = erasing_flips(model, validation, 1)
     print(f"The truth, from the pixels: erasing A changes {a:.1%} of the predictions, and erasing B {b:.1%}.")
 
 
@@ -85,14 +66,17 @@ def share_on_patches(result: CausalResult, model: nn.Module, data: Patches, conc
 @torch.no_grad()
 def erasing_flips(model: nn.Module, data: Patches, patch: int) -> float:
     """The share of predictions that change when patch A (0) or B (1) is erased from the images."""
-    before, after = (model(version.images).argmax(dim=1) for version in (data, data.without(patch)))
+    before = model(data.images).argmax(dim=1)
+    after = model(data.without(patch).images).argmax(dim=1)
     return float((before != after).float().mean())
 
 
 def _seeing_and_doing(result: CausalResult) -> Table:
-    rows = []
+    """Set each neuron's mere association with the prediction beside its causal effect."""
+    rows: list[list[Cell]] = []
     for entry in result.ranking:
-        low, high = (result.graph.probability("prediction", given={entry.concept: level}) for level in (0, 1))
-        seen = float(distance(high - low))
-        rows.append([("A", "B", "background")[entry.concept[1]], seen, entry.effect, entry.predicted, entry.measured])
+        when_low = result.graph.probability("prediction", given={entry.concept: 0})
+        when_high = result.graph.probability("prediction", given={entry.concept: 1})
+        association = float(distance(when_high - when_low))
+        rows.append([_WIRED_NEURONS[entry.concept[1]], association, entry.effect, entry.predicted, entry.measured])
     return Table(["neuron", "association", "causal effect", "zeroing, predicted", "zeroing, measured"], rows)

@@ -46,7 +46,8 @@ def _findings(history: RegionHistory) -> str:
     rows: list[list[Cell]] = [
         [snapshot.stamp.label, *(snapshot.result.metrics[key] for key in _COLUMNS)] for snapshot in history
     ]
-    table, last = Table(["epoch", *_COLUMNS.values()], rows), history[-1].result.metrics
+    table = Table(["epoch", *_COLUMNS.values()], rows)
+    last = history[-1].result.metrics
     return (
         f"\n{table.to_text()}\n\n"
         f"Accuracy is {last['accuracy']:.1%} on scenes that the model has not trained on. It was never shown a box,\n"

@@ -16,15 +16,18 @@ from hint_lightning.synthetic.marks import plant
 from hint_lightning.synthetic.shapes import Shapes
 
 EPOCHS = 8
-_TAGGED, _KIND = "crescent", "moving tag"
+_TAGGED = "crescent"
+_KIND = "moving tag"
 
 
 def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     """Train on generated shapes, log to TensorBoard under ``logdir``, and save the evidence there as a picture."""
     seed_everything(seed, verbose=False)
-    train, val = (DataLoader(_tagged(count, 3 * seed + n), 32, shuffle=not n) for n, count in enumerate((1440, 384)))
+    train = DataLoader(_tagged(1440, 3 * seed), batch_size=32, shuffle=True)
+    val = DataLoader(_tagged(384, 3 * seed + 1), batch_size=32)
     print(f"Every {_TAGGED} has a small tag, in training and in validation. The callback is told nothing of it.\n")
-    module, callback = ImageClassifier(12, learning_rate=3e-3), ShortcutCallback(seed=seed)
+    module = ImageClassifier(12, learning_rate=3e-3)
+    callback = ShortcutCallback(seed=seed)
     trainer = demo_trainer(logdir, "shortcuts", epochs or EPOCHS, [callback])
     trainer.fit(module, train, val)
     result = callback.history[-1].result
@@ -32,10 +35,12 @@ def run(logdir: Path, *, epochs: int | None = None, seed: int = 0) -> None:
     if not result.alarms:
         print("\nThere is no alarm, so there is nothing to repair. The model may need more epochs to learn the tag.")
         return
-    draw_evidence(result.alarms[0]).save(picture := Path(trainer.log_dir or logdir, "evidence.png"))
+    picture = Path(trainer.log_dir or logdir, "evidence.png")
+    draw_evidence(result.alarms[0]).save(picture)
     print(f"\n{result.alarms[0]}\nThe evidence: {picture}\n")
     repaired = repair(module, train, result.alarms, val_loader=val, seed=seed)
-    print(f"\n{_truth(module.eval(), repaired.eval(), Shapes(720, seed=3 * seed + 2)).to_text()}")
+    fresh = Shapes(720, seed=3 * seed + 2)
+    print(f"\n{_truth(module.eval(), repaired.eval(), fresh).to_text()}")
     left = [suspect.name for suspect in find_shortcuts(repaired, val) if suspect.alarm]
     print(f"\nAlarms on the repaired copy: {', '.join(left) or 'none'}")
 

@@ -1,24 +1,25 @@
 """HINT: hierarchical neuron concept explanations (Wang, Lee and Qi, CVPR 2022)."""
 
-from hint_lightning.hint.ablation import Ablation
-from hint_lightning.hint.associations import Link, SharedNeuron
-from hint_lightning.hint.changes import Change
-from hint_lightning.hint.circuit import Circuit, Edge
-from hint_lightning.hint.comparison import Comparison
-from hint_lightning.hint.curves import Curves
-from hint_lightning.hint.emergence import Event
-from hint_lightning.hint.fit import ConceptClassifier
-from hint_lightning.hint.history import History
-from hint_lightning.hint.layer_names import name_neurons
-from hint_lightning.hint.names import NeuronName
-from hint_lightning.hint.onset import Onset
-from hint_lightning.hint.order import Order
-from hint_lightning.hint.result import LayerResult
-from hint_lightning.hint.score import Score
-from hint_lightning.hint.seeds import compare_runs
-from hint_lightning.hint.standalone import ablate, explain
-from hint_lightning.hint.targets import Targets
-from hint_lightning.hint.tracing import trace_circuit
+from hint_lightning.hint.circuits.circuit import Circuit, Edge
+from hint_lightning.hint.circuits.tracing import trace_circuit
+from hint_lightning.hint.history.comparison import Comparison
+from hint_lightning.hint.history.curves import Curves
+from hint_lightning.hint.history.emergence import Event
+from hint_lightning.hint.history.history import History
+from hint_lightning.hint.history.layer_changes import LayerChange
+from hint_lightning.hint.history.onset import Onset
+from hint_lightning.hint.history.order import Order
+from hint_lightning.hint.history.seeds import compare_runs
+from hint_lightning.hint.measures.ablation import Ablation
+from hint_lightning.hint.measures.fit import ConceptClassifier
+from hint_lightning.hint.naming.neuron_name import NeuronName
+from hint_lightning.hint.naming.standalone import name_neurons
+from hint_lightning.hint.pipeline.standalone import ablate, explain
+from hint_lightning.hint.result.associations import Link, SharedNeuron
+from hint_lightning.hint.result.layer_result import LayerResult
+from hint_lightning.hint.result.score import Score
+from hint_lightning.hint.stats.changes import Change
+from hint_lightning.hint.targets.base import Targets
 
 __all__ = [
     "Ablation",
@@ -30,6 +31,7 @@ __all__ = [
     "Edge",
     "Event",
     "History",
+    "LayerChange",
     "LayerResult",
     "Link",
     "NeuronName",

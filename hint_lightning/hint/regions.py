@@ -37,6 +37,8 @@ class Regions:
         labelled: ``(images, positions)``, if some positions have no label. Those are left out, and are no background.
         presence: ``(images, classes)``: 1, 0, or -1 for unknown, from targets whose classes overlap. All of an image's
             classes then share one region, the only slot of ``owners``.
+        multi_hot: The same, from multi-hot labels that each have a region of their own. An image with none of the
+            classes has no region, but still speaks against them all.
     """
 
     owners: Tensor
@@ -46,6 +48,12 @@ class Regions:
     usable: Tensor
     labelled: Tensor | None = None
     presence: Tensor | None = None
+    multi_hot: Tensor | None = None
+
+    @property
+    def in_image(self) -> Tensor | None:
+        """``(images, classes)``: which classes hold in each image, where the labels alone do not tell."""
+        return self.multi_hot if self.presence is None else self.presence
 
     @classmethod
     def everywhere(cls, features: Tensor, labels: Tensor) -> "Regions":
@@ -59,7 +67,8 @@ class Regions:
         """Let an image's whole region stand for each of the classes that are present in it."""
         present, classes = (presence > 0).byte().sort(dim=1, descending=True, stable=True)
         usable = self.usable & (presence >= 0).any(1)
-        owners, labels = self.owners.any(1, keepdim=True) & usable[:, None, None], classes.where(present > 0, -1)
+        owners = self.owners.any(1, keepdim=True) & usable[:, None, None]
+        labels = classes.where(present > 0, -1)
         return replace(self, owners=owners, labels=labels, usable=usable, presence=presence)
 
     def to(self, device: torch.device) -> "Regions":
@@ -99,8 +108,11 @@ def scale_maps(maps: Tensor) -> Tensor:
     """
     ordered = maps.sort(dim=-1).values
     place = 0.99 * (maps.shape[-1] - 1)
-    below, above = ordered[..., int(place)], ordered[..., min(int(place) + 1, maps.shape[-1] - 1)]
-    low, percentile, high = ordered[..., 0], below.lerp(above, place % 1), ordered[..., -1]
+    below = ordered[..., int(place)]
+    above = ordered[..., min(int(place) + 1, maps.shape[-1] - 1)]
+    low = ordered[..., 0]
+    percentile = below.lerp(above, place % 1)
+    high = ordered[..., -1]
     span = torch.where(percentile > low, percentile, high) - low
     span = torch.where(high - low > 1e-5 * high.abs(), span, torch.nan)  # smaller differences are rounding
     return ((maps - low[..., None]) / span[..., None]).clamp(0, 1)
@@ -121,7 +133,8 @@ def responsible_regions(probed: LayerSaliency, labels: Tensor, *, aggregation: s
     present = (labels >= 0)[:, :, None]
     finite = are_finite(probed.features) & (maps.isfinite() | ~present).all((1, 2))
     if maps.shape[-1] == 1:
-        strength, threshold = maps, -torch.inf
+        strength = maps
+        threshold = -torch.inf
     else:
         strength = scale_maps(maps)
     eligible = present & ~strength.isnan() & finite[:, None, None]

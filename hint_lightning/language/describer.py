@@ -1,7 +1,10 @@
-"""The language side of one training run: the model, the terms, and how the images were normalised."""
+"""The language side of one training run: the model, the terms, and how the images were normalised.
+
+Raw similarities do not say how much an image shows a term, as their level differs from image to image. So each term
+gets a *standing*: how far its similarity lies above those of unrelated words.
+"""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +14,14 @@ from tqdm.auto import tqdm
 
 from hint_lightning.language.model import DEFAULT_MODEL, LanguageModel
 from hint_lightning.language.normalisation import MeanAndStd, Normalisation, three_channels
-from hint_lightning.language.presence import answers, shares, standing
 from hint_lightning.language.vocabulary import reference_terms
+
+YES = 2.25  # the standing from which a phrase holds
+NO = 1.5  # the standing below which it does not
 
 _ALWAYS_NEW = (
     "The language model keeps meeting images that earlier runs did not have, so it must run again each time. Turn "
-    "off random transforms and shuffling in the data that is probed."
+    "off random transforms and shuffling in the data that is analysed."
 )
 
 
@@ -29,10 +34,13 @@ class Describer:
     """
 
     def __init__(self, model: LanguageModel | str | Path | None, normalisation: MeanAndStd | None) -> None:
-        self.model = model if isinstance(model, LanguageModel) else LanguageModel(model or DEFAULT_MODEL)
+        if not isinstance(model, LanguageModel):
+            model = LanguageModel(model or DEFAULT_MODEL)
+        self.model = model
+        self.progress = False
         self._given = None if normalisation is None else Normalisation.given(normalisation)
-        self._settled: Normalisation | None = None
-        self._is_checked = self.progress = False
+        self._normalisation: Normalisation | None = None
+        self._is_checked = False
         self._bar: tqdm | None = None
 
     def check(self) -> None:
@@ -41,11 +49,11 @@ class Describer:
             self.model.check()
             self._is_checked = True
 
-    def settle(self, images: Tensor, axes: str, loader: Any) -> None:
-        """Refuse inputs that are no pictures, and learn their normalisation from a run's first batch."""
+    def learn_normalisation(self, images: Tensor, axes: str, loader: Any) -> None:
+        """Refuse inputs that are no pictures, and learn their normalisation from a pass's first batch."""
         pictures = three_channels(images, axes)
-        if self._settled is None or not self._settled.fits(pictures):
-            self._settled = Normalisation.settle(pictures, loader, self._given)
+        if self._normalisation is None or not self._normalisation.fits(pictures):
+            self._normalisation = Normalisation.find(pictures, loader, self._given)
 
     def embed(self, images: Tensor, axes: str, expected: int | None) -> Tensor:
         """Embed a batch of the user's model's inputs. The progress bar counts up to ``expected``."""
@@ -55,8 +63,9 @@ class Describer:
                 self._bar = tqdm(total=expected, desc="Language model", unit="image", disable=not self.progress)
             self._bar.update(count)
 
-        assert self._settled is not None
-        return self.model.images(self._settled.undo(three_channels(images, axes)), advance)
+        assert self._normalisation is not None
+        pixels = self._normalisation.undo(three_channels(images, axes))
+        return self.model.images(pixels, advance)
 
     def presence(self, embeddings: Tensor, terms: Sequence[str], device: torch.device) -> Tensor:
         """``(images, terms)``: each term's share of each image, from 0 to 1."""
@@ -68,8 +77,7 @@ class Describer:
 
     def notes(self) -> Iterator[str]:
         """Warnings about the images."""
-        yield from self._settled.notes if self._settled else ()
-        if self.model.sittings >= 2 and self._bar is not None:
+        if self.model.passes_with_new_images >= 2 and self._bar is not None:
             yield _ALWAYS_NEW
 
     def release(self) -> None:
@@ -84,14 +92,29 @@ class Describer:
         return standing(embeddings.to(device), both[: len(terms)], both[len(terms) :])
 
 
-@contextmanager
-def describing(describer: Describer | None, *, progress: bool) -> Iterator[None]:
-    """Free the language model, if there is one, when a block ends or fails."""
-    if describer is None:
-        yield
-        return
-    describer.progress = progress
-    try:
-        yield
-    finally:
-        describer.release()
+def standing(images: Tensor, terms: Tensor, references: Tensor) -> Tensor:
+    """By how many standard deviations each term fits an image better than unrelated words do.
+
+    Args:
+        images: ``(images, width)`` embeddings.
+        terms: ``(terms, width)``.
+        references: ``(words, width)``: the unrelated words.
+
+    Returns:
+        ``(images, terms + words)``: the terms' standing, and then the words' own.
+    """
+    similarities = images @ torch.cat([terms, references]).T
+    spread, level = torch.std_mean(similarities[:, len(terms) :], dim=1, keepdim=True)
+    return (similarities - level) / spread.clamp_min(1e-6)
+
+
+def shares(standings: Tensor, terms: int) -> Tensor:
+    """``(images, terms)``: each term's share of an image. The words take their part, so a short list can be absent."""
+    return standings.softmax(1)[:, :terms]
+
+
+def answers(standings: Tensor, terms: int) -> Tensor:
+    """``(images, terms)``: 1 for yes, 0 for no, and -1 where the language model is unsure."""
+    own = standings[:, :terms]
+    no_or_unsure = torch.where(own < NO, 0.0, -1.0)
+    return torch.where(own >= YES, 1.0, no_or_unsure)

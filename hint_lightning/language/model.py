@@ -10,11 +10,12 @@ from torch.nn import functional
 from tqdm.auto import tqdm
 
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.language.embeddings import EmbeddingCache, image_keys, text_keys
 from hint_lightning.language.hub import HubModel
-from hint_lightning.language.memory import Memory, image_keys, text_keys
 
 DEFAULT_MODEL = "google/siglip-base-patch16-224"
-_IMAGES_AT_ONCE, _TEXTS_AT_ONCE = 16, 64
+_IMAGES_AT_ONCE = 16
+_TEXTS_AT_ONCE = 64
 
 
 class LanguageModel:
@@ -47,10 +48,15 @@ class LanguageModel:
             raise ConfigurationError(f"language_model must be a hub name, a folder or a LanguageModel; got {name!r}.")
         if "{}" not in template:
             raise ConfigurationError(f"template must hold {{}}, where the term goes; got {template!r}.")
-        self.name, self.template, self.autocast = str(name), template, autocast
-        self.sittings = 0  # in how many runs it has had new images
-        folder = None if cache is None else Path(cache).expanduser() / re.sub(r"[^\w.-]+", "--", self.name)
-        self._memory, self._has_new_images = Memory(folder), False
+        self.name = str(name)
+        self.template = template
+        self.autocast = autocast
+        self.passes_with_new_images = 0
+        folder = None
+        if cache is not None:
+            folder = Path(cache).expanduser() / re.sub(r"[^\w.-]+", "--", self.name)
+        self._embeddings = EmbeddingCache(folder)
+        self._has_new_images = False
         self._loaded: HubModel | None = None
 
     def check(self) -> None:
@@ -71,13 +77,13 @@ class LanguageModel:
         Only new images are embedded, a few at a time, and ``on_new`` is called with their number each time.
         """
         keys = image_keys(pixels)
-        for places in _chunks(self._memory.lacking(keys), _IMAGES_AT_ONCE):
+        for places in _chunks(self._embeddings.lacking(keys), _IMAGES_AT_ONCE):
             with self._precision(pixels.device):
                 self._keep(keys, places, self.encode_images(pixels[places]))
             self._has_new_images = True
             if on_new is not None:
                 on_new(len(places))
-        return self._memory.rows(keys)
+        return self._embeddings.rows(keys)
 
     def terms(self, terms: Sequence[str], device: torch.device, *, progress: bool = False) -> Tensor:
         """Give ``(terms, width)`` embeddings of length 1, on the CPU. New ones are computed on ``device``.
@@ -92,31 +98,36 @@ class LanguageModel:
         """
         texts = [self.template.replace("{}", term) for term in terms]
         keys = text_keys(texts)
-        new = self._memory.lacking(keys)
+        new = self._embeddings.lacking(keys)
         with tqdm(total=len(new), desc="Language model", unit="term", disable=not (progress and new)) as bar:
             for places in _chunks(new, _TEXTS_AT_ONCE):
                 with self._precision(device):
                     self._keep(keys, places, self.encode_texts([texts[place] for place in places], device))
                 bar.update(len(places))
-        return self._memory.rows(keys)
+        return self._embeddings.rows(keys)
 
     def release(self) -> None:
         """Free the model's weights. Its embeddings stay."""
-        self._loaded, self.sittings, self._has_new_images = None, self.sittings + self._has_new_images, False
-        self._memory.settle()
+        self._loaded = None
+        if self._has_new_images:
+            self.passes_with_new_images += 1
+        self._has_new_images = False
+        self._embeddings.flush()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r}, template={self.template!r})"
 
     def _on(self, device: torch.device) -> HubModel:
-        self._loaded = self._loaded or HubModel(self.name, device)
+        """The model, which is loaded onto the device if it is not loaded yet."""
+        if self._loaded is None:
+            self._loaded = HubModel(self.name, device)
         return self._loaded
 
     def _precision(self, device: torch.device) -> torch.autocast:
         return torch.autocast(device.type, self.autocast, enabled=self.autocast is not None)
 
     def _keep(self, keys: list[str], places: list[int], rows: Tensor) -> None:
-        self._memory.keep([keys[place] for place in places], functional.normalize(rows.detach().float(), dim=1))
+        self._embeddings.keep([keys[place] for place in places], functional.normalize(rows.detach().float(), dim=1))
 
 
 def _chunks(places: list[int], size: int) -> list[list[int]]:

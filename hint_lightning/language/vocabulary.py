@@ -8,11 +8,12 @@ from pathlib import Path
 
 from hint_lightning.concepts.names import clean, fold
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.tables import read_text
+from hint_lightning.data.tables import read_text
 
 Vocabulary = Sequence[str] | str | Path | None
 
-MAX_TERMS, MAX_TERM_LENGTH = 20_000, 200
+MAX_TERMS = 20_000
+MAX_TERM_LENGTH = 200
 _EVERYDAY = Path(__file__).parent / "data" / "vocabulary.txt"
 _REFERENCES = 128
 
@@ -25,7 +26,8 @@ def everyday_terms() -> tuple[str, ...]:
 
 def with_everyday_terms(concepts: Iterable[str]) -> tuple[str, ...]:
     """Add a run's own concepts to the default vocabulary. Mere numbers, such as "class 3", say nothing."""
-    return distinct([*(name for name in concepts if not re.fullmatch(r"(class |n)?\d+", name)), *everyday_terms()])
+    words = [name for name in concepts if not re.fullmatch(r"(class |n)?\d+", name)]
+    return distinct([*words, *everyday_terms()])
 
 
 def reference_terms() -> tuple[str, ...]:
@@ -45,12 +47,16 @@ def read_vocabulary(source: Iterable[str] | str | PathLike[str]) -> tuple[str, .
 
 def checked_terms(option: str, terms: Iterable[str]) -> tuple[str, ...]:
     """Give the `distinct` terms, or an error that says what is wrong with them."""
-    listed = list(terms) if isinstance(terms, Iterable) and not isinstance(terms, str | bytes) else [None]
-    if not all(isinstance(term, str) for term in listed):
+    listed = None
+    if isinstance(terms, Iterable) and not isinstance(terms, str | bytes):
+        listed = list(terms)
+    if listed is None or not all(isinstance(term, str) for term in listed):
         raise ConfigurationError(f"{option} must be a list of texts; got {terms!r:.80}.")
-    if len(listed) > 2 * MAX_TERMS or not 0 < len(found := distinct(listed)) <= MAX_TERMS:  # type: ignore[arg-type]
+    found = distinct(listed) if len(listed) <= 2 * MAX_TERMS else ()  # a huge list is refused unread
+    if not 0 < len(found) <= MAX_TERMS:
         raise ConfigurationError(f"{option} must hold from 1 to {MAX_TERMS:,} terms; got {len(listed):,} entries.")
-    if len(longest := max(found, key=len)) > MAX_TERM_LENGTH:
+    longest = max(found, key=len)
+    if len(longest) > MAX_TERM_LENGTH:
         raise ConfigurationError(
             f"{option} has a term of more than {MAX_TERM_LENGTH} characters, {longest[:40]!r}. Give one on each line."
         )

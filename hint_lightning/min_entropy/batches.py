@@ -11,8 +11,8 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 from torchvision.ops import clip_boxes_to_image
 
-from hint_lightning.core.batches import BatchFn, check_label_range, converted, label_slots, split_batch
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.data.batches import BatchFn, check_label_range, converted, label_slots, split_batch
 from hint_lightning.min_entropy.boxes import check_boxes, has_area
 from hint_lightning.min_entropy.voc import is_voc
 
@@ -88,35 +88,49 @@ class RegionBatch:
                 "The batch holds raw VOC annotations. Wrap the data set in RegionDataset, and load it with "
                 "collate_fn=collate_regions."
             )
-        plain, named = split_batch(batch), batch if isinstance(batch, Mapping) else {}
+        plain = split_batch(batch)
+        named = batch if isinstance(batch, Mapping) else {}
         slots = label_slots(plain.labels, classes)
         check_label_range(int(slots.max()), classes)
         labels = functional.one_hot(slots + 1, classes + 1)[..., 1:].any(1)
         multilabel = plain.labels.shape[1:] == (classes,)
-        annotations = {key: named.get(key) for key in _RAGGED[2:]} | {"boxes": plain.boxes}
-        return cls(plain.images, labels, labels.any(1) | multilabel, multilabel, named.get("proposals"), annotations)
+        return cls(
+            images=plain.images,
+            labels=labels,
+            labelled=labels.any(1) | multilabel,
+            multilabel=multilabel,
+            proposals=named.get("proposals"),
+            annotations={
+                "boxes": plain.boxes,
+                "box_labels": named.get("box_labels"),
+                "difficult": named.get("difficult"),
+            },
+        )
 
     def objects(self) -> Objects:
         """Check and clip the true boxes. Those without a class take the image's, if it has only one."""
         given = self.annotations["boxes"]
-        given = self.images.new_zeros(len(self.images), 0, 4).float() if given is None else given
+        if given is None:
+            given = self.images.new_zeros(len(self.images), 0, 4).float()
         check_boxes(given.flatten(0, 1), "boxes")
         boxes = clip_boxes_to_image(given, (self.images.shape[-2], self.images.shape[-1]))
-        only = torch.where(self.labels.sum(1) == 1, self.labels.byte().argmax(1), UNKNOWN)
-        labels = self._per_box("box_labels", only[:, None].expand(boxes.shape[:2]))
+        only_class = torch.where(self.labels.sum(1) == 1, self.labels.byte().argmax(1), UNKNOWN)
+        labels = self._per_box("box_labels", only_class[:, None].expand(boxes.shape[:2]))
         if (labels >= self.labels.shape[1]).any():
             raise ConfigurationError(
                 f"box_labels must count the {self.labels.shape[1]} classes from 0, with no background class; "
                 f"got {int(labels.max())}."
             )
         difficult = self._per_box("difficult", torch.zeros_like(labels))
-        return Objects(boxes, labels, difficult.bool(), has_area(given) & ~has_area(boxes))
+        return Objects(boxes, labels, difficult.bool(), outside=has_area(given) & ~has_area(boxes))
 
     def _per_box(self, key: str, default: Tensor) -> Tensor:
+        """An annotation with one number for each box, in the shape of its default."""
         values = self.annotations[key]
         if values is None:
             return default
-        values = values if isinstance(values, Tensor) else _padded(values)
+        if not isinstance(values, Tensor):
+            values = _padded(values)
         if values.numel() != default.numel():
             raise ConfigurationError(
                 f"{key} must have one entry for each box, {tuple(default.shape)}; got {tuple(values.shape)}."

@@ -53,17 +53,23 @@ def stack_proposals(proposals: Tensor | Sequence[Tensor], size: Sequence[int], d
     """
     boxes = pad_sequence([_as_rows(torch.as_tensor(own, device=device)) for own in proposals], batch_first=True)
     check_boxes(boxes.flatten(0, 1), "proposals")
-    boxes = clip_boxes_to_image(torch.cat([boxes, boxes.new_zeros(len(boxes), 1, 4)], 1), (size[0], size[1]))
-    boxes[~has_area(boxes).any(1), -1] = boxes.new_tensor([0, 0, size[1], size[0]])
+    height, width = size
+    spare = boxes.new_zeros(len(boxes), 1, 4)  # becomes the whole image where nothing else is left
+    boxes = clip_boxes_to_image(torch.cat([boxes, spare], 1), (height, width))
+    boxes[~has_area(boxes).any(1), -1] = boxes.new_tensor([0, 0, width, height])
     for corner in reversed(range(4)):
         boxes = _sort_by(boxes, boxes[..., corner])
     keep = has_area(boxes)
     keep[:, 1:] &= (boxes[:, 1:] != boxes[:, :-1]).any(-1)
-    return _sort_by(boxes * keep[..., None], ~keep)[:, : int(keep.sum(1).max())]
+    most_kept = int(keep.sum(1).max())
+    return _sort_by(boxes * keep[..., None], ~keep)[:, :most_kept]
 
 
 def _as_rows(boxes: Tensor) -> Tensor:
-    boxes = (boxes.as_subclass(Tensor) if boxes.numel() else boxes.new_zeros(0, 4)).float()
+    """Check one image's proposals, and give them as a plain ``(boxes, 4)`` float tensor."""
+    if not boxes.numel():
+        boxes = boxes.new_zeros(0, 4)
+    boxes = boxes.as_subclass(Tensor).float()
     if boxes.shape[1:] != (4,):
         raise ConfigurationError(f"An image's proposals must have shape (boxes, 4); got {tuple(boxes.shape)}.")
     if len(boxes) > MAX_PROPOSALS:
@@ -108,7 +114,8 @@ def pool_boxes(maps: Tensor, boxes: Tensor, size: Sequence[int], bins: int) -> T
     if height * width > _SMALL_MAP:
         pooled = roi_align(maps.float(), list(boxes), bins, aligned=True).movedim(1, -1).to(maps.dtype)
     else:
-        rows, columns = _bin_weights(boxes[..., 1::2], height, bins), _bin_weights(boxes[..., 0::2], width, bins)
+        rows = _bin_weights(boxes[..., 1::2], height, bins)
+        columns = _bin_weights(boxes[..., 0::2], width, bins)
         weights = (rows[:, :, None, :, None] * columns[:, None, :, None, :]).to(maps.dtype)
         pooled = weights.reshape(len(maps), -1, height * width) @ maps.flatten(2).mT
     return pooled.reshape(*boxes.shape[:2], -1)

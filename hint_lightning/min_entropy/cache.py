@@ -30,7 +30,8 @@ class CachedProposals:
 
     def __init__(self, proposals: Proposals, *, dirpath: str | Path | None = None, max_images: int = 20_000) -> None:
         check_count("max_images", max_images, minimum=0)
-        self.proposals, self.max_images = proposals, max_images
+        self.proposals = proposals
+        self.max_images = max_images
         self.dirpath = None if dirpath is None else Path(dirpath).expanduser()
         self._memory: dict[str, Tensor] = {}
 
@@ -40,7 +41,10 @@ class CachedProposals:
         key = digest.hexdigest()
         boxes = self._memory.get(key)
         if boxes is None:
-            boxes = self._find(image) if self.dirpath is None else self._stored(self.dirpath / key, image)
+            if self.dirpath is None:
+                boxes = self._find(image)
+            else:
+                boxes = self._read_or_find(self.dirpath / key, image)
             if len(self._memory) < self.max_images:  # evicting would always drop what the next epoch needs first
                 self._memory[key] = boxes
         return boxes.clone()
@@ -51,7 +55,8 @@ class CachedProposals:
     def _find(self, image: Tensor) -> Tensor:
         return torch.as_tensor(self.proposals(image), device="cpu").detach().float().contiguous()
 
-    def _stored(self, path: Path, image: Tensor) -> Tensor:
+    def _read_or_find(self, path: Path, image: Tensor) -> Tensor:
+        """Read an image's boxes from its file. If that is missing or damaged, find them and write it."""
         try:
             return load(path.read_bytes())["boxes"]
         except (FileNotFoundError, SafetensorError):
@@ -69,4 +74,6 @@ def cached(proposals: Proposals | None) -> Proposals:
         return GridProposals()
     if not callable(proposals) or isinstance(proposals, type):
         raise ConfigurationError(f"proposals must be a callable such as SegmentProposals(); got {proposals!r}.")
-    return proposals if isinstance(proposals, GridProposals | CachedProposals) else CachedProposals(proposals)
+    if isinstance(proposals, GridProposals | CachedProposals):
+        return proposals
+    return CachedProposals(proposals)

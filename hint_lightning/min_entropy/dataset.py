@@ -1,6 +1,7 @@
 """A data set whose proposals are found before augmentation, and then follow the image through it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ from torchvision import tv_tensors
 from torchvision.ops import clip_boxes_to_image
 from torchvision.transforms.v2 import functional
 
+from hint_lightning.concepts.finding import find_class_names
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.images import at_full_depth, to_channels
+from hint_lightning.data.images import at_full_depth, to_channels
 from hint_lightning.min_entropy.boxes import check_boxes, stack_proposals
 from hint_lightning.min_entropy.cache import cached
 from hint_lightning.min_entropy.proposals import Proposals
@@ -47,39 +49,52 @@ class RegionDataset(Dataset[dict[str, Any]]):
         transform: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]] | None = None,
         classes: Sequence[str] | None = None,
     ) -> None:
-        self.dataset, self.proposals, self.transform = dataset, cached(proposals), transform
-        self.classes = getattr(dataset, "classes", None) if classes is None else list(classes)
+        self.dataset = dataset
+        self.proposals = cached(proposals)
+        self.transform = transform
+        self.classes = find_class_names(SimpleNamespace(dataset=dataset), None) if classes is None else list(classes)
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         item = self._read(self.dataset[index])
-        image, truth = item["image"], torch.as_tensor(item.get("boxes", ())).float().reshape(-1, 4)
+        image = item["image"]
+        truth = torch.as_tensor(item.get("boxes", ())).float().reshape(-1, 4)
         check_boxes(truth, "boxes")
         proposals = item["proposals"] if "proposals" in item else self.proposals(image)
-        boxes = torch.cat([truth.as_subclass(Tensor), stack_proposals([proposals], image.shape[-2:])[0]])
+        proposals = stack_proposals([proposals], image.shape[-2:])[0]
+        boxes = torch.cat([truth.as_subclass(Tensor), proposals])  # both go through the transform together
         if self.transform is not None:
             image, boxes = _transformed(self.transform, image, boxes)
         boxes = boxes.round().long()
-        own = {"image": image, "proposals": clip_boxes_to_image(boxes[len(truth) :], image.shape[-2:])}
-        return item | own | ({"boxes": boxes[: len(truth)]} if "boxes" in item else {})
+        item["image"] = image
+        item["proposals"] = clip_boxes_to_image(boxes[len(truth) :], image.shape[-2:])
+        if "boxes" in item:
+            item["boxes"] = boxes[: len(truth)]
+        return item
 
     def _read(self, source: Any) -> dict[str, Any]:
-        item = _named(source)
+        """Turn the source's item into a new dict, with a float image and any VOC annotation unpacked."""
+        item = _as_dict(source)
         image = item["image"]
         if isinstance(image, Image.Image):  # the source's boxes refer to its pixels, so EXIF alone must not turn it
-            image = to_channels(at_full_depth(as_annotated(image, item["label"]) if is_voc(item["label"]) else image))
+            if is_voc(item["label"]):
+                image = as_annotated(image, item["label"])
+            image = to_channels(at_full_depth(image))
         item["image"] = functional.to_dtype(functional.to_image(image), torch.float32, scale=True).as_subclass(Tensor)
         if is_voc(item["label"]):
             item |= read_voc(item["label"], self.classes or VOC_CLASSES, item["image"].shape[-2:])
         return item
 
 
-def _named(source: Any) -> dict[str, Any]:
+def _as_dict(source: Any) -> dict[str, Any]:
     if isinstance(source, tuple | list) and len(source) >= 2:
         boxes = [part for part in source[2:] if getattr(part, "shape", ())[-1:] == (4,)]
-        return {"image": source[0], "label": source[1]} | ({"boxes": boxes[0]} if boxes else {})
+        item = {"image": source[0], "label": source[1]}
+        if boxes:
+            item["boxes"] = boxes[0]
+        return item
     if isinstance(source, Mapping) and {"image", "label"} <= source.keys():
         return dict(source)
     found = f"a dict with keys {listing(source)}" if isinstance(source, Mapping) else f"a {type(source).__name__}"

@@ -1,4 +1,4 @@
-"""Sum a run's findings up in a result."""
+"""Sum the findings of one validation up in a result."""
 
 import math
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from torchmetrics.detection import MeanAveragePrecision
 from torchmetrics.functional.classification import binary_average_precision
 from torchvision.ops import box_iou
 
-from hint_lightning.core.boxes import best_box_iou
-from hint_lightning.core.colours import natural_colours, widest_range
-from hint_lightning.core.selection import scramble
+from hint_lightning.data.boxes import best_box_iou
+from hint_lightning.data.colours import natural_colours, widest_range
+from hint_lightning.data.selection import scramble
 from hint_lightning.min_entropy.batches import UNKNOWN
 from hint_lightning.min_entropy.findings import Finding
 from hint_lightning.min_entropy.result import RegionExample, RegionResult
@@ -25,46 +25,67 @@ Boxes = dict[str, Tensor]
 def evaluate(
     findings: Sequence[Finding], classes: Sequence[str], *, share: float, run: str, previous: RegionResult | None
 ) -> tuple[RegionResult, list[str]]:
-    """Give the result of a run, and notes on what limits it.
+    """Give the result of one validation, and notes on what limits it.
 
     Args:
         findings: From all ranks, in any order.
         classes: The class names.
         share: As given to `examine`.
-        run: A label for this run in the examples' trails.
+        run: A label for this snapshot in the examples' trails.
         previous: The last result on the same images, against which movement is measured.
     """
-    sound = sorted((finding for finding in findings if finding.logits.isfinite().all()), key=lambda f: f.place)
-    if not sound:
-        raise ValueError("The model's scores are NaN or infinite." if findings else "No labelled image was seen.")
-    labels, logits = torch.stack([f.labels for f in sound]), torch.stack([f.logits for f in sound])
-    owners, pair_classes = labels.nonzero().unbind(1)
-    per_class = {
-        name: _class_means(torch.cat([f.measures[name] for f in sound]), pair_classes, len(classes))
-        for name in sound[0].measures
-    }
+    if not findings:
+        raise ValueError("No labelled image was seen.")
+    finite = [finding for finding in findings if finding.logits.isfinite().all()]
+    if not finite:
+        raise ValueError("The model's scores are NaN or infinite.")
+    finite.sort(key=lambda finding: finding.place)
+    labels = torch.stack([finding.labels for finding in finite])
+    logits = torch.stack([finding.logits for finding in finite])
+
+    # Most measures have a value for each pair of an image and one of its true classes.
+    pair_images, pair_classes = labels.nonzero().unbind(1)
+    per_class = {}
+    for name in finite[0].measures:
+        values = torch.cat([finding.measures[name] for finding in finite])
+        per_class[name] = _class_means(values, pair_classes, len(classes))
     per_class["average_precision"] = _average_precisions(logits, labels)
-    keys = torch.from_numpy(scramble([sound[owner].key for owner in owners.tolist()], pair_classes.numpy()))
-    chosen = torch.cat([f.chosen / f.scale for f in sound])
+    image_keys = [finite[image].key for image in pair_images.tolist()]
+    keys = torch.from_numpy(scramble(image_keys, pair_classes.numpy()))
+    chosen = torch.cat([finding.chosen / finding.scale for finding in finite])
+
     metrics = {
-        "accuracy": _accuracy(logits, labels, multilabel=sound[0].multilabel),
+        "accuracy": _accuracy(logits, labels, multilabel=finite[0].multilabel),
         **{name: float(values.nanmean()) for name, values in per_class.items()},
-        "map_50": _detection_precision(sound),
+        "map_50": _detection_precision(finite),
         "movement": _movement(keys, chosen, previous),
     }
-    colours = widest_range([f.colours for f in sound])
-    examples = [example for f in sound if (example := _example(f, colours, share))]
-    result = RegionResult(classes, metrics, per_class | {"images": labels.sum(0)}, share, examples, [run], keys, chosen)
-    return _continued(result, previous), _notes(findings, sound)
+    colours = widest_range([finding.colours for finding in finite])
+    result = RegionResult(
+        classes=classes,
+        metrics=metrics,
+        per_class=per_class | {"images": labels.sum(0)},
+        share=share,
+        examples=[example for finding in finite if (example := _example(finding, colours, share))],
+        runs=[run],
+        keys=keys,
+        chosen=chosen,
+    )
+    return _continued(result, previous), _notes(findings, finite)
 
 
-def _class_means(values: Tensor, owners: Tensor, classes: int) -> Tensor:
+def _class_means(values: Tensor, labels: Tensor, classes: int) -> Tensor:
+    """Average the values of each class, without those that are NaN."""
     known = ~values.isnan()
-    return values.new_zeros(classes).index_add(0, owners[known], values[known]) / owners[known].bincount(None, classes)
+    sums = values.new_zeros(classes).index_add(0, labels[known], values[known])
+    return sums / labels[known].bincount(minlength=classes)
 
 
 def _accuracy(logits: Tensor, labels: Tensor, *, multilabel: bool) -> float:
-    right = ((logits > 0) == labels).all(1) if multilabel else labels.gather(1, logits.argmax(1, keepdim=True))
+    if multilabel:
+        right = ((logits > 0) == labels).all(1)
+    else:
+        right = labels.gather(1, logits.argmax(1, keepdim=True))
     return float(right.double().mean())
 
 
@@ -77,17 +98,21 @@ def _average_precisions(logits: Tensor, labels: Tensor) -> Tensor:
 
 def _detection_precision(findings: Sequence[Finding]) -> float:
     """Mean average precision at IoU 0.5, without the images whose objects are not all boxed and named."""
-    complete = [
-        without_difficult(f.detections, f.truth)
-        for f in findings
-        if f.detections is not None and set(f.labels.nonzero()[:, 0].tolist()) <= set(f.truth["labels"].tolist())
-    ]
+    complete = []
+    for finding in findings:
+        boxed_classes = set(finding.truth["labels"].tolist())
+        if finding.detections is not None and boxed_classes.issuperset(_true_classes(finding)):
+            complete.append(without_difficult(finding.detections, finding.truth))
     if not any(len(truth["boxes"]) for _, truth in complete):
         return math.nan
     metric = MeanAveragePrecision(iou_thresholds=[0.5], sync_on_compute=False)
     metric.update([found for found, _ in complete], [truth for _, truth in complete])
     value = float(metric.compute()["map_50"])
     return value if value >= 0 else math.nan
+
+
+def _true_classes(finding: Finding) -> list[int]:
+    return finding.labels.nonzero()[:, 0].tolist()
 
 
 def without_difficult(found: Boxes, truth: Boxes) -> tuple[Boxes, Boxes]:
@@ -98,16 +123,20 @@ def without_difficult(found: Boxes, truth: Boxes) -> tuple[Boxes, Boxes]:
     """
     if len(truth["boxes"]):
         own_class = found["labels"][:, None] == truth["labels"]
-        best, nearest = (box_iou(found["boxes"].float(), truth["boxes"]).nan_to_num(0) * own_class).max(1)
-        found = {name: values[(best < 0.5) | ~truth["difficult"][nearest]] for name, values in found.items()}
+        overlaps = box_iou(found["boxes"].float(), truth["boxes"]).nan_to_num(0)
+        best, nearest = (overlaps * own_class).max(1)
+        counts = (best < 0.5) | ~truth["difficult"][nearest]
+        found = {name: values[counts] for name, values in found.items()}
     return found, {name: truth[name][~truth["difficult"]] for name in ("boxes", "labels")}
 
 
 def _movement(keys: Tensor, chosen: Tensor, previous: RegionResult | None) -> float:
     """One minus the mean IoU between each chosen region and the one chosen before."""
-    before = {} if previous is None else {key: row for row, key in enumerate(previous.keys.tolist())}
+    if previous is None:
+        return math.nan
+    before = {key: row for row, key in enumerate(previous.keys.tolist())}
     pairs = [(row, before[key]) for row, key in enumerate(keys.tolist()) if key in before]
-    if previous is None or not pairs:
+    if not pairs:
         return math.nan
     now, then = map(list, zip(*pairs, strict=True))
     return float(1 - best_box_iou(chosen[now], previous.chosen[then, None]).mean())
@@ -119,9 +148,10 @@ def _example(finding: Finding, colours: Tensor, share: float) -> RegionExample |
     image, explanation = finding.drawn
     needed = len(explanation.fewest(share))
     kept = max(needed, _REGIONS_DRAWN)
+    chosen = finding.chosen if len(finding.chosen) else explanation.boxes  # an image may have no true class
     return RegionExample(
         key=finding.key,
-        labels=finding.labels.nonzero()[:, 0].tolist(),
+        labels=_true_classes(finding),
         predicted=explanation.label,
         score=explanation.score,
         needed=needed,
@@ -129,7 +159,7 @@ def _example(finding: Finding, colours: Tensor, share: float) -> RegionExample |
         boxes=explanation.boxes[:kept] / finding.scale,
         shares=explanation.shares[:kept].float(),
         truth=finding.truth["boxes"] / finding.scale,
-        trail=(finding.chosen if len(finding.chosen) else explanation.boxes)[:1] / finding.scale,
+        trail=chosen[:1] / finding.scale,
     )
 
 
@@ -142,13 +172,13 @@ def _continued(result: RegionResult, previous: RegionResult | None) -> RegionRes
     return replace(result, examples=examples, runs=[*previous.runs, *result.runs])
 
 
-def _notes(findings: Sequence[Finding], sound: Sequence[Finding]) -> list[str]:
+def _notes(findings: Sequence[Finding], finite: Sequence[Finding]) -> list[str]:
     notes = []
-    if broken := len(findings) - len(sound):
+    if broken := len(findings) - len(finite):
         notes.append(f"{broken} of {len(findings)} images have NaN or infinite scores and are left out.")
-    if outside := sum(f.outside for f in sound):
+    if outside := sum(finding.outside for finding in finite):
         notes.append(f"{outside} true boxes lie wholly outside their images and are left out. Boxes are in pixels.")
-    if any((f.truth["labels"] == UNKNOWN).any() for f in sound):
+    if any((finding.truth["labels"] == UNKNOWN).any() for finding in finite):
         notes.append(
             "Some images have several classes and boxes without box_labels. CorLoc accepts any of their boxes, and "
             "mAP leaves them out."

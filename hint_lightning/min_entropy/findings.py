@@ -1,4 +1,4 @@
-"""What is kept of each image during a run: a few numbers, and a thumbnail if it is to be drawn."""
+"""What is kept of each image during a validation: a few numbers, and a thumbnail if it is to be drawn."""
 
 import zlib
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from hint_lightning.core.colours import channel_range, shrink
-from hint_lightning.core.selection import Indices, scramble
+from hint_lightning.data.colours import channel_range, shrink
+from hint_lightning.data.selection import Indices, scramble
 from hint_lightning.min_entropy.batches import UNKNOWN, Objects, RegionBatch
 from hint_lightning.min_entropy.boxes import has_area, overlaps
 from hint_lightning.min_entropy.module import MinEntropyClassifier
@@ -66,11 +66,17 @@ def examine(
         share: The share of a score for which to count the regions needed.
     """
     index = torch.from_numpy(rows)
-    images, labels, objects = batch.images[index], batch.labels[index].cpu(), batch.objects()[index]
-    scores = module.observe(images, None if batch.proposals is None else [batch.proposals[r] for r in rows.tolist()])
+    images = batch.images[index]
+    labels = batch.labels[index].cpu()
+    objects = batch.objects()[index]
+    proposals = None
+    if batch.proposals is not None:
+        proposals = [batch.proposals[row] for row in rows.tolist()]
+    scores = module.observe(images, proposals)
     scale = torch.tensor([images.shape[-1], images.shape[-2]] * 2, device="cpu")
     measures = _on_cpu(_measures(scores, objects, images.shape[-2:], share))
-    logits, chosen = scores.logits.float().cpu(), scores.chosen().cpu()
+    logits = scores.logits.float().cpu()
+    chosen = scores.chosen().cpu()
     detections = scores.detections() if batch.annotations["boxes"] is not None else None
     return [
         Finding(
@@ -93,7 +99,8 @@ def examine(
 
 
 def _key(image: Tensor, place: int) -> int:
-    return int(scramble(place, zlib.crc32(image[:, ::4, ::4].float().cpu().numpy().tobytes()))[0])
+    some_pixels = image[:, ::4, ::4].float().cpu().numpy()
+    return int(scramble(place, zlib.crc32(some_pixels.tobytes()))[0])
 
 
 def _thumbnail(image: Tensor) -> Tensor:
@@ -111,30 +118,49 @@ def _on_cpu(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
 
 def _measures(scores: RegionScores, objects: Objects, size: Sequence[int], share: float) -> dict[str, Tensor]:
     """Measure every class of every image, ``(images, classes)`` each."""
-    ranked = scores.log_contributions.softmax(1).sort(1, descending=True).values
-    regions = scores.log_contributions.isfinite().sum(1)
-    measures = {
+    return {
         "global_entropy": scores.global_entropy(),
         "local_entropy": scores.local_entropy(),
-        "regions_needed": regions if share == 1 else ((ranked.cumsum(1) < share).sum(1) + 1).minimum(regions),
+        "regions_needed": _regions_needed(scores, share),
+        **_corloc(scores, objects, size),
     }
+
+
+def _regions_needed(scores: RegionScores, share: float) -> Tensor:
+    """How many of the best regions it takes to reach a share of each class's score."""
+    regions = scores.log_contributions.isfinite().sum(1)
+    if share == 1:
+        return regions
+    ranked = scores.log_contributions.softmax(1).sort(1, descending=True).values
+    too_few = (ranked.cumsum(1) < share).sum(1)
+    return (too_few + 1).minimum(regions)
+
+
+def _corloc(scores: RegionScores, objects: Objects, size: Sequence[int]) -> dict[str, Tensor]:
+    """Whether each class's chosen box fits one of its objects, and the same for some baselines; NaN without any."""
     classes = torch.arange(scores.logits.shape[1], device=scores.logits.device)
     labels = objects.labels[..., None]
     belongs = ((labels == classes) | (labels == UNKNOWN)) & has_area(objects.boxes)[..., None]
-    plain, difficult = ((belongs & side[..., None]).float() for side in (~objects.difficult, objects.difficult))
+    plain = (belongs & ~objects.difficult[..., None]).float()
+    difficult = (belongs & objects.difficult[..., None]).float()
 
-    def hits(boxes: Tensor) -> Tensor:
+    def hits_of(boxes: Tensor) -> Tensor:
         """1 or 0 for each box and class; NaN for a box that finds only a difficult object."""
         close = (overlaps(boxes, objects.boxes) > 0.5).float()
-        return torch.where(close @ plain > 0, 1.0, torch.where(close @ difficult > 0, torch.nan, 0.0))
+        misses = torch.where(close @ difficult > 0, torch.nan, 0.0)
+        return torch.where(close @ plain > 0, 1.0, misses)
 
-    hit, whole = hits(scores.boxes), scores.boxes.new_tensor([0, 0, size[1], size[0]]).expand(len(belongs), 1, 4)
-    located = hit.gather(1, scores.localized().argmax(1, keepdim=True))[:, 0]
+    hits = hits_of(scores.boxes)
+    whole_image = scores.boxes.new_tensor([0, 0, size[1], size[0]]).expand(len(belongs), 1, 4)
+    localized = hits.gather(1, scores.localized().argmax(1, keepdim=True))[:, 0]
+    if not len(scores.localization):
+        localized = torch.full_like(localized, torch.nan)
+    counted_proposals = (has_area(scores.boxes)[..., None] & ~hits.isnan()).sum(1)
     corloc = {
-        "corloc": hit.gather(1, scores.log_contributions.argmax(1, keepdim=True))[:, 0],
-        "corloc_localization_branch": located if len(scores.localization) else located * torch.nan,
-        "corloc_whole_image": hits(whole)[:, 0],
-        "corloc_random_proposal": hit.nansum(1) / (has_area(scores.boxes)[..., None] & ~hit.isnan()).sum(1),
-        "corloc_best_proposal": hit.nan_to_num(0).amax(1),
+        "corloc": hits.gather(1, scores.log_contributions.argmax(1, keepdim=True))[:, 0],
+        "corloc_localization_branch": localized,
+        "corloc_whole_image": hits_of(whole_image)[:, 0],
+        "corloc_random_proposal": hits.nansum(1) / counted_proposals,
+        "corloc_best_proposal": hits.nan_to_num(0).amax(1),
     }
-    return measures | {name: values.where(plain.any(1), torch.nan) for name, values in corloc.items()}
+    return {name: values.where(plain.any(1), torch.nan) for name, values in corloc.items()}

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torchvision.ops import MLP
 
-from hint_lightning.core.boxes import area
 from hint_lightning.core.errors import ConfigurationError, check_choice, check_count
+from hint_lightning.data.boxes import area
 from hint_lightning.min_entropy.boxes import enlarge, has_area, pool_boxes
 from hint_lightning.min_entropy.cliques import Linkage, clique_means, clique_sizes, partition
 from hint_lightning.min_entropy.losses import two_streams
@@ -73,15 +73,24 @@ class RegionHead(nn.Module):
             raise ConfigurationError(f"clique_overlap must lie in (0, 1]; got {clique_overlap!r}.")
         if context is not None and not 1 < context <= 10:
             raise ConfigurationError(f"context must lie in (1, 10], or be None; got {context!r}.")
-        self.channels, self.bins, self.context, self.extent = channels, bins, context, extent
+        self.channels = channels
+        self.bins = bins
+        self.context = context
+        self.extent = extent
         self.recurrence = recurrence if localizers else 0.0
-        self.clique_overlap, self.clique_boxes, self.linkage = clique_overlap, clique_boxes, linkage
+        self.clique_overlap = clique_overlap
+        self.clique_boxes = clique_boxes
+        self.linkage = linkage
 
-        self._widths, width = list(hidden), channels * bins**2
-        self.hidden = nn.Sequential(MLP(width, list(hidden)), nn.ReLU()) if hidden else None
+        self._widths = list(hidden)
+        self.hidden: nn.Module | None = None
+        width = channels * bins**2
+        if hidden:
+            self.hidden = nn.Sequential(MLP(width, list(hidden)), nn.ReLU())
+            width = hidden[-1]
         # Every branch scores a box's inside and its contrast: the two halves of one linear layer.
         self._branches = [classes, localizers * (classes + 1)]
-        self.score = nn.Linear(hidden[-1] if hidden else width, 2 * sum(self._branches), bias=False)
+        self.score = nn.Linear(width, 2 * sum(self._branches), bias=False)
         self.class_bias = nn.Parameter(torch.zeros(classes))
         self.localization_bias = nn.Parameter(torch.zeros(localizers, classes + 1), requires_grad=localizers > 0)
 
@@ -116,26 +125,41 @@ class RegionHead(nn.Module):
         if self.recurrence:  # the layers have no bias, so scaling their outputs is scaling the features
             is_object = localization.detach().softmax(-1).mean(0)[..., :-1].amax(-1, keepdim=True)
             weight = 1 - self.recurrence + self.recurrence * is_object
-            what, where = what * weight, where * weight
-        what, real = what + self.class_bias, has_area(boxes)
+            what = what * weight
+            where = where * weight
+        what = what + self.class_bias
+        real = has_area(boxes)
 
         discovery, _ = two_streams(what.detach(), where.detach(), real)
         cliques = partition(
             boxes, discovery.amax(-1), threshold=self.clique_overlap, top=self.clique_boxes, linkage=self.linkage
         )
-        leads = real & (clique_sizes(cliques) > 0)
-        log_q, logits = two_streams(clique_means(what, cliques), clique_means(where, cliques), leads)
-        return RegionScores(boxes, logits, cliques, log_q, discovery, localization)
+        is_leader = real & (clique_sizes(cliques) > 0)
+        log_q, logits = two_streams(clique_means(what, cliques), clique_means(where, cliques), is_leader)
+        return RegionScores(
+            boxes=boxes,
+            logits=logits,
+            cliques=cliques,
+            log_contributions=log_q,
+            discovery=discovery,
+            localization=localization,
+        )
 
     def _read(self, maps: Tensor, boxes: Tensor, size: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Score each box's inside, and its weighted contrast, in at least single precision."""
-        both = boxes if self.context is None else torch.cat([boxes, enlarge(boxes, self.context)], 1)
+        pooled_boxes = boxes
+        if self.context is not None:
+            pooled_boxes = torch.cat([boxes, enlarge(boxes, self.context)], 1)
         if self.hidden is None and self.bins == 1:  # a linear layer commutes with averaging, and has fewer outputs
-            scores = pool_boxes(self.score(maps.movedim(1, -1)).movedim(-1, 1), both, size, 1)
+            score_maps = self.score(maps.movedim(1, -1)).movedim(-1, 1)
+            scores = pool_boxes(score_maps, pooled_boxes, size, 1)
         else:
-            features = pool_boxes(maps, both, size, self.bins)
-            scores = self.score(features if self.hidden is None else self.hidden(features))
-        own, *around = scores.to(torch.promote_types(scores.dtype, torch.float32)).split(boxes.shape[1], 1)
+            features = pool_boxes(maps, pooled_boxes, size, self.bins)
+            if self.hidden is not None:
+                features = self.hidden(features)
+            scores = self.score(features)
+        scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+        own, *around = scores.split(boxes.shape[1], 1)
         inside, contrast = own.chunk(2, -1)
         if around:
             contrast = contrast - around[0].chunk(2, -1)[1]

@@ -74,6 +74,7 @@ def local_targets(
 
 
 def _closest(chosen: Tensor, iou: Tensor, limit: int) -> Tensor:
+    """Keep at most ``limit`` of each image's chosen proposals, those with the highest IoU."""
     order = iou.masked_fill(~chosen, -1).argsort(dim=1, descending=True, stable=True)
     return chosen & torch.zeros_like(chosen).scatter(1, order[:, :limit], True)
 
@@ -88,4 +89,5 @@ def local_loss(logits: Tensor, targets: Tensor) -> Tensor:
     losses = functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
     background = targets == logits.shape[-1] - 1
     groups = torch.stack([background, (targets != IGNORED) & ~background])
-    return ((losses * groups).sum(2) / groups.sum(2).clamp(min=1)).sum() / max(2 * len(logits), 1)
+    means = (losses * groups).sum(2) / groups.sum(2).clamp(min=1)
+    return means.sum() / max(2 * len(logits), 1)

@@ -8,10 +8,8 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_count, describe, unknown_name
-from hint_lightning.core.logits import to_model
-from hint_lightning.core.scope import observing
+from hint_lightning.data.batches import BatchFn
 from hint_lightning.min_entropy.batches import RegionBatch
 from hint_lightning.min_entropy.boxes import stack_proposals
 from hint_lightning.min_entropy.cache import cached
@@ -19,6 +17,7 @@ from hint_lightning.min_entropy.head import RegionHead
 from hint_lightning.min_entropy.losses import global_loss
 from hint_lightning.min_entropy.proposals import GridProposals, Proposals
 from hint_lightning.min_entropy.scores import RegionExplanation, RegionScores
+from hint_lightning.model.network import Network
 
 Boxes = Tensor | Sequence[Tensor] | None
 
@@ -75,10 +74,10 @@ class MinEntropyClassifier(LightningModule):
             raise ConfigurationError(
                 "learning_rate and backbone_learning_rate are both 0, so nothing would be trained."
             )
-        if not isinstance(classes, Sequence) or isinstance(classes, str):
-            check_count("classes", classes)
-        self.classes = [str(name) for name in (classes if isinstance(classes, Sequence) else range(classes))]
-        self.backbone, self.proposals, self.batch_fn = backbone, cached(proposals), batch_fn
+        self.classes = _class_names(classes)
+        self.backbone = backbone
+        self.proposals = cached(proposals)
+        self.batch_fn = batch_fn
         self.local_weight = local_weight
         self.learning_rate = learning_rate
         self.backbone_learning_rate = backbone_learning_rate
@@ -115,8 +114,10 @@ class MinEntropyClassifier(LightningModule):
             label = self.classes.index(label)
         if isinstance(label, str) or (label is not None and not 0 <= label < len(self.classes)):
             raise unknown_name("class", label, self.classes)
+        if label is not None:
+            label = int(label)
         scores = self.observe(images, proposals)
-        return [scores.explanation(image, None if label is None else int(label)) for image in range(len(images))]
+        return [scores.explanation(image, label) for image in range(len(images))]
 
     def detect(self, images: Tensor, *, proposals: Boxes = None) -> list[dict[str, Tensor]]:
         """Give each image's ``boxes``, ``scores`` and ``labels`` after non-maximum suppression."""
@@ -124,8 +125,9 @@ class MinEntropyClassifier(LightningModule):
 
     def observe(self, images: Tensor, proposals: Boxes = None) -> RegionScores:
         """Run `regions` in eval mode, on the model's device, leaving no trace on the model."""
-        with observing(self), torch.no_grad():
-            return self.regions(to_model(images, self), proposals)
+        network = Network(self)
+        with network.observing(), torch.no_grad():
+            return self.regions(network.to_model(images), proposals)
 
     def read(self, batch: Any) -> RegionBatch:
         """Find the images, labels, proposals and true boxes in a loader's batch."""
@@ -175,12 +177,20 @@ class MinEntropyClassifier(LightningModule):
         return losses["loss"]
 
     def _boxes(self, images: Tensor, proposals: Boxes) -> Tensor:
+        """The proposals as one padded tensor. A grid is the same for all images, so it is made once."""
         if proposals is None:
             distinct = images[:1] if isinstance(self.proposals, GridProposals) else images
             proposals = [self.proposals(image) for image in distinct.detach()]
         elif len(proposals) != len(images):
             raise ConfigurationError(f"There are {len(images)} images, but proposals for {len(proposals)}.")
         return stack_proposals(proposals, images.shape[-2:], images.device).expand(len(images), -1, -1)
+
+
+def _class_names(classes: int | Sequence[str]) -> list[str]:
+    if isinstance(classes, Sequence) and not isinstance(classes, str):
+        return [str(name) for name in classes]
+    check_count("classes", classes)
+    return [str(label) for label in range(int(classes))]
 
 
 def _feature_map(output: Any) -> Tensor:
@@ -196,8 +206,9 @@ def _feature_map(output: Any) -> Tensor:
 
 def _count_channels(backbone: nn.Module) -> int:
     try:
-        with observing(backbone), torch.no_grad():
-            output = backbone(to_model(torch.zeros(1, 3, 224, 224), backbone))
+        network = Network(backbone)
+        with network.observing(), torch.no_grad():
+            output = network.output(torch.zeros(1, 3, 224, 224))
     except (RuntimeError, AssertionError) as error:
         raise ConfigurationError(
             f"The backbone failed on a blank 224x224 RGB image ({describe(error)}). Pass channels=, its output's."

@@ -48,15 +48,23 @@ class GridProposals:
     def __call__(self, image: Tensor) -> Tensor:
         boxes = []
         for height, width in self._windows():
-            tops, lefts = (np.linspace(0, 1 - side, self._places(side)) for side in (height, width))
+            tops = np.linspace(0, 1 - height, self._places(height))
+            lefts = np.linspace(0, 1 - width, self._places(width))
             corners = np.stack(np.meshgrid(lefts, tops), -1).reshape(-1, 2)
             boxes.append(np.hstack([corners, corners + np.array([width, height])]))
-        return torch.from_numpy(np.vstack(boxes) * ([image.shape[-1], image.shape[-2]] * 2)).round().float()
+        pixels_per_side = [image.shape[-1], image.shape[-2]] * 2
+        return torch.from_numpy(np.vstack(boxes) * pixels_per_side).round().float()
 
     def _windows(self) -> list[tuple[float, float]]:
-        return [(a, b) for a, b in itertools.product(self.scales, repeat=2) if max(a, b) <= self.max_aspect * min(a, b)]
+        """The height and width of each kind of window."""
+        pairs = itertools.product(self.scales, repeat=2)
+        return [(height, width) for height, width in pairs if self._is_compact(height, width)]
+
+    def _is_compact(self, height: float, width: float) -> bool:
+        return max(height, width) <= self.max_aspect * min(height, width)
 
     def _places(self, side: float) -> int:
+        """How many places a window with this side takes along one axis."""
         return math.ceil((1 - side) / (side * self.step)) + 1
 
 
@@ -76,10 +84,12 @@ class _ContentProposals:
             raise ConfigurationError("Proposals cannot be found in an image that holds NaN or infinity.")
         pixels = (pixels - pixels.min()) / (np.ptp(pixels) or 1)
         boxes = torch.from_numpy(np.unique(np.vstack(list(self._find(pixels))), axis=0)).float()
-        boxes = boxes[(boxes[:, 2:] - boxes[:, :2]).amin(1) >= self.min_side * min(pixels.shape[:2])]
+        shorter_sides = (boxes[:, 2:] - boxes[:, :2]).amin(1)
+        boxes = boxes[shorter_sides >= self.min_side * min(pixels.shape[:2])]
         return boxes[box_area(boxes).argsort(descending=True, stable=True)[: self.limit]]
 
     def _find(self, pixels: np.ndarray) -> Iterator[np.ndarray]:
+        """Give sets of ``(boxes, 4)`` for an image of ``(height, width, channels)`` in [0, 1]."""
         raise NotImplementedError
 
 
@@ -136,7 +146,8 @@ class ComponentProposals(_ContentProposals):
     def _find(self, pixels: np.ndarray) -> Iterator[np.ndarray]:
         edges = filters.sobel(pixels, axis=(0, 1)).max(-1)
         for threshold in np.quantile(edges, self.quantiles):
-            yield _bounds(ndimage.label(edges > threshold, structure=np.ones((3, 3)))[0])
+            components, _ = ndimage.label(edges > threshold, structure=np.ones((3, 3)))
+            yield _bounds(components)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +180,10 @@ class SelectiveSearch(_ContentProposals):
         search = _new_search()
         bgr = np.broadcast_to(pixels[..., :3], (*pixels.shape[:2], 3))[..., ::-1]
         search.setBaseImage(np.ascontiguousarray((bgr * 255).round(), dtype=np.uint8))
-        (search.switchToSelectiveSearchFast if self.fast else search.switchToSelectiveSearchQuality)()
+        if self.fast:
+            search.switchToSelectiveSearchFast()
+        else:
+            search.switchToSelectiveSearchQuality()
         corners, sides = np.hsplit(np.reshape(search.process(), (-1, 4)), 2)
         yield np.hstack([corners, corners + sides])
 

@@ -1,13 +1,14 @@
-"""What one validation run showed about the model's regions."""
+"""What one validation showed about the model's regions."""
 
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from torch import Tensor
 
-from hint_lightning.core.history import BaseHistory
-from hint_lightning.core.snapshot import Record
+from hint_lightning.storage.history import BaseHistory
+from hint_lightning.storage.snapshot import Record
 
 
 @dataclass(frozen=True)
@@ -15,7 +16,7 @@ class RegionExample:
     """One of the fixed images that are drawn. Boxes are xyxy, as shares of its width and height.
 
     Attributes:
-        key: Identifies the image from run to run.
+        key: Identifies the image from one snapshot to the next.
         labels: The classes that it truly has.
         predicted: The most probable class, which the regions explain.
         score: That class's probability.
@@ -24,7 +25,7 @@ class RegionExample:
         boxes: The best regions, at least the ``needed`` ones, ``(regions, 4)``.
         shares: Their shares of the score.
         truth: The true boxes, ``(objects, 4)``.
-        trail: The region chosen for its first true class in each run so far, ``(runs, 4)``.
+        trail: The region chosen for its first true class in each snapshot so far, ``(snapshots, 4)``.
     """
 
     key: int
@@ -63,6 +64,11 @@ class RegionResult:
     keys: Tensor
     chosen: Tensor
 
+    def without_images(self) -> Self:
+        """A copy without anything that holds input pixels."""
+        examples = [replace(example, pixels=example.pixels[:, :0, :0]) for example in self.examples]
+        return replace(self, examples=examples)
+
     def to_record(self) -> Record:
         """Take the result apart for storing."""
         tensors = {"keys": self.keys, "chosen": self.chosen}
@@ -74,7 +80,7 @@ class RegionResult:
             examples.append({name: value for name, value in values.items() if not isinstance(value, Tensor)})
         meta = {
             "classes": list(self.classes),
-            "metrics": {name: value if value == value else None for name, value in self.metrics.items()},
+            "metrics": {name: None if math.isnan(value) else value for name, value in self.metrics.items()},
             "share": self.share,
             "examples": examples,
             "runs": list(self.runs),
@@ -84,16 +90,16 @@ class RegionResult:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         """Put a stored result together again."""
-        meta, tensors = record.meta, record.tensors
+        meta = record.meta
         return cls(
             classes=meta["classes"],
-            metrics={name: float("nan") if value is None else value for name, value in meta["metrics"].items()},
+            metrics={name: math.nan if value is None else value for name, value in meta["metrics"].items()},
             per_class=record.under("per_class"),
             share=meta["share"],
             examples=[RegionExample(**values, **record.under(index)) for index, values in enumerate(meta["examples"])],
             runs=meta["runs"],
-            keys=tensors["keys"],
-            chosen=tensors["chosen"],
+            keys=record.tensors["keys"],
+            chosen=record.tensors["chosen"],
         )
 
 

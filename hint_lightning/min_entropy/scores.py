@@ -46,7 +46,10 @@ class RegionExplanation:
     def fewest(self, share: float = 0.8) -> Tensor:
         """The boxes of the fewest regions that together give this share of the score."""
         check_share(share)
-        return self.boxes if share == 1 else self.boxes[: int((self.shares.cumsum(0) < share).sum()) + 1]
+        if share == 1:
+            return self.boxes
+        too_few = int((self.shares.cumsum(0) < share).sum())
+        return self.boxes[: too_few + 1]
 
 
 @dataclass(frozen=True)
@@ -74,10 +77,11 @@ class RegionScores:
         """Sum the localization heads' losses, for boolean ``(images, classes)`` labels.
 
         The first head's pseudo-object is the discovery branch's best box. Each later head adds its forerunner's.
-        Images that ``labelled`` marks False are left out.
+        Images whose ``labelled`` is False are left out.
         """
         objects = self.discovery.argmax(1, keepdim=True)
-        total, rows = self.logits.new_zeros(()), slice(None) if labelled is None else labelled
+        total = self.logits.new_zeros(())
+        rows = slice(None) if labelled is None else labelled
         for logits in self.localization:
             total = total + local_loss(logits[rows], local_targets(self.boxes, objects, labels)[rows])
             objects = torch.cat([objects, self._object_probabilities(logits).argmax(1, keepdim=True)], 1)
@@ -97,19 +101,22 @@ class RegionScores:
 
     def local_entropy(self) -> Tensor:
         """``-log f`` of each class's pseudo-object, ``(images, classes)``."""
-        return -self.localized().gather(1, self.discovery.argmax(1, keepdim=True))[:, 0].clamp(min=1e-30).log()
+        objects = self.discovery.argmax(1, keepdim=True)
+        probabilities = self.localized().gather(1, objects)[:, 0]
+        return -probabilities.clamp(min=1e-30).log()
 
     def explanation(self, image: int, label: int | None = None) -> RegionExplanation:
         """Explain one class in one image; by default, the most probable."""
-        label = int(self.logits[image].argmax()) if label is None else label
+        if label is None:
+            label = int(self.logits[image].argmax())
         sizes = clique_sizes(self.cliques[image, None])[0] * has_area(self.boxes[image])
-        boxes, sizes, log_q = (
-            values[sizes > 0].detach().cpu()
-            for values in (self.boxes[image], sizes, self.log_contributions[image, :, label])
-        )
+        is_leader = sizes > 0
+        boxes = self.boxes[image, is_leader].detach().cpu()
+        log_q = self.log_contributions[image, is_leader, label].detach().cpu()
+        sizes = sizes[is_leader].cpu()
         log_q, order = log_q.double().sort(descending=True, stable=True)
         score = float(self.logits[image, label].detach().cpu().double().sigmoid())
-        return RegionExplanation(label, score, boxes[order], log_q.softmax(0), sizes[order])
+        return RegionExplanation(label, score, boxes=boxes[order], shares=log_q.softmax(0), sizes=sizes[order])
 
     def detections(self, *, overlap: float = 0.3, floor: float = 0.005, limit: int = 100) -> list[dict[str, Tensor]]:
         """Give each image's ``boxes``, ``scores`` and ``labels``, best first, as torchvision's detectors do.
@@ -128,7 +135,8 @@ class RegionScores:
         for boxes, own in zip(self.boxes, scores, strict=True):
             places, labels = (own > floor).nonzero().unbind(1)
             kept = batched_nms(boxes[places], own[places, labels], labels, overlap)[:limit]
-            places, labels = places[kept], labels[kept]
+            places = places[kept]
+            labels = labels[kept]
             found.append({"boxes": boxes[places], "scores": own[places, labels], "labels": labels})
         return found
 

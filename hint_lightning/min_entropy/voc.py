@@ -9,13 +9,13 @@ from torch import Tensor
 from torchvision.ops import clip_boxes_to_image
 
 from hint_lightning.core.errors import ConfigurationError, describe, unknown_name
-from hint_lightning.core.images import quarter_turn
+from hint_lightning.data.images import quarter_turn
 from hint_lightning.min_entropy.boxes import has_area
 
 VOC_CLASSES = (
-    *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog"),
-    *("horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor"),
-)
+    "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable", "dog",
+    "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
+)  # fmt: skip
 
 
 def is_voc(target: object) -> bool:
@@ -25,9 +25,13 @@ def is_voc(target: object) -> bool:
 
 def as_annotated(image: Image.Image, target: Mapping[str, Any]) -> Image.Image:
     """Turn an image as its EXIF tag asks, if the annotation's size shows that the boxes were drawn on it that way."""
-    size, turn = target["annotation"].get("size") or {}, quarter_turn(image)
-    swapped = (str(size.get("height")), str(size.get("width"))) == (str(image.width), str(image.height))
-    return image.transpose(turn) if turn is not None and swapped and image.width != image.height else image
+    turn = quarter_turn(image)
+    if turn is None or image.width == image.height:
+        return image
+    size = target["annotation"].get("size") or {}
+    if str(size.get("height")) == str(image.width) and str(size.get("width")) == str(image.height):
+        return image.transpose(turn)
+    return image
 
 
 def read_voc(target: Mapping[str, Any], classes: Sequence[str], size: tuple[int, int]) -> dict[str, Tensor]:
@@ -42,7 +46,8 @@ def read_voc(target: Mapping[str, Any], classes: Sequence[str], size: tuple[int,
         size: The image's height and width.
     """
     annotation = target["annotation"]
-    objects, where = annotation.get("object", []), f"The annotation of {annotation.get('filename', 'an image')}"
+    objects = annotation.get("object", [])
+    where = f"The annotation of {annotation.get('filename', 'an image')}"
     try:
         names = [entry["name"] for entry in objects]
         corners = [[float(entry["bndbox"][key]) for key in ("xmin", "ymin", "xmax", "ymax")] for entry in objects]

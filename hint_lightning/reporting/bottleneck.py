@@ -1,5 +1,6 @@
 """The pictures, table and scalars of a generative concept bottleneck."""
 
+import math
 from functools import partial
 
 from PIL import Image
@@ -8,10 +9,11 @@ from torch import Tensor
 from hint_lightning.bottleneck import BottleneckHistory, BottleneckResult
 from hint_lightning.bottleneck.result import Evidence
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlay, to_image
-from hint_lightning.reporting.report import Picture, Report, Table, tag_part
+from hint_lightning.reporting.report import Chart, Conclusion, Picture, Report, Table, tag_part
 
 HISTORY = BottleneckHistory
-_SIDE, _STRIP_SIDE = 96, 72
+_SIDE = 96
+_STRIP_SIDE = 72
 _UNTRUSTED = "Do not trust these: the reconstructions are too poor. "
 _CAPTIONS = {
     "reconstructions": "Masks are found in the reconstruction. A concept that it loses cannot be grounded.",
@@ -30,47 +32,90 @@ def summary(result: BottleneckResult) -> dict[str, float]:
 
 def report(result: BottleneckResult) -> Report:
     """Everything there is to show of a result."""
-    scalars, drawings = summary(result), {"reconstructions": _reconstructions}
+    scalars = summary(result)
     for name, score in result.scores.items():
-        scalars |= {f"auc/{tag_part(name)}": score.auc, f"iou/{tag_part(name)}": score.iou}
+        scalars[f"auc/{tag_part(name)}"] = score.auc
+        scalars[f"iou/{tag_part(name)}"] = score.iou
+    pictures = {}
+    tables = {}
+    if len(result.images):
+        pictures["reconstructions"] = Picture(partial(_reconstructions, result))
     if result.evidence:
-        drawings |= {"counterfactuals": _counterfactuals, "masks": _masks}
+        pictures["counterfactuals"] = Picture(partial(_counterfactuals, result))
+        pictures["masks"] = Picture(partial(_masks, result))
     if result.scores:
-        drawings["layer_shares"] = _layer_shares
-    pictures = {tag: Picture(partial(draw, result)) for tag, draw in drawings.items()}
-    return Report(scalars, pictures, {"concepts": _table(result)} if result.scores else {})
+        pictures["layer_shares"] = Chart(partial(_layer_shares, result))
+        tables["concepts"] = _table(result)
+    return Report(scalars, pictures, tables, [finding(result)])
+
+
+def finding(result: BottleneckResult) -> Conclusion:
+    """How well the concepts and the class are read, and whether the masks lie where the concepts do."""
+    sentences = []
+    if not math.isnan(result.concept_auc):
+        sentences.append(f"The concepts are read with a mean ROC area of {result.concept_auc:.3f}.")
+    if not math.isnan(result.label_accuracy):
+        sentences.append(f"From the concepts alone, the class is right for {result.label_accuracy:.1%} of the images.")
+
+    if math.isnan(result.fidelity):
+        fidelity = "The reconstructions' fidelity is undefined"
+    else:
+        fidelity = f"The reconstructions have a fidelity of {result.fidelity:.3f}"
+    if not result.trusted:
+        sentences.append(f"{fidelity}, so the masks cannot be trusted to show where a concept is read from.")
+        advice = "What to do: train the generator and the encoder further."
+        return Conclusion("warning", "concepts", " ".join(sentences), "reconstructions", advice=advice)
+
+    if not math.isnan(result.grounding_iou):
+        sentences.append(f"The concepts' masks overlap the true ones with a mean IoU of {result.grounding_iou:.3f}.")
+    elif result.scores:
+        sentences.append("Whether the masks lie in the right places is unknown, as there are no true ones.")
+    sentences.append(f"{fidelity}.")
+    return Conclusion("result", "concepts", " ".join(sentences), "concepts" if result.scores else "reconstructions")
 
 
 def _table(result: BottleneckResult) -> Table:
-    rows = [(name, s.auc, s.iou, s.positives, s.negatives, s.true_masks) for name, s in result.scores.items()]
+    rows = [
+        (name, score.auc, score.iou, score.positives, score.negatives, score.true_masks)
+        for name, score in result.scores.items()
+    ]
     caption = f"Concepts on {result.image_count} images. AUC needs images with and without; IoU needs true masks."
     return Table(("concept", "AUC", "IoU", "with", "without", "true masks"), rows, caption)
 
 
 def _reconstructions(result: BottleneckResult) -> Image.Image:
-    verdict = "" if result.trusted else ", too poor for masks to be trusted"
+    title = f"Reconstructions: fidelity {result.fidelity:.2f}"
+    if not result.trusted:
+        title += ", too poor for masks to be trusted"
     return image_grid(
         [[to_image(pixels, _SIDE) for pixels in row] for row in (result.images, result.reconstructions)],
-        title=f"Reconstructions: fidelity {result.fidelity:.2f}{verdict}",
+        title=title,
         note=_CAPTIONS["reconstructions"],
         row_labels=["image", "reconstruction"],
     )
 
 
 def _counterfactuals(result: BottleneckResult) -> Image.Image:
-    steps = sorted([0.0, *result.magnitudes])
+    cells = []
+    names = []
+    for name, evidence in result.evidence.items():
+        cells.append([to_image(pixels, _STRIP_SIDE) for pixels in _strip(evidence, result.magnitudes)])
+        names.append(name if evidence.probabilities[0] >= 0.5 else f"{name} (missed)")
+    steps = [f"{step:+g}" if step else "0" for step in sorted([0.0, *result.magnitudes])]
     return image_grid(
-        [[to_image(pixels, _STRIP_SIDE) for pixels in _strip(e, result.magnitudes)] for e in result.evidence.values()],
+        cells,
         title="Counterfactuals",
         note=_note(result, "counterfactuals"),
-        row_labels=[name if e.probabilities[0] >= 0.5 else f"{name} (missed)" for name, e in result.evidence.items()],
-        column_labels=["image", *(f"{step:+g}" if step else "0" for step in steps)],
+        row_labels=names,
+        column_labels=["image", *steps],
     )
 
 
 def _strip(evidence: Evidence, magnitudes: list[float]) -> list[Tensor]:
+    """A concept's first image, and then its counterfactuals from the least of the concept to the most."""
     steps = [0.0, *magnitudes]
-    return [evidence.images[0], *(evidence.strip[place] for place in sorted(range(len(steps)), key=steps.__getitem__))]
+    order = sorted(range(len(steps)), key=steps.__getitem__)
+    return [evidence.images[0], *(evidence.strip[place] for place in order)]
 
 
 def _masks(result: BottleneckResult) -> Image.Image:
@@ -90,7 +135,12 @@ def _mask_row(evidence: Evidence, *, annotated: bool) -> list[Image.Image | None
     for pixels, mask, truth in zip(evidence.images, evidence.masks, evidence.true_masks, strict=True):
         image = to_image(pixels, _SIDE)
         found = overlay(image, mask.float() / 255)
-        row += [found, overlay(image, truth.float() / 255) if truth.any() else None] if annotated else [image, found]
+        if not annotated:
+            row += [image, found]
+        elif truth.any():
+            row += [found, overlay(image, truth.float() / 255)]
+        else:
+            row += [found, None]
     return row
 
 
@@ -108,4 +158,6 @@ def _layer_shares(result: BottleneckResult) -> Image.Image:
 
 
 def _note(result: BottleneckResult, tag: str) -> str:
-    return ("" if result.trusted else _UNTRUSTED) + _CAPTIONS[tag]
+    if result.trusted:
+        return _CAPTIONS[tag]
+    return _UNTRUSTED + _CAPTIONS[tag]

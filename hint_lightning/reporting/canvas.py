@@ -24,15 +24,20 @@ class Canvas:
 
     def arrow(self, start: Point, end: Point, thickness: float, colour: str, opacity: float = 1) -> None:
         """Draw a `band` to the right that ends in a tip."""
-        (x, y), length, half = end, 6 + thickness, 3 + thickness / 2
+        x, y = end
+        length = 6 + thickness
+        half = 3 + thickness / 2
         self.band(start, (x - length, y), thickness, colour, opacity)
         self._fill(np.array([end, (x - length, y - half), (x - length, y + half)]), colour, opacity)
 
     def box(self, corner: Point, size: Point, colour: str, opacity: float = 1, outline: str | None = None) -> None:
         """Draw a rectangle from its upper left corner. With an outline, its corners are round."""
         corners = (np.array([corner, np.add(corner, size)]) * _SCALE).ravel().tolist()
-        radius = 4 * _SCALE * bool(outline)
-        self._pen.rounded_rectangle(corners, radius, _with_opacity(colour, opacity), outline, _SCALE * bool(outline))
+        fill = _with_opacity(colour, opacity)
+        if outline:
+            self._pen.rounded_rectangle(corners, 4 * _SCALE, fill, outline, _SCALE)
+        else:
+            self._pen.rectangle(corners, fill)
 
     def image(self) -> Image.Image:
         """The page at its true size."""

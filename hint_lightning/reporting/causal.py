@@ -5,34 +5,45 @@ from functools import partial
 from PIL import Image
 
 from hint_lightning.causal import CausalHistory, CausalResult, ConceptEffect
-from hint_lightning.reporting.canvas import Canvas
+from hint_lightning.reporting.canvas import Canvas, Point
 from hint_lightning.reporting.drawing import (
     MUTED,
     image_grid,
     label,
     overlay,
+    shortened,
     text,
     titled,
     to_image,
     with_key,
     write_over,
 )
-from hint_lightning.reporting.report import Picture, Report, Table, tag_part
+from hint_lightning.reporting.report import Cell, Chart, Conclusion, Picture, Report, Table, tag_part
 
 HISTORY = CausalHistory
-_RANKED = 24
-_CELL = 88
-_NAMING_OVERLAP = 0.1
+_MOST_RANKED = 24
+_IMAGE_SIDE = 88
+_NAMING_OVERLAP = 0.1  # the IoU from which a concept is shown with its name from HINT
+_LEAST_EFFECT = 0.01  # below this, a concept favours no class
+_LEAST_AGREEMENT = 0.8
 _WEAKEST_ARROW = 0.02
 _ARROWS_IN = 3
-_BLUE, _ORANGE, _GREY = "#0969da", "#e16f24", "#afb8c1"
-_BAR, _LONGEST_BAR = 12, 480
-_BOX, _END, _GAP, _ROW = (
-    (130, 38),
-    (84, 28),
-    110,
-    50,
-)  # in the graph: a concept, the label or the prediction, and the spacing
+
+_BLUE = "#0969da"
+_ORANGE = "#e16f24"
+_GREY = "#afb8c1"
+
+# Sizes in pixels: of the ranking,
+_BAR_HEIGHT = 12
+_LONGEST_BAR = 480
+# and of the graph, whose two ends are the label and the prediction.
+_CONCEPT_WIDTH = 130
+_CONCEPT_HEIGHT = 38
+_END_WIDTH = 84
+_END_HEIGHT = 28
+_COLUMN_GAP = 110
+_ROW_HEIGHT = 50
+_HEADING_HEIGHT = 24
 
 _PAIR = "Numbers give the effect of zeroing a concept: predicted by the graph / measured in the network."
 _RANKING = (
@@ -63,111 +74,163 @@ def summary(result: CausalResult) -> dict[str, float]:
 
 def report(result: CausalResult) -> Report:
     """Everything that there is to show of a result."""
-    pictures = {
-        "ranking": Picture(partial(draw_ranking, result), _RANKING),
-        "graph": Picture(partial(draw_graph, result), _GRAPH),
+    pictures: dict[str, Picture] = {
+        "ranking": Chart(partial(draw_ranking, result), _RANKING),
+        "graph": Chart(partial(draw_graph, result), _GRAPH),
     }
-    for layer in result.layers if len(result.thumbnails) else ():
-        pictures[f"maps/{tag_part(layer)}"] = Picture(partial(draw_maps, result, layer), _MAPS)
-        pictures[f"examples/{tag_part(layer)}"] = Picture(partial(draw_examples, result, layer), _EXAMPLES)
-    return Report(summary(result), pictures, {"effects": effects_table(result)})
+    if len(result.thumbnails):
+        for layer in result.layers:
+            pictures[f"maps/{tag_part(layer)}"] = Picture(partial(draw_maps, result, layer), _MAPS)
+            pictures[f"examples/{tag_part(layer)}"] = Picture(partial(draw_examples, result, layer), _EXAMPLES)
+    return Report(summary(result), pictures, {"effects": effects_table(result)}, [finding(result)])
+
+
+def finding(result: CausalResult) -> Conclusion:
+    """Which concept matters most. That goes by what zeroing was measured to do, and not by the graph's forecast."""
+    if not result.agreement >= _LEAST_AGREEMENT:
+        text = f"No cause can be named. {_trust(result)} That is too few for its effects to be the original's."
+        advice = "What to do: raise n_concepts, steps or max_images, or use fewer or later layers."
+        return Conclusion("warning", "cause", text, "effects", advice=advice)
+    top = max(result.ranking, key=lambda entry: (entry.flips, entry.measured))
+    if top.flips < _LEAST_EFFECT:
+        text = (
+            f"No single concept decides the prediction: zeroing any one of the {len(result.ranking)} changes the class "
+            f"of less than {_LEAST_EFFECT:.0%} of the images."
+        )
+    else:
+        text = (
+            f"The prediction depends most on concept {_name(top)} of {top.concept[0]}: zeroing it changes the class of "
+            f"{top.flips:.1%} of the images."
+        )
+        if top.effect >= _LEAST_EFFECT:
+            text += f" It speaks for {top.favours}."
+    return Conclusion("result", "cause", f"{text} {_trust(result)}", "effects")
 
 
 def effects_table(result: CausalResult) -> Table:
     """One row for each concept that occurs, by rank."""
     ranking = _occurring(result)
     columns = ["layer", "concept", "effect", "zeroing, predicted", "zeroing, measured", "flips", "high on", "favours"]
-    rows = [
-        [*e.concept, e.effect, e.predicted, e.measured, e.flips, e.frequency, e.favours if e.effect >= 0.01 else None]
-        for e in ranking
-    ]
-    if any(entry.name for entry in ranking):
+    has_names = any(entry.name for entry in ranking)
+    if has_names:
         columns += ["HINT concept", "IoU"]
-        rows = [[*row, entry.name, entry.overlap] for row, entry in zip(rows, ranking, strict=True)]
+    rows = []
+    for entry in ranking:
+        row: list[Cell] = [*entry.concept, entry.effect, entry.predicted, entry.measured, entry.flips, entry.frequency]
+        row.append(entry.favours if entry.effect >= _LEAST_EFFECT else None)
+        if has_names:
+            row += [entry.name, entry.overlap]
+        rows.append(row)
     return Table(columns, rows, " ".join([_trust(result), *result.notes]))
 
 
 def draw_ranking(result: CausalResult) -> Image.Image:
     """Bars of each concept's expected effect, and of the predicted and measured effects of zeroing it."""
-    ranking = _occurring(result)[:_RANKED]
+    ranking = _occurring(result)[:_MOST_RANKED]
     key = {"expected effect": _GREY, "zeroing, predicted": _BLUE, "zeroing, measured": _ORANGE}
     values = [(entry.effect, entry.predicted, entry.measured) for entry in ranking]
-    names = [label(_label(entry, with_layer=True), 340) for entry in ranking]
-    left, row = max(name.width for name in names) + 8, 4 * _BAR
-    scale = _LONGEST_BAR / max(0.1, *(value for own in values for value in own))
-    page = Image.new("RGB", (left + _LONGEST_BAR + 40, row * len(ranking)), "white")
-    for place, (name, own) in enumerate(zip(names, values, strict=True)):
-        page.paste(name, (left - 8 - name.width, place * row + _BAR - 3))
-        for number, (value, colour) in enumerate(zip(own, key.values(), strict=True)):
-            top, right = place * row + number * _BAR, left + 1 + round(scale * max(0, value))
-            write_over(page, text(f"{value:.2f}", size=10, colour=MUTED), (right + 16, top + _BAR / 2))
-            page.paste(colour, (left, top, right, top + _BAR - 1))
+    names = [label(f"{shortened(entry.concept[0], 24)} {_name(entry)}", 340) for entry in ranking]
+    left = max(name.width for name in names) + 8
+    row_height = 4 * _BAR_HEIGHT
+    scale = _LONGEST_BAR / max(0.1, *(value for bars in values for value in bars))
+    page = Image.new("RGB", (left + _LONGEST_BAR + 40, row_height * len(ranking)), "white")
+    for row, (name, bars) in enumerate(zip(names, values, strict=True)):
+        page.paste(name, (left - 8 - name.width, row * row_height + _BAR_HEIGHT - 3))
+        for number, (value, colour) in enumerate(zip(bars, key.values(), strict=True)):
+            top = row * row_height + number * _BAR_HEIGHT
+            right = left + 1 + round(scale * max(0, value))
+            write_over(page, text(f"{value:.2f}", size=10, colour=MUTED), (right + 16, top + _BAR_HEIGHT / 2))
+            page.paste(colour, (left, top, right, top + _BAR_HEIGHT - 1))
     note = f"A bar is the share of predictions that move to another class. {_trust(result)}"
     return titled(with_key(page, key), title="Which concepts cause the prediction", note=note)
 
 
 def draw_graph(result: CausalResult) -> Image.Image:
     """The label, the layers of concepts and the prediction, from left to right."""
-    columns = [sorted(_occurring(result, layer), key=lambda entry: entry.concept) for layer in result.layers]
-    lefts = [_END[0] + _GAP + column * (_BOX[0] + _GAP) for column in range(len(columns) + 1)]
-    height = _ROW * max(2, *map(len, columns))
-    middle = 24 + height / 2
-    places = {
-        entry.concept: (left, middle + _ROW * (row - (len(entries) - 1) / 2))
-        for left, entries in zip(lefts, columns, strict=False)
-        for row, entry in enumerate(entries)
-    }
-    canvas = Canvas(lefts[-1] + _END[0] + 2, 24 + height)
-    for entry in columns[0]:
-        canvas.arrow((_END[0], middle), places[entry.concept], 1, _GREY)
-    for layer, sources, targets in zip(result.layers.values(), columns, [*columns[1:], []], strict=True):
-        ends = {entry.concept[1]: places[entry.concept] for entry in targets} or {0: (lefts[-1], middle)}
-        for target, end in ends.items():
-            arrows = sorted(
-                ((float(layer.arrows[e.concept[1], target]), places[e.concept]) for e in sources), reverse=True
-            )
-            for strength, (x, y) in arrows[: _ARROWS_IN if targets else None]:
-                if strength >= _WEAKEST_ARROW:
-                    canvas.arrow((x + _BOX[0], y), end, 1 + 5 * strength, _BLUE, min(1, 0.2 + 1.5 * strength))
-    words = [
-        (text(_short(name, 20), bold=True), (x + _BOX[0] / 2, 9.0))
-        for name, x in zip(result.layers, lefts, strict=False)
-    ]
-    for name, x in (("label", 0), ("prediction", lefts[-1])):
-        canvas.box((x, middle - _END[1] / 2), _END, "#f6f8fa", outline=MUTED)
-        words.append((text(name), (x + _END[0] / 2, middle)))
-    for entry in (entry for entries in columns for entry in entries):
-        x, y = places[entry.concept]
-        canvas.box((x, y - _BOX[1] / 2), _BOX, _BLUE, min(0.5, entry.measured), outline=MUTED)
-        words.append((label(_label(entry), _BOX[0] - 8), (x + _BOX[0] / 2, y - 8)))
-        words.append((text(_zeroing(entry), size=11), (x + _BOX[0] / 2, y + 9)))
-    page = canvas.image()
-    for image, place in words:
-        write_over(page, image, place)
-    return titled(page, title="The causal graph", note=_GRAPH)
+    return titled(_GraphDrawing(result).image(), title="The causal graph", note=_GRAPH)
+
+
+class _GraphDrawing:
+    """The graph on a page, with a column for each layer. A node's place is the middle of its left side."""
+
+    def __init__(self, result: CausalResult) -> None:
+        self._result = result
+        self._columns = [sorted(_occurring(result, layer), key=lambda entry: entry.concept) for layer in result.layers]
+        step = _CONCEPT_WIDTH + _COLUMN_GAP
+        self._lefts = [_END_WIDTH + _COLUMN_GAP + column * step for column in range(len(self._columns))]
+        height = _ROW_HEIGHT * max(2, *map(len, self._columns))
+        self._middle = _HEADING_HEIGHT + height / 2
+        self._prediction_left = self._lefts[-1] + step
+        self._canvas = Canvas(self._prediction_left + _END_WIDTH + 2, _HEADING_HEIGHT + height)
+        self._words: list[tuple[Image.Image, Point]] = []
+        self._places = {}
+        for left, entries in zip(self._lefts, self._columns, strict=True):
+            for row, entry in enumerate(entries):
+                self._places[entry.concept] = (left, self._middle + _ROW_HEIGHT * (row - (len(entries) - 1) / 2))
+
+    def image(self) -> Image.Image:
+        self._draw_arrows()
+        self._draw_nodes()
+        page = self._canvas.image()
+        for words, place in self._words:
+            write_over(page, words, place)
+        return page
+
+    def _draw_arrows(self) -> None:
+        for entry in self._columns[0]:
+            self._canvas.arrow((_END_WIDTH, self._middle), self._places[entry.concept], 1, _GREY)
+        for column, targets in enumerate(self._columns[1:]):
+            for target in targets:
+                self._draw_arrows_from(column, target.concept[1], self._places[target.concept], most=_ARROWS_IN)
+        self._draw_arrows_from(-1, 0, (self._prediction_left, self._middle), most=None)
+
+    def _draw_arrows_from(self, column: int, target: int, end: Point, *, most: int | None) -> None:
+        """Draw the strongest arrows from a column's concepts to one node of the next column."""
+        strengths = list(self._result.layers.values())[column].arrows[:, target]
+        arrows = [(float(strengths[entry.concept[1]]), self._places[entry.concept]) for entry in self._columns[column]]
+        for strength, (x, y) in sorted(arrows, reverse=True)[:most]:
+            if strength >= _WEAKEST_ARROW:
+                opacity = min(1, 0.2 + 1.5 * strength)
+                self._canvas.arrow((x + _CONCEPT_WIDTH, y), end, 1 + 5 * strength, _BLUE, opacity)
+
+    def _draw_nodes(self) -> None:
+        for layer, x in zip(self._result.layers, self._lefts, strict=True):
+            self._words.append((text(shortened(layer, 20), bold=True), (x + _CONCEPT_WIDTH / 2, 9.0)))
+        for name, x in (("label", 0), ("prediction", self._prediction_left)):
+            self._canvas.box((x, self._middle - _END_HEIGHT / 2), (_END_WIDTH, _END_HEIGHT), "#f6f8fa", outline=MUTED)
+            self._words.append((text(name), (x + _END_WIDTH / 2, self._middle)))
+        for entries in self._columns:
+            for entry in entries:
+                x, y = self._places[entry.concept]
+                size = (_CONCEPT_WIDTH, _CONCEPT_HEIGHT)
+                self._canvas.box((x, y - _CONCEPT_HEIGHT / 2), size, _BLUE, min(0.5, entry.measured), outline=MUTED)
+                self._words.append((label(_name(entry), _CONCEPT_WIDTH - 8), (x + _CONCEPT_WIDTH / 2, y - 8)))
+                self._words.append((text(_zeroing(entry), size=11), (x + _CONCEPT_WIDTH / 2, y + 9)))
 
 
 def draw_maps(result: CausalResult, layer: str) -> Image.Image:
     """Every concept of a layer on the same images."""
-    entries, maps = _occurring(result, layer), result.layers[layer].shown_maps.float() / 255
-    images = [to_image(pixels, _CELL) for pixels in result.thumbnails[: maps.shape[1]]]
-    cells = [images, *(list(map(overlay, images, maps[entry.concept[1]])) for entry in entries)]
+    entries = _occurring(result, layer)
+    maps = result.layers[layer].shown_maps.float() / 255
+    images = [to_image(pixels, _IMAGE_SIDE) for pixels in result.thumbnails[: maps.shape[1]]]
+    cells = [images]
+    for entry in entries:
+        cells.append(list(map(overlay, images, maps[entry.concept[1]])))
     labels = ["image", *map(_row_label, entries)]
-    return image_grid(cells, title=f"Concept maps at {_short(layer, 60)}", note=_MAPS, row_labels=labels)
+    return image_grid(cells, title=f"Concept maps at {shortened(layer, 60)}", note=_MAPS, row_labels=labels)
 
 
 def draw_examples(result: CausalResult, layer: str) -> Image.Image:
     """Every concept of a layer on its own strongest images."""
-    entries, found = _occurring(result, layer), result.layers[layer]
-    cells = [
-        [
-            overlay(to_image(result.thumbnails[example], _CELL), values.float() / 255)
-            for example, values in zip(found.examples[index], found.example_maps[index], strict=True)
-        ]
-        for _, index in (entry.concept for entry in entries)
-    ]
+    entries = _occurring(result, layer)
+    found = result.layers[layer]
+    cells = []
+    for entry in entries:
+        index = entry.concept[1]
+        images = [to_image(result.thumbnails[example], _IMAGE_SIDE) for example in found.examples[index]]
+        cells.append(list(map(overlay, images, found.example_maps[index].float() / 255)))
     labels = list(map(_row_label, entries))
-    return image_grid(cells, title=f"Nearest examples at {_short(layer, 60)}", note=_EXAMPLES, row_labels=labels)
+    return image_grid(cells, title=f"Nearest examples at {shortened(layer, 60)}", note=_EXAMPLES, row_labels=labels)
 
 
 def _occurring(result: CausalResult, layer: str | None = None) -> list[ConceptEffect]:
@@ -183,20 +246,17 @@ def _trust(result: CausalResult) -> str:
     )
 
 
-def _label(entry: ConceptEffect, *, with_layer: bool = False) -> str:
-    layer, index = entry.concept
-    name = f" {_short(entry.name, 20)}" if entry.name and entry.overlap >= _NAMING_OVERLAP else ""
-    return f"{f'{_short(layer, 24)} ' if with_layer else ''}c{index}{name}"
+def _name(entry: ConceptEffect) -> str:
+    """A concept's number in its layer, and the concept of HINT that lies at the same places, if there is one."""
+    number = f"c{entry.concept[1]}"
+    if entry.name and entry.overlap >= _NAMING_OVERLAP:
+        return f"{number} {shortened(entry.name, 20)}"
+    return number
 
 
 def _row_label(entry: ConceptEffect) -> str:
-    return f"{_label(entry)}: {_zeroing(entry)}"
+    return f"{_name(entry)}: {_zeroing(entry)}"
 
 
 def _zeroing(entry: ConceptEffect) -> str:
     return f"{entry.predicted:.2f} / {entry.measured:.2f}"
-
-
-def _short(words: str, width: int) -> str:
-    words = " ".join(words.split())
-    return words if len(words) <= width else f"{words[: width - 1]}\N{HORIZONTAL ELLIPSIS}"

@@ -3,13 +3,21 @@
 from PIL import Image
 
 from hint_lightning.hint import Circuit
-from hint_lightning.hint.names import neuron_label
+from hint_lightning.hint.naming.neuron_name import neuron_label
 from hint_lightning.reporting.canvas import Canvas
-from hint_lightning.reporting.drawing import MUTED, label, text, titled, to_image
+from hint_lightning.reporting.drawing import MUTED, label, shortened, text, titled, to_image
 
-_CROP, _NODE, _ROW, _GAP, _HEAD = 44, 4 * 46 - 2, 68, 190, 24
-_THICKEST, _FAINTEST = 9, 0.05
-_FOR, _AGAINST = "#ca3433", "#2f7ed8"
+# Sizes in pixels.
+_CROP = 44
+_NODE = 4 * (_CROP + 2) - 2
+_ROW = 68
+_GAP = 190
+_HEAD = 24
+_THICKEST = 9
+
+_FAINTEST = 0.05  # the least share of the heaviest edge that is drawn
+_FOR = "#ca3433"
+_AGAINST = "#2f7ed8"
 
 
 def draw_circuit(circuit: Circuit) -> Image.Image:
@@ -36,18 +44,19 @@ def draw_circuit(circuit: Circuit) -> Image.Image:
         f"{circuit.other_images} others. An edge is as wide as the part of the left neuron's reliance that passes "
         f"through the right one: red adds to it, and blue takes away.{_scale_note(circuit)}"
     )
-    name = circuit.concept if len(circuit.concept) <= 60 else f"{circuit.concept[:60]}\N{HORIZONTAL ELLIPSIS}"
-    return titled(page, title=f"The circuit of {name}", note=note)
+    return titled(page, title=f"The circuit of {shortened(circuit.concept, 60)}", note=note)
 
 
 def _node(circuit: Circuit, layer: str, neuron: int) -> Image.Image:
     page = Image.new("RGB", (_NODE, _ROW - 4), "white")
-    value, names = text(f"{circuit.reliance[layer][neuron]:.2g}", size=12, colour=MUTED), circuit.names.get(layer)
+    value = text(f"{circuit.reliance[layer][neuron]:.2g}", size=12, colour=MUTED)
+    names = circuit.names.get(layer)
     page.paste(label(neuron_label(neuron, names) if names else f"neuron {neuron}", _NODE - value.width - 4))
     page.paste(value, (_NODE - value.width, 0))
     page.paste("#eaeef2", (0, 16, _NODE, 16 + _CROP))
-    for place, pixels in enumerate(circuit.crops[layer].of(neuron) if layer in circuit.crops else ()):
-        page.paste(to_image(pixels, _CROP), (place * (_CROP + 2), 16))
+    if layer in circuit.crops:
+        for place, pixels in enumerate(circuit.crops[layer].of(neuron)):
+            page.paste(to_image(pixels, _CROP), (place * (_CROP + 2), 16))
     return page
 
 
@@ -57,19 +66,22 @@ def _heaviest(circuit: Circuit) -> dict[str, float]:
 
 
 def _scale_note(circuit: Circuit) -> str:
-    weights = " and ".join(f"{_heaviest(circuit)[layer]:.2g}" for layer in circuit.nodes if layer in _heaviest(circuit))
-    return f" The widest, from left to right: {weights}. Those under {_FAINTEST:.0%} of that are not drawn." * bool(
-        weights
-    )
+    heaviest = _heaviest(circuit)
+    weights = " and ".join(f"{heaviest[layer]:.2g}" for layer in circuit.nodes if layer in heaviest)
+    if not weights:
+        return ""
+    return f" The widest, from left to right: {weights}. Those under {_FAINTEST:.0%} of that are not drawn."
 
 
 def _curves(circuit: Circuit, lefts: dict[str, int], size: tuple[int, int]) -> Image.Image:
     def middle(layer: str, neuron: int) -> float:
         return _HEAD + circuit.nodes[layer].index(neuron) * _ROW + 16 + _CROP / 2
 
-    canvas, heaviest = Canvas(*size), _heaviest(circuit)
+    canvas = Canvas(*size)
+    heaviest = _heaviest(circuit)
     for edge in sorted(circuit.edges, key=lambda edge: abs(edge.weight)):
-        if (share := abs(edge.weight) / heaviest[edge.lower_layer]) >= _FAINTEST:
+        share = abs(edge.weight) / heaviest[edge.lower_layer]
+        if share >= _FAINTEST:
             start = lefts[edge.lower_layer] + _NODE + 2, middle(edge.lower_layer, edge.lower)
             end = lefts[edge.upper_layer] - 2, middle(edge.upper_layer, edge.upper)
             canvas.band(start, end, _THICKEST * share, _FOR if edge.weight > 0 else _AGAINST, 0.27 + 0.6 * share)

@@ -10,11 +10,14 @@ import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 from torch import Tensor
 
-from hint_lightning.core.colours import resize
+from hint_lightning.data.colours import resize
 from hint_lightning.reporting.fonts import pieces, text_width
 
-INK, MUTED, UNDEFINED = "#1f2328", "#59636e", (208, 208, 208)
-MARGIN, LINE = 12, 18
+INK = "#1f2328"
+MUTED = "#59636e"
+UNDEFINED = (208, 208, 208)
+MARGIN = 12
+LINE = 18  # the height of a line of text
 _OUTLINE = (255, 214, 10)
 _LONGEST_LABEL = 34
 _ASCENT = 0.928  # of DejaVu Sans, on whose baseline the other fonts stand too
@@ -26,9 +29,8 @@ def to_image(pixels: Tensor, side: int | None = None) -> Image.Image:
     if side is None:
         return image
     scale = side / max(image.size)
-    return image.resize(
-        (max(1, round(image.width * scale)), max(1, round(image.height * scale))), Image.Resampling.BICUBIC
-    )
+    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
+    return image.resize(size, Image.Resampling.BICUBIC)
 
 
 def overlay(image: Image.Image, values: Tensor) -> Image.Image:
@@ -58,7 +60,8 @@ def image_grid(
 ) -> Image.Image:
     """Lay out rows of images under a title, with labels on the left and on top."""
     sizes = [cell.size for row in cells for cell in row if cell is not None] or [(1, 1)]
-    width, height = (max(sides) + 4 for sides in zip(*sizes, strict=True))
+    width = max(size[0] for size in sizes) + 4
+    height = max(size[1] for size in sizes) + 4
     body = Image.new("RGB", (width * max(map(len, cells), default=1), height * max(1, len(cells))), "white")
     for y, row in enumerate(cells):
         for x, cell in enumerate(row):
@@ -87,8 +90,9 @@ def heat_map(
     pen = ImageDraw.Draw(body)
     for y in range(1, rows):
         pen.line([(0, y * LINE), (body.width, y * LINE)], "white")
-    for x in range(1, columns if cell[0] >= 8 else 0):
-        pen.line([(x * cell[0], 0), (x * cell[0], body.height)], "white")
+    if cell[0] >= 8:
+        for x in range(1, columns):
+            pen.line([(x * cell[0], 0), (x * cell[0], body.height)], "white")
     chart = _labelled(body, row_labels, column_labels, cell, shorten=False)
     return titled(_stacked([chart, _colour_bar(limits, legend, colours)]), title=title, note=note)
 
@@ -106,7 +110,8 @@ def titled(body: Image.Image, *, title: str, note: str = "") -> Image.Image:
 @lru_cache(maxsize=2048)
 def text(words: str, *, size: int = 13, bold: bool = False, colour: str = INK) -> Image.Image:
     """Render one line on white. Labels repeat every epoch, so they are cached: do not draw on the result."""
-    image, x = Image.new("RGB", (math.ceil(text_width(words, size, bold=bold)) + 1, size + 4), "white"), 0.0
+    image = Image.new("RGB", (math.ceil(text_width(words, size, bold=bold)) + 1, size + 4), "white")
+    x = 0.0
     for font, piece in pieces(words, size, bold=bold):
         ImageDraw.Draw(image).text((x, math.ceil(_ASCENT * size)), piece, colour, font, anchor="ls")
         x += font.getlength(piece)
@@ -117,16 +122,24 @@ def text(words: str, *, size: int = 13, bold: bool = False, colour: str = INK) -
 def label(words: str, width: int = _LONGEST_LABEL * 8) -> Image.Image:
     """Render a label, cut short with an ellipsis if it is wider than ``width`` pixels."""
     words = " ".join(words.splitlines())
-    shown, kept = words, min(len(words), _LONGEST_LABEL * 3)
+    shown = words
+    kept = min(len(words), _LONGEST_LABEL * 3)
     while kept and (len(shown) > _LONGEST_LABEL * 3 or text_width(shown, 13) > width):
         kept -= 1
         shown = f"{words[:kept]}\N{HORIZONTAL ELLIPSIS}"
     return text(shown)
 
 
+def shortened(words: str, length: int) -> str:
+    """Put words on one line, cut short with an ellipsis if they have more than ``length`` letters."""
+    words = " ".join(words.split())
+    return words if len(words) <= length else f"{words[: length - 1]}\N{HORIZONTAL ELLIPSIS}"
+
+
 def write_over(page: Image.Image, words: Image.Image, middle: tuple[float, float]) -> None:
     """Centre a `text` on a point, and let what lies under it show through."""
-    left, top = round(middle[0] - words.width / 2), round(middle[1] - words.height / 2)
+    left = round(middle[0] - words.width / 2)
+    top = round(middle[1] - words.height / 2)
     page.paste(ImageChops.multiply(page.crop((left, top, left + words.width, top + words.height)), words), (left, top))
 
 
@@ -134,8 +147,9 @@ def with_key(body: Image.Image, key: Mapping[str, str], indent: int = 0) -> Imag
     """Put a row of names with their colours under a picture."""
     names = [text(name, colour=MUTED) for name in key]
     width = max(body.width, indent + sum(name.width + 30 for name in names))
-    page, x = Image.new("RGB", (width, body.height + LINE + indent), "white"), indent
+    page = Image.new("RGB", (width, body.height + LINE + indent), "white")
     page.paste(body)
+    x = indent
     for name, colour in zip(names, key.values(), strict=True):
         page.paste(colour, (x, body.height + 2, x + 12, body.height + 14))
         page.paste(name, (x + 16, body.height))
@@ -146,6 +160,7 @@ def with_key(body: Image.Image, key: Mapping[str, str], indent: int = 0) -> Imag
 def _labelled(
     body: Image.Image, rows: Sequence[str], columns: Sequence[str], cell: tuple[int, int], *, shorten: bool
 ) -> Image.Image:
+    """Label a grid's rows and columns. Wide column labels are cut short if ``shorten``, and else stand upright."""
     lefts = [label(words) for words in rows]
     tops = [label(words, cell[0] - 4) if shorten else label(words) for words in columns]
     if any(top.width > cell[0] for top in tops):
@@ -171,7 +186,8 @@ def _colourised(scaled: np.ndarray, colours: str) -> Image.Image:
 def _colour_bar(limits: tuple[float, float], legend: str, colours: str) -> Image.Image:
     bar = _colourised(np.tile(np.linspace(0, 1, 160), (LINE - 2, 1)), colours)
     parts = [text(f"{limits[0]:.2g}"), bar, text(f"{limits[1]:.2g}"), text(legend, colour=MUTED)]
-    strip, x = Image.new("RGB", (sum(part.width + 8 for part in parts), LINE + 10), "white"), 0
+    strip = Image.new("RGB", (sum(part.width + 8 for part in parts), LINE + 10), "white")
+    x = 0
     for part in parts:
         strip.paste(part, (x, 10))
         x += part.width + 8
@@ -179,7 +195,8 @@ def _colour_bar(limits: tuple[float, float], legend: str, colours: str) -> Image
 
 
 def _stacked(parts: Sequence[Image.Image]) -> Image.Image:
-    page, y = Image.new("RGB", (max(part.width for part in parts), sum(part.height + 1 for part in parts)), "white"), 0
+    page = Image.new("RGB", (max(part.width for part in parts), sum(part.height + 1 for part in parts)), "white")
+    y = 0
     for part in parts:
         page.paste(part, (0, y))
         y += part.height + 1

@@ -21,7 +21,11 @@ _NO_FONT = (
 def pieces(words: str, size: int, *, bold: bool = False) -> list[tuple[ImageFont.FreeTypeFont, str]]:
     """Cut a line into stretches that one font each can draw. A letter that no font has is replaced by its code."""
     own = _own_font(bold)
-    by_font = groupby(drawable(words), key=lambda letter: own if ord(letter) in _letters(own) else font_with(letter))
+
+    def font_for(letter: str) -> Path | None:
+        return own if ord(letter) in _letters(own) else font_with(letter)
+
+    by_font = groupby(drawable(words), key=font_for)
     return [(_font(path, size), "".join(letters)) for path, letters in by_font]
 
 
@@ -32,14 +36,22 @@ def text_width(words: str, size: int, *, bold: bool = False) -> float:
 
 def drawable(words: str) -> str:
     """Join accents to their letters, turn line breaks into spaces, and spell out what no font can draw."""
-    letters = unicodedata.normalize("NFC", words)
-    return "".join(" " if c.isspace() else c if font_with(c) else f"[{ord(c):04X}]" for c in letters)
+    return "".join(map(_drawable_letter, unicodedata.normalize("NFC", words)))
+
+
+def _drawable_letter(letter: str) -> str:
+    if letter.isspace():
+        return " "
+    if font_with(letter):
+        return letter
+    return f"[{ord(letter):04X}]"
 
 
 @cache
 def font_with(letter: str) -> Path | None:
     """The file of the first font that has a letter. If there is none, warn."""
-    if ord(letter) in _letters(own := _own_font(bold=False)):
+    own = _own_font(bold=False)
+    if ord(letter) in _letters(own):
         return own
     if unicodedata.category(letter).startswith("C"):  # control codes, and the stand-ins for a folder name's odd bytes
         return None

@@ -1,5 +1,7 @@
 """HINT's scalars, pictures and tables."""
 
+import math
+from collections.abc import Mapping
 from functools import partial
 from itertools import compress
 
@@ -7,65 +9,143 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from hint_lightning.core.colours import resize
-from hint_lightning.core.snapshot import Snapshot, time_unit
+from hint_lightning.data.colours import resize
 from hint_lightning.hint import Curves, History, LayerResult
-from hint_lightning.hint.localization import METRICS
-from hint_lightning.hint.names import neuron_label
+from hint_lightning.hint.history.layer_changes import has_diverged, layer_similarity
+from hint_lightning.hint.measures.localization import METRICS
+from hint_lightning.hint.naming.neuron_name import neuron_label
+from hint_lightning.hint.result.profile import Profile
+from hint_lightning.hint.stats.image_scores import have_same_images
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlays, to_image
 from hint_lightning.reporting.hint_tables import indented
 from hint_lightning.reporting.moments import full_moment
 from hint_lightning.reporting.names import model_labelled, top_names
 from hint_lightning.reporting.reliance import comparable_columns, onset_map, reliance_charts
-from hint_lightning.reporting.report import Picture, Report, tag_part
+from hint_lightning.reporting.report import Chart, Picture, Report, Table, tag_part
 from hint_lightning.reporting.sankey import sankey
+from hint_lightning.storage.snapshot import Snapshot, time_unit
 
 HISTORY = History
 _LOGGED = ("readability", "selectivity", "f1", *METRICS)
-_ROWS, _COLUMNS, _MASK_ROWS, _TILE, _CHARTS = 64, 48, 12, 84, 12
+_HEADLINES = ("probe_accuracy", "readability", "similarity")
+_EVERY_TABLE_UP_TO = 30  # snapshots
+_MOST_ROWS = 64
+_MOST_COLUMNS = 48
+_MOST_MASK_ROWS = 12
+_MOST_CHARTS = 12
+_TILE_SIDE = 84
 _HOLDS = "#1a9f4b"
 
 
-def report(snapshot: Snapshot[LayerResult], history: History | None = None) -> Report:
-    """Everything to log for one snapshot; with the history that it ends, a picture of that too."""
-    found = Report(summary(snapshot))
+def report(
+    snapshot: Snapshot[LayerResult], history: History | None = None, whole_layers: Mapping[str, float] | None = None
+) -> Report:
+    """Everything to log for one snapshot, given the history that it ends and its `layer_scalars`, if there are any."""
+    found = Report({**summary(snapshot), **(whole_layers or {})})
     for layer, result in snapshot.items():
-        tag, title = tag_part(layer), f"{layer}, {full_moment(snapshot.stamp, history.stamps)}" if history else layer
-        for name in _LOGGED:
-            values = zip(result.concepts, result.scores[name].tolist(), strict=True)
-            found.scalars.update({f"{tag}/{name}/{tag_part(concept)}": value for concept, value in values})
-        for concept, ablation in result.ablations.items():
-            found.scalars[f"{tag}/accuracy_lost/{tag_part(concept)}"] = ablation.lost
-        if not result.shapley.isnan().all():
-            found.pictures[f"{tag}/shapley"] = Picture(partial(shapley_map, result, title))
-            found.pictures[f"{tag}/shapley_sankey"] = Picture(partial(sankey, result, shown_columns(result, 16), title))
-        if result.gallery is not None:
-            found.pictures[f"{tag}/masks"] = Picture(partial(mask_grid, result, title))
-        if columns := shown_columns(result, _CHARTS, among=comparable_columns(result)):
-            found.pictures[f"{tag}/reliance"] = Picture(partial(reliance_charts, result, columns, title))
+        tag = tag_part(layer)
+        title = layer
+        if history:
+            title += f", {full_moment(snapshot.stamp, history.stamps)}"
+        pictures = _pictures(result, title)
         if history:
             curves = history.curves(layer, baseline=True)
-            found.pictures[f"{tag}/history"] = Picture(partial(history_map, curves, layer))
-            if result.has_reliance:
-                onsets = partial(onset_map, curves, shown_columns(curves, _ROWS), layer)
-                found.pictures[f"{tag}/reliance_history"] = Picture(onsets)
-        found.tables[f"{tag}/top_neurons"] = hint_tables.top_neurons(result)
-        if result.names:
-            found.tables[f"{tag}/names"] = top_names(result)
-        if result.ablations:
-            found.tables[f"{tag}/ablation"] = hint_tables.ablations(result.ablations, layer)
+            pictures |= _history_pictures(curves, layer, has_reliance=result.has_reliance)
+            if _is_emergence_due(curves, snapshot):
+                found.slow_tables[f"{tag}/emergence"] = partial(hint_tables.emergence_from, curves, layer)
+        found.scalars.update({f"{tag}/{name}": value for name, value in _scalars(result).items()})
+        found.pictures.update({f"{tag}/{name}": picture for name, picture in pictures.items()})
+        found.tables.update({f"{tag}/{name}": table for name, table in _tables(result, layer).items()})
     if len(snapshot) > 1:
         found.tables["by_layer"] = hint_tables.by_layer(snapshot)
+    found.scalars.update(headlines(found.scalars))
     return found
+
+
+def headlines(scalars: Mapping[str, float]) -> dict[str, float]:
+    """Repeat each layer's main curves under tags that come first, since TensorBoard sorts its charts by tag."""
+    repeated = {}
+    for tag, value in scalars.items():
+        layer, _, name = tag.partition("/")
+        if name in _HEADLINES:
+            repeated[f"_headline/{name}/{layer}"] = value
+    return repeated
+
+
+def _scalars(result: LayerResult) -> dict[str, float]:
+    """Of the scores by concept only readability is logged. The others would bury the user's own charts."""
+    scalars = {}
+    for concept, value in zip(result.concepts, result.scores["readability"].tolist(), strict=True):
+        scalars[f"readability/{tag_part(concept)}"] = value
+    if result.ablations:
+        losses = torch.tensor([ablation.lost for ablation in result.ablations.values()], device="cpu")
+        scalars["accuracy_lost"] = float(losses.nanmean())
+    return scalars
+
+
+def _pictures(result: LayerResult, title: str) -> dict[str, Picture]:
+    pictures: dict[str, Picture] = {}
+    if not result.shapley.isnan().all():
+        pictures["shapley"] = Chart(partial(shapley_map, result, title))
+        pictures["shapley_sankey"] = Chart(partial(sankey, result, shown_columns(result, 16), title))
+    if result.gallery is not None:
+        pictures["masks"] = Picture(partial(mask_grid, result, title))
+    columns = shown_columns(result, _MOST_CHARTS, among=comparable_columns(result))
+    if columns:
+        pictures["reliance"] = Chart(partial(reliance_charts, result, columns, title))
+    return pictures
+
+
+def _is_emergence_due(curves: Curves, snapshot: Snapshot[LayerResult]) -> bool:
+    """The table takes longer as the run goes on, so a long run gets it less and less often."""
+    count = len(curves.stamps)
+    is_on_the_curves = curves.stamps[-1] == snapshot.stamp
+    return is_on_the_curves and count > 1 and count % math.ceil(count / _EVERY_TABLE_UP_TO) == 0
+
+
+def _history_pictures(curves: Curves, layer: str, *, has_reliance: bool) -> dict[str, Picture]:
+    pictures: dict[str, Picture] = {"history": Chart(partial(history_map, curves, layer))}
+    if has_reliance:
+        pictures["reliance_history"] = Chart(partial(onset_map, curves, shown_columns(curves, _MOST_ROWS), layer))
+    return pictures
+
+
+def _tables(result: LayerResult, layer: str) -> dict[str, Table]:
+    tables = {"top_neurons": hint_tables.top_neurons(result)}
+    if result.names:
+        tables["names"] = top_names(result)
+    if result.ablations:
+        tables["ablation"] = hint_tables.ablations(result.ablations, layer)
+    return tables
 
 
 def summary(snapshot: Snapshot[LayerResult]) -> dict[str, float]:
     """Means over the concepts: of the last layer without a layer's name, and of each layer with it."""
-    means = {name: float(snapshot.result.scores[name].nanmean()) for name in _LOGGED}
+    means = {}
     for layer, result in snapshot.items():
-        means |= {f"{tag_part(layer)}/{name}": float(result.scores[name].nanmean()) for name in _LOGGED}
+        for name in _LOGGED:
+            means[name] = means[f"{tag_part(layer)}/{name}"] = float(result.scores[name].nanmean())
     return means
+
+
+def layer_scalars(snapshot: Snapshot[LayerResult], start: Profile | None) -> dict[str, float]:
+    """Each whole layer's probe, dead neurons and similarity to the ``start``. The tags are as in `summary`."""
+    profile = Profile.of(snapshot)
+    if profile is None:
+        return {}
+    earlier = start.layers if start and have_same_images(start.images, profile.images) else {}
+    scalars = {"model_accuracy": profile.model_accuracy}
+    for layer, now in profile.layers.items():
+        values = {"probe_accuracy": math.nan, "similarity": math.nan, "dead_neurons": math.nan}
+        if not has_diverged(now):
+            values["probe_accuracy"] = now.score
+            values["dead_neurons"] = float(now.is_dead.sum())
+        if layer in earlier:
+            values["similarity"] = layer_similarity(earlier[layer], now)
+        scalars |= values
+        scalars |= {f"{tag_part(layer)}/{name}": value for name, value in values.items()}
+    return scalars
 
 
 def readability(snapshot: Snapshot[LayerResult]) -> dict[str, float]:
@@ -74,20 +154,21 @@ def readability(snapshot: Snapshot[LayerResult]) -> dict[str, float]:
 
 
 def shown_columns(result: LayerResult | Curves, limit: int, among: list[int] | None = None) -> list[int]:
-    """Keep the broadest concepts, of all or ``among`` some, where a picture has no room for all."""
+    """Keep the broadest concepts, of all or ``among`` some, where a picture has no space for all."""
     sizes = result.hierarchy.membership(result.hierarchy.concepts).sum(0)
     columns = range(len(sizes)) if among is None else among
-    return sorted(columns[place] for place in sizes[list(columns)].argsort(descending=True, stable=True)[:limit])
+    broadest = sizes[list(columns)].argsort(descending=True, stable=True)[:limit]
+    return sorted(columns[place] for place in broadest)
 
 
 def shapley_map(result: LayerResult, title: str) -> Image.Image:
     """Concepts against their best neurons, grouped by the concept that each neuron matters most to."""
-    columns = shown_columns(result, _ROWS)
+    columns = shown_columns(result, _MOST_ROWS)
     values = result.shapley[:, columns]
     shares = values / values.sum(0).clamp_min(1e-30)
     known = shares[:, ~shares.isnan().any(0)]
-    by_rank = known.argsort(dim=0, descending=True, stable=True)[:_COLUMNS].flatten().tolist()
-    rows = list(dict.fromkeys(by_rank))[:_COLUMNS]
+    by_rank = known.argsort(dim=0, descending=True, stable=True)[:_MOST_COLUMNS].flatten().tolist()
+    rows = list(dict.fromkeys(by_rank))[:_MOST_COLUMNS]
     rows.sort(key=lambda row: (int(known[row].argmax()), -float(known[row].max())))
     signed = 100 * (shares * result.signs[:, columns])[rows].T
     limit = max(1e-3, float(signed.nan_to_num(0).abs().max())) if rows else 1.0
@@ -101,7 +182,7 @@ def shapley_map(result: LayerResult, title: str) -> Image.Image:
         limits=(-limit, limit),
         legend="% of the concept's total Shapley value",
         colours="RdBu_r",
-        width=16 * _COLUMNS,
+        width=16 * _MOST_COLUMNS,
     )
 
 
@@ -110,26 +191,25 @@ def mask_grid(result: LayerResult, title: str) -> Image.Image:
     gallery = result.gallery
     if gallery is None:
         raise ValueError(f"{result.layer} has no masks.")
-    images = [to_image(pixels, _TILE) for pixels in gallery.images]
-    columns = shown_columns(result, _MASK_ROWS)
+    images = [to_image(pixels, _TILE_SIDE) for pixels in gallery.images]
+    columns = shown_columns(result, _MOST_MASK_ROWS)
     size = images[0].height, images[0].width
     maps = torch.stack([resize(gallery.regions[None], size)[0], *(gallery.masks(column, size) for column in columns)])
     drawn = [overlays(image, own) for image, own in zip(images, maps.unbind(1), strict=True)]
     undefined = maps.sum((2, 3)).isnan().tolist()
-    rows = [
-        [None if gap else tiles[row] for gap, tiles in zip(gaps, drawn, strict=True)]
-        for row, gaps in enumerate(undefined)
-    ]
-    labels, fires = indented(result.hierarchy, columns), "where each concept's classifier fires."
+    rows = []
+    for row, gaps in enumerate(undefined):
+        rows.append([None if gap else tiles[row] for gap, tiles in zip(gaps, drawn, strict=True)])
+    labels = indented(result.hierarchy, columns)
+    fires = "where each concept's classifier fires."
     if result.regions == "saliency":
-        labels, fires = (
-            ["responsible region", *labels],
-            f"the region that the image's own label depends on (second row), and {fires}",
-        )
-    if result.regions != "saliency" and gallery.holds is not None:
-        rows, fires = rows[1:], f"{fires} A green corner: the image's labels include the concept."
-        for row, holds in zip(rows, gallery.holds[columns].tolist(), strict=True):
-            for tile in filter(None, compress(row, holds)):
+        labels.insert(0, "responsible region")
+        fires = f"the region that the image's own label depends on (second row), and {fires}"
+    elif gallery.holds is not None:
+        del rows[0]
+        fires += " A green corner: the image's labels include the concept."
+        for tiles, holds in zip(rows, gallery.holds[columns].tolist(), strict=True):
+            for tile in filter(None, compress(tiles, holds)):
                 ImageDraw.Draw(tile).polygon([(0, 0), (13, 0), (0, 13)], _HOLDS, "white")
     return image_grid(
         [images, *rows],
@@ -142,7 +222,7 @@ def mask_grid(result: LayerResult, title: str) -> Image.Image:
 
 def history_map(curves: Curves, layer: str) -> Image.Image:
     """Readability by concept and snapshot. It holds the whole run, as TensorBoard keeps only ten images a tag."""
-    columns = shown_columns(curves, _ROWS)
+    columns = shown_columns(curves, _MOST_ROWS)
     rows = np.linspace(0, len(curves.stamps) - 1, min(760, len(curves.stamps))).round().astype(int)
     return heat_map(
         curves.headline()[rows][:, columns].T,
@@ -158,5 +238,6 @@ def history_map(curves: Curves, layer: str) -> Image.Image:
 
 def _cut_note(columns: list[int], result: LayerResult | Curves) -> str:
     total = len(result.hierarchy.concepts)
-    cut = f" The {len(columns)} broadest of {total} concepts are shown." if len(columns) < total else ""
-    return cut + model_labelled(result)
+    if len(columns) == total:
+        return model_labelled(result)
+    return f" The {len(columns)} broadest of {total} concepts are shown.{model_labelled(result)}"

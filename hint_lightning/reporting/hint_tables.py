@@ -1,22 +1,22 @@
 """HINT's tables, for the terminal and TensorBoard."""
 
 import math
-from collections import Counter
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 
 from hint_lightning.concepts import ConceptHierarchy
-from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.hint import Ablation, History, LayerResult
-from hint_lightning.hint.ablation import FILLS
-from hint_lightning.hint.emergence import find_courses
-from hint_lightning.hint.names import neuron_label
-from hint_lightning.hint.onset import Onset, find_onsets
-from hint_lightning.hint.order import emergence_order
-from hint_lightning.hint.reliance import RANKINGS
+from hint_lightning.hint import Ablation, Curves, History, LayerResult
+from hint_lightning.hint.history.emergence import find_courses
+from hint_lightning.hint.history.onset import Onset, find_onsets
+from hint_lightning.hint.history.order import emergence_order
+from hint_lightning.hint.history.profiles import sum_up
+from hint_lightning.hint.measures.ablation import FILLS
+from hint_lightning.hint.measures.reliance import RANKINGS
+from hint_lightning.hint.naming.neuron_name import neuron_label
 from hint_lightning.reporting.findings import findings
 from hint_lightning.reporting.names import model_labelled
-from hint_lightning.reporting.report import Cell, Table
+from hint_lightning.reporting.report import Cell, Table, tag_part
+from hint_lightning.storage.snapshot import Snapshot
 
 
 def indented(hierarchy: ConceptHierarchy, columns: Iterable[int] | None = None) -> list[str]:
@@ -32,15 +32,18 @@ def indented(hierarchy: ConceptHierarchy, columns: Iterable[int] | None = None) 
         while branch and not hierarchy.is_ancestor(branch[-1], name):
             branch.pop()
         parents = hierarchy.parents(name)
-        apart = parents and not set(parents) & set(branch)
-        labels.append("\N{MIDDLE DOT} " * len(branch) + name + (f" (under {parents[0]})" if apart else ""))
+        label = "\N{MIDDLE DOT} " * len(branch) + name
+        if parents and not set(parents) & set(branch):
+            label += f" (under {parents[0]})"
+        labels.append(label)
         branch.append(name)
     return labels
 
 
 def top_neurons(result: LayerResult, k: int = 10) -> Table:
     """Each concept's scores, and its best neurons by each ranking."""
-    neurons, has_reliance = _neuron_lists(result, k), result.has_reliance
+    neurons = _neuron_lists(result, k)
+    has_reliance = result.has_reliance
     rows: list[list[Cell]] = []
     for label, concept in zip(indented(result.hierarchy), result.concepts, strict=True):
         score = result.score(concept)
@@ -61,11 +64,11 @@ def top_neurons(result: LayerResult, k: int = 10) -> Table:
 
 def by_layer(snapshot: Snapshot[LayerResult]) -> Table:
     """Readability, selectivity and F1 of each concept, from the first layer to the last."""
-    hierarchy, scores = (
-        snapshot.result.hierarchy,
-        (("readability", "readability"), ("selectivity", "selectivity"), ("f1", "F1")),
-    )
-    columns = {f"{layer} {word}": r.scores[name].tolist() for name, word in scores for layer, r in snapshot.items()}
+    hierarchy = snapshot.result.hierarchy
+    columns = {}
+    for name, heading in {"readability": "readability", "selectivity": "selectivity", "f1": "F1"}.items():
+        for layer, result in snapshot.items():
+            columns[f"{layer} {heading}"] = result.scores[name].tolist()
     rows = [list(row) for row in zip(indented(hierarchy), *columns.values(), strict=True)]
     return Table(["concept", *columns], rows, "Held-out scores by layer." + model_labelled(snapshot.result))
 
@@ -93,54 +96,62 @@ def ablations(found: Mapping[str, Ablation], layer: str) -> Table:
     return Table(["concept", *columns.values()], rows, caption)
 
 
-def emergence(history: History, layer: str, limit: int = 40) -> Table:
+def closing_tables(history: History) -> dict[str, Table]:
+    """The tables that are logged at the end of training, by tag: of the whole layers, and of each one's concepts."""
+    tables = {f"{tag_part(layer)}/emergence": emergence(history, layer) for layer in history.layers}
+    summary = sum_up(history, with_concepts=False)
+    if summary is not None and summary.table():
+        headings, *rows = summary.table()
+        tables["layers"] = Table(headings, rows, f"{summary.about_layers()} {summary.legend()}")
+    return tables
+
+
+def emergence(history: History, layer: str) -> Table:
     """What became of each concept over the run, under a sentence or two that sum it up."""
-    curves = history.curves(layer, baseline=True)
-    courses, changes, order = find_courses(curves), curves.changes(0, -1), emergence_order(curves)
-    parts = "", "low", "high", "among_siblings", "control_mean", "p_value"
-    value, low, high, siblings, control, p_value = (curves.headline(part)[-1].tolist() for part in parts)
-    labels, first = indented(curves.hierarchy), curves.headline()[0].tolist()
-    turnover, noise = curves.turnover[-1].tolist(), curves.scores["noise_turnover"][-1].tolist()
-    rows = [
-        [
-            labels[c],
-            changes[concept].verdict,
-            courses[concept].story,
-            _number("{:.2f}", first[c]),
-            _number("{:.2f} ({:.2f}-{:.2f})", value[c], low[c], high[c]),
-            _number("{:.2f}", siblings[c]),
-            _number("{:.2f}" + " beaten" * (p_value[c] <= 0.05), control[c]),
-            _number("{:.0%} ({:.0%})", turnover[c], noise[c]),
-            " ".join(str(neuron) for neuron in curves.top[-1, c, :5].tolist() if neuron >= 0),
-        ]
-        for c, concept in enumerate(curves.hierarchy.concepts[:limit])
-    ]
-    title = f"Concepts in {layer}" + (f" (the first {limit})" if len(labels) > limit else "")
-    title += f": {order.reason}." if order.verdict != "unknown" and curves.measure == "readability" else "."
-    columns = ["concept", "change", "learned", "start" if curves.has_start else "first", f"last {curves.measure}"]
-    columns += ["siblings", "controls", "turnover (noise)", "top neurons by Shapley value"]
-    if names := getattr(curves.read and curves.read(len(curves.stamps) - 1), "names", None):
-        columns.append("the first one's name")
+    return emergence_from(history.curves(layer, baseline=True), layer)
+
+
+def emergence_from(curves: Curves, layer: str, limit: int = 40) -> Table:
+    """The table of `emergence`, from curves that begin with the baseline."""
+    courses = find_courses(curves)
+    changes = curves.changes(0, -1)
+    # TensorBoard narrows all columns alike and then breaks words anywhere, so each heading is wider than its numbers.
+    first = "at the start" if curves.has_start else "first value"
+    headings = ["concept", "change so far", "learned", first, f"last {curves.measure}", "its 95% interval"]
+    headings += ["among siblings", "random groups"]
+    labels = indented(curves.hierarchy)
+    rows: list[list[Cell]] = []
+    for label, concept, cells in zip(labels[:limit], curves.hierarchy.concepts, _score_cells(curves), strict=False):
+        rows.append([label, changes[concept].verdict, courses[concept].story, *cells])
+    last = curves.result(-1)
+    if last and last.names:
+        headings.append("its best neuron")
         for row, neuron in zip(rows, curves.top[-1, :, 0].tolist(), strict=False):
-            row.append(names[neuron].text if neuron >= 0 else None)
+            row.append(last.names[neuron].text if neuron >= 0 else None)
+    title = f"Concepts in {layer}"
+    if len(labels) > limit:
+        title += f" (the first {limit})"
+    order = emergence_order(curves)
+    if order.verdict != "unknown":
+        title += f": {order.reason}"
     sentences = [*findings(layer, curves, changes, courses), *_onset_sentence(find_onsets(curves, courses=courses))]
-    return Table(columns, rows, "\n".join([*sentences, "", title + model_labelled(curves)]))
+    return Table(headings, rows, "\n".join([*sentences, "", f"{title}.{model_labelled(curves)}"]))
 
 
-def comparison(one: History, other: History, layer: str) -> Table:
-    """What became of each concept in two runs, A and B, and how many of its first top neurons each run kept."""
-    sides = [(curves := history.curves(layer, baseline=True), find_courses(curves)) for history in (one, other)]
-    measure = "readability" if all(curves.measure == "readability" for curves, _ in sides) else "selectivity"
-    rows = []
-    for found in one.compare(other, layer):
-        row: list[Cell] = [found.concept]
-        for (curves, courses), value in zip(sides, getattr(found, measure), strict=True):
-            first, last = curves.top[[0, -1], curves.hierarchy.concepts.index(found.concept)].tolist()
-            row += [courses[found.concept].story, _number("{:.2f}", value), len(set(first) & set(last) - {-1})]
-        rows.append([*row, f"{found.timing}, {found.strength}"])
-    columns = [f"{run}: {column}" for run in "AB" for column in ("learned", "last", "kept")]
-    caption = f"Concepts in {layer}; last is their {measure}, and kept is of the top ten neurons by Shapley value."
-    return Table(["concept", *columns, "B against A"], rows, caption)
+def _score_cells(curves: Curves) -> Iterator[list[Cell]]:
+    """Each concept's cells in `emergence`, from its first score to the random groups."""
+    parts = ("", "low", "high", "among_siblings", "control_mean", "p_value")
+    last = {part: curves.headline(part)[-1].tolist() for part in parts}
+    for column, first in enumerate(curves.headline()[0].tolist()):
+        p_value = last["p_value"][column]
+        outcome = "beaten" if p_value <= 0.05 else "not beaten"
+        yield [
+            _number("{:.2f}", first),
+            _number("{:.2f}", last[""][column]),
+            _number("{:.2f}-{:.2f}", last["low"][column], last["high"][column]),
+            _number("{:.2f}", last["among_siblings"][column]),
+            "not tested" if math.isnan(p_value) else f"{last['control_mean'][column]:.2f} {outcome}",
+        ]
 
 
 def _onset_sentence(onsets: Mapping[str, Onset]) -> list[str]:
@@ -160,18 +171,18 @@ def _relied_on(result: LayerResult, concept: str, k: int) -> str | None:
     """A neuron without positive reliance is not used, however it ranks."""
     values = result.reliance[:, result.column(concept)]
     used = result.top_neurons(concept, min(k, int((values > 0).sum())), by="reliance")
-    return ", ".join(neuron_label(neuron, result.names) for neuron in used) or (
-        None if values.isnan().all() else "none"
-    )
+    if values.isnan().all():
+        return None
+    return ", ".join(neuron_label(neuron, result.names) for neuron in used) or "none"
 
 
 def _neuron_lists(result: LayerResult, k: int) -> dict[str, str]:
-    return {
-        concept: ", ".join(
-            ("{}" if link.sign >= 0 else "({})").format(neuron_label(link.neuron, result.names)) for link in links
-        )
-        for concept, links in groupby(result.links(k), key=lambda link: link.concept)
-    }
+    """Each concept's top neurons by Shapley value. One that speaks against it stands in brackets."""
+    labels = defaultdict(list)
+    for link in result.links(k):
+        label = neuron_label(link.neuron, result.names)
+        labels[link.concept].append(label if link.sign >= 0 else f"({label})")
+    return {concept: ", ".join(own) for concept, own in labels.items()}
 
 
 def _number(template: str, *values: float) -> str | None:

@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from hint_lightning.core.errors import ConfigurationError, check_choice
-from hint_lightning.core.files import Place
-from hint_lightning.core.history import BaseHistory
+from hint_lightning.storage.files import Place
+from hint_lightning.storage.history import BaseHistory
 
 if TYPE_CHECKING:
     from hint_lightning.hint import History
@@ -34,16 +34,23 @@ def method_module(name: str) -> Any:
 
 
 @overload
-def load_history(log_dir: Place, method: Literal["hint"] = "hint", *, name: str | None = None) -> "History": ...
+def load_history(
+    log_dir: Place, method: Literal["hint"] = "hint", *, name: str | None = None, run: str | None = None
+) -> "History": ...
 @overload
-def load_history(log_dir: Place, method: str, *, name: str | None = None) -> BaseHistory[Any]: ...
-def load_history(log_dir: Place, method: str = "hint", *, name: str | None = None) -> BaseHistory[Any]:
+def load_history(
+    log_dir: Place, method: str, *, name: str | None = None, run: str | None = None
+) -> BaseHistory[Any]: ...
+def load_history(
+    log_dir: Place, method: str = "hint", *, name: str | None = None, run: str | None = None
+) -> BaseHistory[Any]:
     """Open the snapshots that a callback stored. Damaged ones are left out, with a warning.
 
     Args:
         log_dir: The logger's folder, a callback's ``dirpath``, or any parent with one run in it. A path or a URL.
         method: ``"hint"``, ``"causal"``, ``"bottleneck"``, ``"min_entropy"`` or ``"shortcuts"``.
         name: The callback's ``name``, where a run had several.
+        run: The start of a run's identity, where several runs share a folder. The error without it lists them.
 
     Example:
         >>> from hint_lightning import HintCallback, load_history
@@ -53,4 +60,4 @@ def load_history(log_dir: Place, method: str = "hint", *, name: str | None = Non
         >>> [snapshot.epoch for snapshot in history], history.layers
         ([0, 1], ['net.colours'])
     """
-    return method_module(method).HISTORY.load(log_dir, name=name)
+    return method_module(method).HISTORY.load(log_dir, name=name, run=run)

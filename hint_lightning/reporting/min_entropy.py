@@ -1,6 +1,8 @@
 """The scalars, pictures and table of a min-entropy result."""
 
+import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -8,10 +10,13 @@ from torch import Tensor
 
 from hint_lightning.min_entropy.result import RegionExample, RegionHistory, RegionResult
 from hint_lightning.reporting.drawing import LINE, image_grid, label, to_image
-from hint_lightning.reporting.report import Picture, Report, Table
+from hint_lightning.reporting.report import Conclusion, Picture, Report, Table, counted
 
 HISTORY = RegionHistory
-_SIDE, _TRAIL_SIDE, _TRAIL_STEPS, _PER_ROW = 144, 96, 8, 8
+_SIDE = 144
+_CARDS_IN_A_ROW = 8
+_TRAIL_SIDE = 96
+_TRAIL_STEPS = 8
 _RANKS = (("#ffd60a", 3), ("#ff7b1c", 2), ("#ff4fd8", 1))  # colour and line width
 _COLUMNS = {
     "images": "images",
@@ -38,11 +43,32 @@ def report(result: RegionResult) -> Report:
         f"Below: the fewest regions that give {result.share:.0%}. {_TRUTH}"
     )
     moved = f"The region that gives most to each image's true class, epoch by epoch. It should settle. {_TRUTH}"
-    pictures = {
-        "ranked_regions": Picture(lambda: _ranked_regions(result, ranked)),
-        "chosen_region_history": Picture(lambda: _trails(result, moved)),
-    }
-    return Report(dict(result.metrics), pictures if result.examples else {}, {"classes": _class_table(result)})
+    pictures = {}
+    if any(example.pixels.numel() for example in result.examples):
+        pictures["ranked_regions"] = Picture(partial(_ranked_regions, result, ranked))
+        pictures["chosen_region_history"] = Picture(partial(_trails, result, moved))
+    return Report(dict(result.metrics), pictures, {"classes": _class_table(result)}, [finding(result)])
+
+
+def finding(result: RegionResult) -> Conclusion:
+    """How well the model classifies, and whether its best region finds the object more often than a guess does."""
+    metrics = result.metrics
+    sentences = []
+    if not math.isnan(metrics["accuracy"]):
+        sentences.append(f"Accuracy is {metrics['accuracy']:.1%}.")
+    if math.isnan(metrics["corloc"]):
+        sentences.append("Whether the regions fit the objects is unknown, as no image has a true box.")
+    else:
+        random = metrics["corloc_random_proposal"]
+        whole = metrics["corloc_whole_image"]
+        sentences += [
+            f"The region that gives most to the true class fits the object in {metrics['corloc']:.1%} of the images "
+            "(CorLoc).",
+            f"A random proposal scores {random:.1%}, and the whole image {whole:.1%}.",
+        ]
+        if metrics["corloc"] <= max(random, whole):
+            sentences.append("So the regions find the objects no better than a guess does.")
+    return Conclusion("result", "regions", " ".join(sentences), "ranked_regions" if result.examples else "classes")
 
 
 def _class_table(result: RegionResult) -> Table:
@@ -52,11 +78,12 @@ def _class_table(result: RegionResult) -> Table:
 
 def _ranked_regions(result: RegionResult, note: str) -> Image.Image:
     cards = [_card(result, example) for example in result.examples]
-    rows = [cards[start : start + _PER_ROW] for start in range(0, len(cards), _PER_ROW)]
+    rows = [cards[start : start + _CARDS_IN_A_ROW] for start in range(0, len(cards), _CARDS_IN_A_ROW)]
     return image_grid(rows, title="Which regions decided", note=note)
 
 
 def _card(result: RegionResult, example: RegionExample) -> Image.Image:
+    """One image: what the model says of it, its best regions, and the fewest that it needs."""
     image = to_image(example.pixels, _SIDE)
     ranked = _outlined(image, example.boxes[: len(_RANKS)], example.truth)
     parts = [
@@ -65,12 +92,12 @@ def _card(result: RegionResult, example: RegionExample) -> Image.Image:
         ranked,
         label("  ".join(f"{share:.0%}" for share in example.shares[: len(_RANKS)].tolist()), _SIDE),
         _lit(image, example.boxes[: example.needed]),
-        label(f"{example.needed} region{'s' * (example.needed != 1)}", _SIDE),
+        label(counted(example.needed, "region"), _SIDE),
     ]
-    card, top = Image.new("RGB", (_SIDE + 4, sum(max(part.height, LINE) + 2 for part in parts)), "white"), 0
-    for part in parts:
-        card.paste(part, (0, top))
-        top += max(part.height, LINE) + 2
+    heights = [max(part.height, LINE) + 2 for part in parts]
+    card = Image.new("RGB", (_SIDE + 4, sum(heights)), "white")
+    for place, part in enumerate(parts):
+        card.paste(part, (0, sum(heights[:place])))
     return card
 
 
@@ -79,18 +106,25 @@ def _trails(result: RegionResult, note: str) -> Image.Image:
     count = len(result.runs)
     steps = np.arange(min(count, _TRAIL_STEPS))
     steps = np.maximum(steps, np.geomspace(1, count, len(steps)).round().astype(int) - 1).tolist()
-    cells = [
-        [_outlined(image, example.trail[step, None], example.truth) for step in steps]
-        for example in result.examples
-        for image in [to_image(example.pixels, _TRAIL_SIDE)]
-    ]
+    cells = []
+    for example in result.examples:
+        image = to_image(example.pixels, _TRAIL_SIDE)
+        cells.append([_outlined(image, example.trail[step, None], example.truth) for step in steps])
     return image_grid(
         cells,
         title="How the chosen region moves",
         note=note,
-        row_labels=[result.classes[e.labels[0]] if e.labels else "no class" for e in result.examples],
-        column_labels=[run if run == "start" else f"epoch {run}" for run in (result.runs[step] for step in steps)],
+        row_labels=[_first_name(result, example) for example in result.examples],
+        column_labels=[_moment(result.runs[step]) for step in steps],
     )
+
+
+def _moment(run: str) -> str:
+    return run if run == "start" else f"epoch {run}"
+
+
+def _first_name(result: RegionResult, example: RegionExample) -> str:
+    return result.classes[example.labels[0]] if example.labels else "no class"
 
 
 def _names(result: RegionResult, example: RegionExample) -> str:
@@ -98,6 +132,7 @@ def _names(result: RegionResult, example: RegionExample) -> str:
 
 
 def _outlined(image: Image.Image, ranked: Tensor, truth: Tensor) -> Image.Image:
+    """Draw the true boxes dashed, and the ranked ones over them in their colours."""
     image = image.copy()
     pen = ImageDraw.Draw(image)
     for left, top, right, bottom in _in_pixels(truth, image):

@@ -7,25 +7,33 @@ from hint_lightning.core.errors import listing
 from hint_lightning.hint import Curves, LayerResult, NeuronName
 from hint_lightning.reporting.report import Cell, Table
 
-_PER_CONCEPT, _MOST_ROWS = 3, 200
+_PER_CONCEPT = 3
+_MOST_ROWS = 200
 
 
 def model_labelled(source: LayerResult | Curves) -> str:
     """A sentence to add to a caption, or nothing if no concept is a phrase."""
-    return f" Model-labelled, by a language model: {listing(source.phrases, 6)}." if source.phrases else ""
+    if not source.phrases:
+        return ""
+    return f" Model-labelled, by a language model: {listing(source.phrases, 6)}."
 
 
 def top_names(result: LayerResult) -> Table:
     """The names of each concept's best neurons by either ranking."""
     concepts: dict[int, dict[str, None]] = defaultdict(dict)
+    rankings = ["shapley"]
+    if result.has_reliance:
+        rankings.append("reliance")
     for concept in result.concepts:
-        for by in ("shapley", "reliance")[: 1 + result.has_reliance]:
+        for by in rankings:
             for neuron in result.top_neurons(concept, _PER_CONCEPT, by):
                 concepts[neuron][concept] = None
     rows = [[*_cells(neuron, result.names[neuron]), ", ".join(own)] for neuron, own in concepts.items()]
-    cut = f" The first {_MOST_ROWS} of {len(rows)} are shown." if len(rows) > _MOST_ROWS else ""
+    caption = _caption(result.layer, result.names)
+    if len(rows) > _MOST_ROWS:
+        caption += f" The first {_MOST_ROWS} of {len(rows)} are shown."
     columns = ["neuron", "name", "correlation", f"among the top {_PER_CONCEPT} for"]
-    return Table(columns, rows[:_MOST_ROWS], _caption(result.layer, result.names) + cut)
+    return Table(columns, rows[:_MOST_ROWS], caption)
 
 
 def clearest_names(layer: str, names: Mapping[int, NeuronName], limit: int) -> Table:

@@ -8,19 +8,35 @@ import torch
 from PIL import Image, ImageDraw
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.snapshot import time_unit
 from hint_lightning.hint import Curves, LayerResult
-from hint_lightning.hint.emergence import PRESENT
-from hint_lightning.hint.names import neuron_label
-from hint_lightning.hint.onset import is_known, is_used, levels
-from hint_lightning.hint.reliance import NO_RELIANCE
+from hint_lightning.hint.history.emergence import PRESENT, levels
+from hint_lightning.hint.history.onset import is_known, is_used
+from hint_lightning.hint.measures.reliance import NO_RELIANCE, RANKINGS
+from hint_lightning.hint.naming.neuron_name import neuron_label
+from hint_lightning.hint.pictures.crops import Crops, PackedCrops
 from hint_lightning.reporting.drawing import LINE, MUTED, image_grid, label, text, titled, to_image, with_key
 from hint_lightning.reporting.hint_tables import indented
+from hint_lightning.storage.snapshot import time_unit
 
-READABLE, RELIED_ON, BOTH, NEITHER = "#2f7ed8", "#e8820c", "#7b3fa0", "#f3f4f6"
-_DOT, _AXIS = (150, 157, 165), "#d0d7de"
-_TOP, _NAMED, _ACROSS, _MOST_SNAPSHOTS = 10, 3, 4, 40
-_LEFT, _ABOVE, _BELOW = 44, 22, 20  # a chart's margins
+READABLE = "#2f7ed8"
+RELIED_ON = "#e8820c"
+BOTH = "#7b3fa0"
+NEITHER = "#f3f4f6"
+_DOT = (150, 157, 165)
+_AXIS = "#d0d7de"
+
+_TOP = 10  # neurons that are coloured, by each ranking
+_NAMED = 3  # and those that get their number, in a small chart
+_ACROSS = 4
+_MOST_SNAPSHOTS = 40
+
+# A chart's margins.
+_LEFT = 44
+_ABOVE = 22
+_BELOW = 20
+
+_Box = tuple[int, int, int, int]  # left, top, right and bottom
+
 _AXES = (
     "A dot is a neuron. To the right: its share of the concept's Shapley value, or how well the concept can be read "
     "from it. Upwards: its reliance, in logits, or how much more the network needs it for these images than for others."
@@ -47,7 +63,8 @@ def draw_reliance(result: LayerResult, concept: str) -> Image.Image:
         raise ConfigurationError(f"Concept {concept!r} lacks images of its own, or others, in {result.layer}.")
     parts = [_chart(result, column, (460, 400), named=5)]
     if result.crops is not None and result.layout.is_drawn:
-        parts += [_crop_list(result, concept, by) for by in ("shapley", "reliance")]
+        parts.append(_crop_list(result, result.crops, concept, "shapley", READABLE))
+        parts.append(_crop_list(result, result.crops, concept, "reliance", RELIED_ON))
     title = f"Readable against relied on: {result.layer}"
     return titled(with_key(_tiled(parts, len(parts)), _KEY), title=title, note=_AXES)
 
@@ -61,8 +78,10 @@ def reliance_charts(result: LayerResult, columns: Sequence[int], title: str) -> 
     """A small chart of Shapley value against reliance for each of these concepts."""
     body = _tiled([_chart(result, column, (230, 190), named=_NAMED) for column in columns], _ACROSS)
     total = len(result.concepts)
-    cut = f" {len(columns)} of {total} concepts are shown, the broadest." if len(columns) < total else ""
-    return titled(with_key(body, _KEY), title=f"Readable against relied on: {title}", note=_AXES + cut)
+    note = _AXES
+    if len(columns) < total:
+        note += f" {len(columns)} of {total} concepts are shown, the broadest."
+    return titled(with_key(body, _KEY), title=f"Readable against relied on: {title}", note=note)
 
 
 def onset_map(curves: Curves, columns: Sequence[int], layer: str) -> Image.Image:
@@ -85,61 +104,86 @@ def onset_map(curves: Curves, columns: Sequence[int], layer: str) -> Image.Image
 
 
 def _chart(result: LayerResult, column: int, size: tuple[int, int], named: int) -> Image.Image:
-    shapley, reliance = result.shapley[:, column].numpy(), result.reliance[:, column].numpy()
-    shares, low, high = shapley / max(shapley.sum(), 1e-30), min(reliance.min(), 0), max(reliance.max(), 1e-9)
-    width, bottom = size[0] - _LEFT - 36, size[1] - _BELOW
+    """One concept's chart. The best ``named`` neurons by each ranking get their numbers."""
+    shapley = result.shapley[:, column].numpy()
+    reliance = result.reliance[:, column].numpy()
+    shares = shapley / max(shapley.sum(), 1e-30)
+    low = min(reliance.min(), 0)
+    high = max(reliance.max(), 1e-9)
+    width = size[0] - _LEFT - 36
+    bottom = size[1] - _BELOW
     xs = (_LEFT + 5 + width * shares / max(shares.max(), 1e-30)).round().astype(int)
     ys = (_ABOVE + 8 + (bottom - _ABOVE - 14) * (high - np.append(reliance, 0)) / (high - low)).round().astype(int)
-    page = Image.new("RGB", size, "white")
-    pen, zero, name = ImageDraw.Draw(page), int(ys[-1]), result.concepts[column]
-    pen.line([(_LEFT, _ABOVE), (_LEFT, bottom), (size[0] - 14, bottom)], MUTED)
-    pen.line([(_LEFT + 1, zero), (size[0] - 14, zero)], _AXIS)
+    page = _empty_chart(size, zero=int(ys[-1]), highest_reliance=high, highest_share=shares.max())
+    heading = label(result.concepts[column], size[0] - 130)
     images = int(result.use.images[column]) if result.use else 0
-    page.paste(heading := label(name, size[0] - 130), (_LEFT, 0))
+    page.paste(heading, (_LEFT, 0))
     page.paste(_small(f"{images} images"), (_LEFT + heading.width + 6, 2))
-    for value, y in {0: zero, **({high: _ABOVE + 8} if zero > _ABOVE + 22 else {})}.items():
-        page.paste(words := _small(f"{value:.2g}"), (_LEFT - words.width - 3, y - 7))
-    page.paste(_small("0"), (_LEFT + 2, bottom + 2))
-    page.paste(words := _small(f"{shares.max():.1%}"), (_LEFT + 5 + width - words.width // 2, bottom + 2))
+
+    pen = ImageDraw.Draw(page)
     for right, down in ((0, 0), (1, 0), (0, 1), (1, 1)):
         pen.point(np.stack([xs + right, ys[:-1] + down], axis=1).ravel().tolist(), _DOT)
-    readable, relied_on = (
-        [row for row in (-values).argsort(kind="stable")[:_TOP].tolist() if values[row] > 0]
-        for values in (shapley, reliance)
-    )
-    colours = dict.fromkeys(readable, READABLE) | {row: BOTH if row in readable else RELIED_ON for row in relied_on}
+    readable = _top_rows(shapley)
+    relied_on = _top_rows(reliance)
+    colours = dict.fromkeys(readable, READABLE)
+    for row in relied_on:
+        colours[row] = BOTH if row in readable else RELIED_ON
     dots = {row: (int(xs[row]) - 3, int(ys[row]) - 3, int(xs[row]) + 3, int(ys[row]) + 3) for row in colours}
     for row, box in dots.items():
         pen.ellipse(box, colours[row])
     taken = list(dots.values())
     for row in dict.fromkeys([*readable[:named], *relied_on[:named]]):
-        first = textwrap.shorten(
-            neuron_label(result.neurons[row], result.names).partition(" + ")[0], 22, placeholder=""
-        )
-        _name_dot(page, text(first, size=10, colour=colours[row]), dots[row], taken)
+        first_term = neuron_label(result.neurons[row], result.names).partition(" + ")[0]
+        words = text(textwrap.shorten(first_term, 22, placeholder=""), size=10, colour=colours[row])
+        _name_dot(page, words, dots[row], taken)
     return page
 
 
-def _name_dot(
-    page: Image.Image, words: Image.Image, dot: tuple[int, ...], taken: list[tuple[int, int, int, int]]
-) -> None:
+def _empty_chart(size: tuple[int, int], *, zero: int, highest_reliance: float, highest_share: float) -> Image.Image:
+    """The axes and their numbers. ``zero`` is the height, in pixels, of no reliance."""
+    page = Image.new("RGB", size, "white")
+    pen = ImageDraw.Draw(page)
+    bottom = size[1] - _BELOW
+    pen.line([(_LEFT, _ABOVE), (_LEFT, bottom), (size[0] - 14, bottom)], MUTED)
+    pen.line([(_LEFT + 1, zero), (size[0] - 14, zero)], _AXIS)
+    ticks = {0.0: zero}
+    if zero > _ABOVE + 22:
+        ticks[highest_reliance] = _ABOVE + 8
+    for value, y in ticks.items():
+        words = _small(f"{value:.2g}")
+        page.paste(words, (_LEFT - words.width - 3, y - 7))
+    page.paste(_small("0"), (_LEFT + 2, bottom + 2))
+    words = _small(f"{highest_share:.1%}")
+    page.paste(words, (size[0] - 31 - words.width // 2, bottom + 2))
+    return page
+
+
+def _top_rows(values: np.ndarray) -> list[int]:
+    return [row for row in (-values).argsort(kind="stable")[:_TOP].tolist() if values[row] > 0]
+
+
+def _name_dot(page: Image.Image, words: Image.Image, dot: _Box, taken: list[_Box]) -> None:
     """Write beside a dot, on the first side that is free."""
-    (width, height), (left, top, right, bottom) = words.size, dot
+    width, height = words.size
+    left, top, right, bottom = dot
     for x, y in ((right + 2, top - 3), (left - width - 1, top - 3), (left, top - height), (left, bottom + 1)):
-        if _LEFT < x <= page.width - width and not any(
-            x <= r and x + width > le and y <= b and y + height > t for le, t, r, b in taken
-        ):
+        box = (x, y, x + width, y + height)
+        if _LEFT < x <= page.width - width and not any(_overlap(box, other) for other in taken):
             page.paste(words, (x, y))
-            taken.append((x, y, x + width, y + height))
+            taken.append(box)
             return
 
 
-def _crop_list(result: LayerResult, concept: str, by: str) -> Image.Image:
+def _overlap(one: _Box, other: _Box) -> bool:
+    return one[0] <= other[2] and one[2] > other[0] and one[1] <= other[3] and one[3] > other[1]
+
+
+def _crop_list(result: LayerResult, crops: Crops | PackedCrops, concept: str, by: str, colour: str) -> Image.Image:
     page = Image.new("RGB", (4 * 54 + 8, 400), "white")
-    page.paste(text("by reliance", colour=RELIED_ON) if by == "reliance" else text("by Shapley value", colour=READABLE))
+    page.paste(text(f"by {RANKINGS[by]}", colour=colour))
     for place, neuron in enumerate(result.top_neurons(concept, 5, by)):
         page.paste(label(f"neuron {neuron_label(neuron, result.names)}", page.width - 10), (0, 22 + 74 * place))
-        for number, pixels in enumerate(result.crops.of(neuron) if result.crops else ()):
+        for number, pixels in enumerate(crops.of(neuron)):
             page.paste(to_image(pixels, 52), (54 * number, 38 + 74 * place))
     return page
 
@@ -149,7 +193,8 @@ def _small(words: str) -> Image.Image:
 
 
 def _tiled(parts: Sequence[Image.Image], across: int) -> Image.Image:
-    rows, height = [parts[start : start + across] for start in range(0, len(parts), across)], parts[0].height + 6
+    rows = [parts[start : start + across] for start in range(0, len(parts), across)]
+    height = parts[0].height + 6
     page = Image.new("RGB", (sum(part.width for part in rows[0]), height * len(rows)), "white")
     for y, row in enumerate(rows):
         for x, part in enumerate(row):

@@ -8,49 +8,55 @@ from PIL import Image
 from torch import Tensor
 
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.reporting.drawing import LINE, image_grid, label, overlay, to_image
+from hint_lightning.reporting.drawing import LINE, image_grid, label, overlay, shortened, to_image
 from hint_lightning.reporting.report import Cell, Conclusion, Picture, Report, Table, encodable, tag_part
 from hint_lightning.shortcuts.result import ShortcutHistory, ShortcutResult, Suspect
 
 HISTORY = ShortcutHistory
-_SIDE, _PATCH_SIDE, _MOST_PATCH_ROWS, _MOST_CURVES = 112, 64, 10, 100
+_SIDE = 112
+_PATCH_SIDE = 64
+_MOST_PATCH_ROWS = 10
+_MOST_CURVES = 100
 _CHANGED = "#d1242f"
+_ADVICE = (
+    "What to do: look at the evidence. If the part is not what makes the class, take it out of the data and train "
+    "again, or fine-tune a copy without it: repair(model, loader, callback.suspects)."
+)
 _READING = "Under each image is the class that the model sees; red marks a change. Images that changed come first."
 
 
 def summary(result: ShortcutResult) -> dict[str, float]:
     """The number of alarms and the greatest strength; NaN if no class could be examined."""
-    strengths = [suspect.strength for suspect in result.suspects]
-    return {"alarms": len(result.alarms) if strengths else math.nan, "strength": max(strengths, default=math.nan)}
+    if not result.suspects:
+        return {"alarms": math.nan, "strength": math.nan}
+    return {"alarms": len(result.alarms), "strength": max(suspect.strength for suspect in result.suspects)}
 
 
 def report(result: ShortcutResult) -> Report:
     """Show each alarm's evidence or, without an alarm, the strongest suspect's."""
-    scalars, pictures = summary(result), {}
-    backgrounds = [s.background_reliance for s in result.suspects if not math.isnan(s.background_reliance)]
+    scalars = summary(result)
+    reliances = [suspect.background_reliance for suspect in result.suspects]
+    backgrounds = [reliance for reliance in reliances if not math.isnan(reliance)]
     if backgrounds:
         scalars["background_reliance"] = sum(backgrounds) / len(backgrounds)
     if len(result.suspects) + len(result.unexamined) <= _MOST_CURVES:
-        scalars |= {f"class_strength/{tag_part(s.name)}": s.strength for s in result.suspects}
+        scalars |= {f"class_strength/{tag_part(suspect.name)}": suspect.strength for suspect in result.suspects}
+    pictures = {}
     for suspect in result.suspects:
         if suspect.exhibit is not None:
             tag = f"alarm/{tag_part(suspect.name)}" if suspect.alarm else "strongest"
             pictures[tag] = Picture(partial(draw_evidence, suspect), str(suspect))
-    if result.suspects:
+    if any(len(suspect.patches) for suspect in result.suspects):
         pictures["patches"] = Picture(partial(_patches, result.suspects), "What the strongest suspects rely on.")
     return Report(scalars, pictures, {"suspects": suspect_table(result)}, _findings(result))
 
 
 def _findings(result: ShortcutResult) -> list[Conclusion]:
-    found = [
-        Conclusion(
-            "alarm",
-            suspect.name,
-            f"{suspect.name} may be recognised by a shortcut. {suspect.finding}",
-            "suspects" if suspect.exhibit is None else f"alarm/{tag_part(suspect.name)}",
-        )
-        for suspect in result.alarms
-    ]
+    found = []
+    for suspect in result.alarms:
+        text = f"{suspect.name} may be recognised by a shortcut. {suspect.finding}"
+        tag = "suspects" if suspect.exhibit is None else f"alarm/{tag_part(suspect.name)}"
+        found.append(Conclusion("alarm", suspect.name, text, tag, advice=_ADVICE))
     if result.suspects and not found:
         text = f"No shortcut was found in the {len(result.suspects)} classes that were examined."
         found.append(Conclusion("result", "no alarm", text, "suspects"))
@@ -63,27 +69,40 @@ def _findings(result: ShortcutResult) -> list[Conclusion]:
 def suspect_table(result: ShortcutResult) -> Table:
     """One row for each class that was examined."""
     columns = ["class", "alarm", "part", "strength", "flipped", "control", "lost", "neurons"]
-    rows: list[list[Cell]] = [
-        [s.name, "YES" if s.alarm else "no", _part(s), s.strength, s.flipped, s.control, s.lost, _neurons(s)]
-        for s in result.suspects
-    ]
+    rows = [_row(suspect) for suspect in result.suspects]
     if any(not math.isnan(suspect.background_area) for suspect in result.suspects):
         columns += ["background: reliance", "area", "flipped"]
         for row, suspect in zip(rows, result.suspects, strict=True):
             row += [suspect.background_reliance, suspect.background_area, suspect.background_flipped]
-    rest = f" Nothing can be said of {len(result.unexamined)} more classes." if result.unexamined else ""
     caption = "Shares of other classes' images that a part flips, and of the class's own that are lost without it."
-    return Table(columns, rows, caption + rest)
+    if result.unexamined:
+        caption += f" Nothing can be said of {len(result.unexamined)} more classes."
+    return Table(columns, rows, caption)
+
+
+def _row(suspect: Suspect) -> list[Cell]:
+    alarm = "YES" if suspect.alarm else "no"
+    part = f"mark on {suspect.share:.0%}" if suspect.mark else suspect.cause
+    shares = [suspect.strength, suspect.flipped, suspect.control, suspect.lost]
+    return [suspect.name, alarm, part, *shares, _neurons(suspect)]
 
 
 def draw_evidence(suspect: Suspect) -> Image.Image:
-    """Draw the part that a class relies on, its images without it, and other classes' images before and after."""
+    """Draw the part that a class relies on, its images without it, and other classes' images before and after.
+
+    Example:
+        >>> from hint_lightning import draw_evidence, find_shortcuts
+        >>> from hint_lightning.synthetic import toy
+        >>> suspects = find_shortcuts(toy.network(tagged=True), toy.loader(tagged=True))
+        >>> draw_evidence(suspects[0]).save("evidence.png")
+    """
     exhibit = suspect.exhibit
     if exhibit is None:
         raise ConfigurationError(
             f"Class {suspect.name!r} has only its patches. The strongest suspect and the first alarms have more."
         )
-    seen, part = exhibit.seen, "background" if suspect.cause == "background" else "mark" if suspect.mark else "patch"
+    seen = exhibit.seen
+    part = _part_name(suspect)
     own = _images(exhibit.own)
     rows = {
         "its images": _cards(own, seen["own"], seen["own"]),
@@ -93,9 +112,10 @@ def draw_evidence(suspect: Suspect) -> Image.Image:
         f"with the {part}": _cards(_images(exhibit.after), seen["after"], seen["before"]),
     }
     name = _short(suspect.name)
-    title = (
-        f"Shortcut: {name} is recognised by a {part}" if suspect.alarm else f"No alarm. The strongest suspect: {name}"
-    )
+    if suspect.alarm:
+        title = f"Shortcut: {name} is recognised by a {part}"
+    else:
+        title = f"No alarm. The strongest suspect: {name}"
     note = f"{suspect.finding} Neurons of layer {suspect.layer!r}: {_neurons(suspect)}. {_READING}"
     return image_grid(list(rows.values()), title=title, note=note, row_labels=list(rows))
 
@@ -105,11 +125,13 @@ def _images(pixels: Tensor) -> list[Image.Image]:
 
 
 def _cards(images: Sequence[Image.Image], names: Sequence[str], earlier: Sequence[str]) -> list[Image.Image]:
+    """Write under each image the class that the model sees in it, on red if that is not the earlier one."""
     cards = []
     for image, name, before in zip(images, names, earlier, strict=True):
         card = Image.new("RGB", (_SIDE, image.height + LINE + 2), "white")
         card.paste(image)
-        words, corner = label(_short(name), _SIDE - 4), (2, image.height + 1)
+        words = label(_short(name), _SIDE - 4)
+        corner = (2, image.height + 1)
         if name == before:
             card.paste(words, corner)
         else:
@@ -125,17 +147,23 @@ def _patches(suspects: Sequence[Suspect]) -> Image.Image:
         [[to_image(patch, _PATCH_SIDE) for patch in suspect.patches] for suspect in shown],
         title="What each class relies on most",
         note="The strongest suspects, each with the share of other classes' images that its part flips.",
-        row_labels=[f"{'ALARM: ' * s.alarm}{_short(s.name)} ({s.flipped:.0%})" for s in shown],
+        row_labels=[_patch_label(suspect) for suspect in shown],
     )
 
 
+def _patch_label(suspect: Suspect) -> str:
+    words = f"{_short(suspect.name)} ({suspect.flipped:.0%})"
+    return f"ALARM: {words}" if suspect.alarm else words
+
+
 def _short(name: str) -> str:
-    name = " ".join(encodable(name).split())
-    return name if len(name) <= 40 else f"{name[:39]}\N{HORIZONTAL ELLIPSIS}"
+    return shortened(encodable(name), 40)
 
 
-def _part(suspect: Suspect) -> str:
-    return f"mark on {suspect.share:.0%}" if suspect.mark else suspect.cause
+def _part_name(suspect: Suspect) -> str:
+    if suspect.cause == "background":
+        return "background"
+    return "mark" if suspect.mark else "patch"
 
 
 def _neurons(suspect: Suspect) -> str:

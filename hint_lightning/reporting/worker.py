@@ -24,15 +24,17 @@ class Backlog:
         return Backlog, ()  # a copy of the callback leaves the jobs with the original
 
     def add(self, job: Job) -> None:
-        """Queue a job. If `MAX_WAITING` are queued already, wait for room: none is dropped."""
-        self._jobs.append(future := Future[None]())
+        """Queue a job. If `MAX_WAITING` are queued already, wait for a place: none is dropped."""
+        future: Future[None] = Future()
+        self._jobs.append(future)
         _queue(os.getpid()).put((job, future))
 
     def failures(self) -> list[BaseException]:
         """Forget the jobs that have ended, and give the errors of those that failed."""
         ended = [job for job in self._jobs if job.done()]
         self._jobs = [job for job in self._jobs if job not in ended]
-        return [error for job in ended if not job.cancelled() and (error := job.exception())]
+        errors = [job.exception() for job in ended if not job.cancelled()]
+        return [error for error in errors if error is not None]
 
     def finish(self, seconds: float | None = None) -> None:
         """Wait for all jobs. Those that are not done after ``seconds`` are given up."""

@@ -17,7 +17,10 @@ from hint_lightning.shortcuts.result import ShortcutResult, Suspect
 from hint_lightning.shortcuts.trials import PatchTrial, Trial
 from hint_lightning.shortcuts.verdict import ALARM, TrialOutcome
 
-_SHORT, _FULL, _REMOVED = 12, 48, 32  # pictures in a trial
+_SHORT_HOSTS = 12  # in a short trial
+_FULL_HOSTS = 48  # in a full one
+_FULL_DONORS = 32
+_MARK_BONUS = 0.25  # added to a mark's flips when it competes with its class's other parts
 _MOST_EXHIBITS = 8
 
 
@@ -26,7 +29,9 @@ def analyse(passes: Passes, kept: KeptImages, options: ShortcutOptions) -> tuple
     wanted = sorted(set(options.classes or range(passes.classes)))
     counts = np.bincount(kept.labels, minlength=passes.classes)
     labels = [label for label in wanted if counts[label] >= FEWEST_IMAGES]
-    suspects = _suspects(passes, Candidates(passes, kept, labels, options.seed), labels) if labels else []
+    suspects = []
+    if labels:
+        suspects = _suspects(passes, Candidates(passes, kept, labels, options.seed), labels)
     missing = sorted(set(wanted) - {suspect.label for suspect in suspects})
     result = ShortcutResult(suspects, [passes.names[label] for label in missing])
     return result, [*passes.notes, *kept.notes, *_unexamined_notes(passes, kept, missing, labels)]
@@ -34,27 +39,50 @@ def analyse(passes: Passes, kept: KeptImages, options: ShortcutOptions) -> tuple
 
 def _outcomes(passes: Passes, trials: list[Trial]) -> tuple[list[TrialOutcome], dict[int, float]]:
     """Give each class's strongest outcome, in order, and by class the share of images that its backgrounds flip."""
-    short = _predictions(passes, (trial.pasted(min(_SHORT, len(trial.hosts))) for trial in trials))
-    outcomes = [
-        _in_full(passes, one.trial) if one.kind == "mark" or one.strength >= ALARM / 2 else one
-        for one in map(TrialOutcome, trials, short)
-    ]
-    backgrounds = {outcome.trial.label: outcome.flips.share for outcome in outcomes if outcome.kind == "background"}
-    # Patches and backgrounds also flip images by holding a mark, so that stands for its class unless it is far weaker.
-    outcomes.sort(key=lambda outcome: (outcome.alarm, outcome.flips.size + 0.25 * (outcome.kind == "mark")))
-    outcomes = sorted({outcome.trial.label: outcome for outcome in outcomes}.values(), key=_rank)
-    while outcomes and outcomes[0].controls is None:  # so that there is a picture even without an alarm
-        outcomes = sorted([_in_full(passes, outcomes[0].trial), *outcomes[1:]], key=_rank)
-    return outcomes, backgrounds | {one.trial.label: one.flips.share for one in outcomes if one.kind == "background"}
+    short = _predictions(passes, (trial.pasted(min(_SHORT_HOSTS, len(trial.hosts))) for trial in trials))
+    outcomes = []
+    for trial, pasted in zip(trials, short, strict=True):
+        outcome = TrialOutcome(trial, pasted)
+        if outcome.kind == "mark" or outcome.strength >= ALARM / 2:
+            outcome = _in_full(passes, trial)
+        outcomes.append(outcome)
+
+    strongest = sorted(_best_of_each_class(outcomes), key=_rank)
+    while strongest and strongest[0].controls is None:  # so that there is a picture even without an alarm
+        strongest[0] = _in_full(passes, strongest[0].trial)
+        strongest.sort(key=_rank)
+
+    backgrounds = {}
+    for outcome in [*outcomes, *strongest]:  # a full trial takes the place of a short one
+        if outcome.kind == "background":
+            backgrounds[outcome.trial.label] = outcome.flips.share
+    return strongest, backgrounds
+
+
+def _best_of_each_class(outcomes: list[TrialOutcome]) -> list[TrialOutcome]:
+    """Patches and backgrounds also flip images by holding a mark, so that stands for its class unless far weaker."""
+
+    def merit(outcome: TrialOutcome) -> tuple[bool, float]:
+        bonus = _MARK_BONUS if outcome.kind == "mark" else 0.0
+        return outcome.alarm, outcome.flips.size + bonus
+
+    best = {outcome.trial.label: outcome for outcome in sorted(outcomes, key=merit)}
+    return list(best.values())
 
 
 def _suspects(passes: Passes, candidates: Candidates, labels: Sequence[int]) -> list[Suspect]:
-    outcomes, backgrounds = _outcomes(passes, [trial for label in labels for trial in candidates.trials(label)])
-    exhibitor, suspects, exhibits = Exhibitor(candidates.small, passes.names), [], 0
+    trials = [trial for label in labels for trial in candidates.trials(label)]
+    outcomes, backgrounds = _outcomes(passes, trials)
+    exhibitor = Exhibitor(candidates.small, passes.names)
+    suspects = []
+    exhibits = 0
     for outcome in outcomes:
         trial = outcome.trial
-        exhibit = exhibitor.exhibit(outcome) if not exhibits or (outcome.alarm and exhibits < _MOST_EXHIBITS) else None
-        exhibits += exhibit is not None
+        exhibit = None
+        if exhibits == 0 or (outcome.alarm and exhibits < _MOST_EXHIBITS):
+            exhibit = exhibitor.exhibit(outcome)
+        if exhibit is not None:
+            exhibits += 1
         reliance, area = candidates.background(trial.label)
         suspect = Suspect(
             label=trial.label,
@@ -82,17 +110,22 @@ def _suspects(passes: Passes, candidates: Candidates, labels: Sequence[int]) -> 
 
 
 def _rank(outcome: TrialOutcome) -> tuple[bool, float, int]:
+    """Sorts the alarms first, and then the strongest."""
     return not outcome.alarm, -outcome.strength, outcome.trial.label
 
 
 def _in_full(passes: Passes, trial: Trial) -> TrialOutcome:
-    hosts, donors = min(_FULL, len(trial.hosts)), min(_REMOVED, len(trial.donors))
-    pictures: list[Tensor] = [trial.pasted(hosts), trial.controls(hosts)]
-    pictures += [trial.kept.take(trial.donors[:donors])[0], trial.removed(donors)]
-    return TrialOutcome(trial, *_predictions(passes, pictures))
+    """Run a trial with more images, its controls, and the removal of the part."""
+    hosts = min(_FULL_HOSTS, len(trial.hosts))
+    donors = min(_FULL_DONORS, len(trial.donors))
+    untouched, _ = trial.kept.take(trial.donors[:donors])
+    pictures = [trial.pasted(hosts), trial.controls(hosts), untouched, trial.removed(donors)]
+    pasted, controls, own, removed = _predictions(passes, pictures)
+    return TrialOutcome(trial, pasted=pasted, controls=controls, own=own, removed=removed)
 
 
 def _predictions(passes: Passes, groups: Iterable[Tensor]) -> list[np.ndarray]:
+    """The classes that the model sees in each group of pictures. It waits for the device once."""
     return [seen.numpy() for seen in to_host([passes.predict(pictures) for pictures in groups])]
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hint_lightning.core.devices import from_host, to_host
-from hint_lightning.core.selection import Indices, scramble
+from hint_lightning.data.selection import Indices, scramble
 from hint_lightning.shortcuts.editing import squares
 from hint_lightning.shortcuts.matching import Mark, MarkSearch, colour_scale, small_pictures
 from hint_lightning.shortcuts.options import FEWEST_IMAGES
@@ -16,14 +16,19 @@ from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.reliance import measure_reliance
 from hint_lightning.shortcuts.trials import BackgroundTrial, PatchTrial, Trial, has_background
 
-_PROBED, _PROBED_IN_ALL = 12, 96  # images of a class, or more where the classes are few
-_SEEDS, _STRANGERS, _NEURONS = 6, 8, 5
+_MEASURED_PER_CLASS = 12  # images whose reliance is measured
+_MEASURED_IN_ALL = 96  # few classes get more each, up to this many together
+_WINDOWS = 6  # how many of a class's most relied-on places are searched for a moving mark
+_WINDOW_WIDTH = 3 / 8  # of the image: a layer places its peak only roughly
+_OTHERS = 8  # images of other classes, in which a mark must be missing
+_NEURONS = 5
 _FEWEST_DONORS = 4
-_SEED_WIDTH = 3 / 8  # of the image: a layer places its peak only roughly
 
 
 class Candidates:
     """Measures reliance on some images of each class, and sets up the trials.
+
+    A *row* is an index into the kept images. A *place* is an index into those of them that were measured.
 
     Args:
         passes: The model.
@@ -36,37 +41,45 @@ class Candidates:
     """
 
     def __init__(self, passes: Passes, kept: KeptImages, labels: Sequence[int], seed: int) -> None:
-        self._kept, self._seed = kept, seed
-        each = max(_PROBED, _PROBED_IN_ALL // len(labels))
-        only_hosts = np.flatnonzero(~np.isin(kept.labels, labels))[:_PROBED_IN_ALL]
-        self._rows = np.sort(np.concatenate([only_hosts, *(self._rows_of(label)[:each] for label in labels)]))
+        self._kept = kept
+        self._seed = seed
+        per_class = max(_MEASURED_PER_CLASS, _MEASURED_IN_ALL // len(labels))
+        examined = [self._rows_of(label)[:per_class] for label in labels]
+        only_hosts = np.flatnonzero(~np.isin(kept.labels, labels))[:_MEASURED_IN_ALL]
+        self._rows = np.sort(np.concatenate([only_hosts, *examined]))
         self._labels = kept.labels[self._rows]
+
         pictures, objects = kept.take(self._rows)
         self._maps = measure_reliance(passes, pictures, from_host(self._labels, passes.device), objects, pictures)
         self._seen = np.full(len(kept.labels), -1)
         self._seen[self._rows] = self._maps.predicted.numpy()
+
         self.small, objects = to_host([small_pictures(kept.pictures), small_pictures(kept.objects[:, None])[:, 0]])
-        self._objects, self._scale = objects > 0.5, colour_scale(self.small)
+        self._objects = objects > 0.5
+        self._scale = colour_scale(self.small)
         self._has_background = has_background(self._maps.area.numpy())
 
     def trials(self, label: int) -> list[Trial]:
         """One for each mark, for the patches, and for any backgrounds. There is none without images to flip."""
-        hosts, own = self._hosts(label), self._by_reliance(label)
+        hosts = self._hosts(label)
         if len(hosts) < FEWEST_IMAGES:
             return []
+        own = self._by_reliance(label)
         trials: list[Trial] = [*self._patch_trials(label, own, self._rows[hosts])]
-        hosts, own = hosts[self._has_background[hosts]], np.sort(own[self._has_background[own]])
-        if len(hosts) >= FEWEST_IMAGES and len(own) >= _FEWEST_DONORS:
-            trials.append(
-                BackgroundTrial(self._kept, label, self._rows[own], self._rows[hosts], self._seen[self._rows[hosts]])
-            )
+
+        host_rows = self._rows[hosts[self._has_background[hosts]]]
+        donor_rows = self._rows[np.sort(own[self._has_background[own]])]
+        if len(host_rows) >= FEWEST_IMAGES and len(donor_rows) >= _FEWEST_DONORS:
+            before = self._seen[host_rows]
+            trials.append(BackgroundTrial(self._kept, label, donors=donor_rows, hosts=host_rows, before=before))
         return trials
 
     def neurons(self, trial: Trial) -> list[int]:
         """The neurons with the most reliance in the patches of a trial's donors."""
-        own = np.flatnonzero(np.isin(self._rows, trial.donors))
-        rows = own if len(own) else np.flatnonzero(self._labels == trial.label)
-        reliance = self._maps.neurons[torch.from_numpy(rows)].mean(0)
+        places = np.flatnonzero(np.isin(self._rows, trial.donors))
+        if not len(places):
+            places = np.flatnonzero(self._labels == trial.label)
+        reliance = self._maps.neurons[torch.from_numpy(places)].mean(0)
         return [neuron for neuron in reliance.argsort(descending=True)[:_NEURONS].tolist() if reliance[neuron] > 0]
 
     def background(self, label: int) -> tuple[float, float]:
@@ -78,38 +91,59 @@ class Candidates:
         return np.flatnonzero(self._kept.labels == label)
 
     def _hosts(self, label: int) -> Indices:
-        """Probed images that can flip to the class, in a random order, those that the model gets right first."""
+        """The places of images that can flip to the class, in a random order, with the recognised ones first."""
         seen = self._maps.predicted.numpy()
         order = np.lexsort([scramble(self._seed, label, self._rows), seen != self._labels])
         return order[(self._labels[order] != label) & (seen[order] != label)]
 
-    def _strangers(self, hosts: Indices) -> Indices:
+    def _others(self, hosts: Indices) -> Indices:
         """The first hosts, with no class making up half. What its mark covers would seem to be missing from all."""
         labels = self._kept.labels[hosts]
-        earlier = np.tril(labels[:, None] == labels, -1).sum(1)
-        return hosts[np.argsort(earlier >= _STRANGERS // 2 - 1, kind="stable")[:_STRANGERS]]
+        earlier_of_its_class = np.tril(labels[:, None] == labels, -1).sum(1)
+        is_surplus = earlier_of_its_class >= _OTHERS // 2 - 1
+        return hosts[np.argsort(is_surplus, kind="stable")[:_OTHERS]]
 
     def _by_reliance(self, label: int) -> Indices:
+        """The places of a class's images, from the highest peak of reliance."""
         own = np.flatnonzero(self._labels == label)
         return own[np.argsort(-self._maps.peaks.numpy()[own], kind="stable")]
 
-    def _patch_trials(self, label: int, probed: Indices, hosts: Indices) -> Iterator[PatchTrial]:
-        rows, centres, size = self._rows_of(label), self._maps.centres[probed], self.small.shape[2:]
-        own = self.small[rows]
-        search = MarkSearch(own, self.small[self._strangers(hosts)], self._scale)
-        seeds = torch.from_numpy(np.searchsorted(rows, self._rows[probed[:_SEEDS]]))
-        windows, fixed = squares(centres[:_SEEDS], size, _SEED_WIDTH), search.fixed()
-        elsewhere = slice(None) if fixed is None else ~(windows & fixed.mask).flatten(1).any(1)
-        for mark in filter(None, [fixed, search.moving(seeds[elsewhere], windows[elsewhere])]):
-            has_it, outlines = mark.locate(own)
+    def _patch_trials(self, label: int, places: Indices, hosts: Indices) -> Iterator[PatchTrial]:
+        """One for each recurring mark, and one for the squares that the images at ``places`` rely on most."""
+        rows = self._rows_of(label)
+        for mark in self._marks(rows, places, hosts):
+            has_it, outlines = mark.locate(self.small[rows])
             yield self._patch_trial(label, rows[has_it.numpy()], hosts, outlines[has_it], mark)
-        strongest = slice(max(_FEWEST_DONORS, 2 * len(probed) // 3))
-        donors, outlines = self._rows[probed[strongest]], squares(centres[strongest], size)
-        yield self._patch_trial(label, donors, hosts, outlines)
+        strongest = places[: max(_FEWEST_DONORS, 2 * len(places) // 3)]
+        outlines = squares(self._maps.centres[strongest], self.small.shape[2:])
+        yield self._patch_trial(label, self._rows[strongest], hosts, outlines)
+
+    def _marks(self, rows: Indices, places: Indices, hosts: Indices) -> list[Mark]:
+        """Look in a class's rows for a fixed mark, and for a moving one wherever else the model looks."""
+        search = MarkSearch(self.small[rows], self.small[self._others(hosts)], self._scale)
+        fixed = search.fixed()
+        places = places[:_WINDOWS]
+        images = torch.from_numpy(np.searchsorted(rows, self._rows[places]))
+        windows = squares(self._maps.centres[places], self.small.shape[2:], _WINDOW_WIDTH)
+        if fixed is not None:
+            is_elsewhere = ~(windows & fixed.mask).flatten(1).any(1)
+            images = images[is_elsewhere]
+            windows = windows[is_elsewhere]
+        moving = search.moving(images, windows)
+        return [mark for mark in (fixed, moving) if mark is not None]
 
     def _patch_trial(
         self, label: int, donors: Indices, hosts: Indices, outlines: Tensor, mark: Mark | None = None
     ) -> PatchTrial:
-        share, objects = len(donors) / len(self._rows_of(label)) if mark else 0.0, self._objects[donors]
-        is_object = bool((outlines & objects).sum() > 0.5 * objects.sum())
-        return PatchTrial(self._kept, label, donors, hosts, self._seen[hosts], outlines, mark, share, is_object)
+        objects = self._objects[donors]
+        return PatchTrial(
+            kept=self._kept,
+            label=label,
+            donors=donors,
+            hosts=hosts,
+            before=self._seen[hosts],
+            outlines=outlines,
+            mark=mark,
+            share=len(donors) / len(self._rows_of(label)) if mark else 0.0,
+            is_object=bool((outlines & objects).sum() > 0.5 * objects.sum()),
+        )

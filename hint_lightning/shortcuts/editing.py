@@ -12,8 +12,9 @@ def paste(hosts: Tensor, donors: Tensor, masks: Tensor) -> Tensor:
 
 def grow(masks: Tensor, pixels: int = 1) -> Tensor:
     """Widen ``(images, H, W)`` masks on all sides."""
-    for axis in (1, 2):
-        padded = functional.pad(masks, (0, 0, pixels, pixels) if axis == 1 else (pixels, pixels))
+    paddings = {1: (0, 0, pixels, pixels), 2: (pixels, pixels)}
+    for axis, padding in paddings.items():
+        padded = functional.pad(masks, padding)
         for shift in range(2 * pixels + 1):
             masks = masks | padded.narrow(axis, shift, masks.shape[axis])
     return masks
@@ -34,14 +35,18 @@ def squares(centres: Tensor, size: tuple[int, ...], share: float = 0.25) -> Tens
         start = (centre * length - side / 2).round().clamp(0, length - side)[:, None]
         places = torch.arange(length, device=centres.device)
         spans.append((places >= start) & (places < start + side))
-    return spans[0][:, :, None] & spans[1][:, None]
+    rows, columns = spans
+    return rows[:, :, None] & columns[:, None]
 
 
 def _filled(weighted: Tensor) -> Tensor:
     """Where little is known, take the answer from a picture of half the size. The last channel holds the weights."""
-    sums, weights, size = weighted[:, :-1], weighted[:, -1:], weighted.shape[2:]
+    sums = weighted[:, :-1]
+    weights = weighted[:, -1:]
+    size = weighted.shape[2:]
     own = sums / weights.clamp_min(1e-6)
     if max(size) == 1:
         return own
     halved = functional.avg_pool2d(weighted, [min(2, side) for side in size], ceil_mode=True)
-    return functional.interpolate(_filled(halved), size, mode="bilinear").lerp(own, (2 * weights).clamp_max(1))
+    coarse = functional.interpolate(_filled(halved), size, mode="bilinear")
+    return coarse.lerp(own, (2 * weights).clamp_max(1))

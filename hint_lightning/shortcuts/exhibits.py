@@ -4,21 +4,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.colours import channel_range, natural_colours, resize
 from hint_lightning.core.devices import from_host, to_host
+from hint_lightning.data.colours import channel_range, natural_colours, resize
 from hint_lightning.shortcuts.matching import small_pictures
 from hint_lightning.shortcuts.result import Exhibit
 from hint_lightning.shortcuts.trials import PatchTrial, Trial
 from hint_lightning.shortcuts.verdict import TrialOutcome
 
-_SHOWN, _PATCH_SIDE = 6, 32
+_SHOWN = 6
+_PATCH_SIDE = 32
 
 
 class Exhibitor:
     """Makes the pictures that a `Suspect` keeps, in natural colours."""
 
     def __init__(self, small: Tensor, names: list[str]) -> None:
-        self._small, self._names = small, names
+        self._small = small
+        self._names = names
         self._range = channel_range(self._small)
 
     def patches(self, trial: Trial) -> Tensor:
@@ -31,16 +33,21 @@ class Exhibitor:
 
     def exhibit(self, outcome: TrialOutcome) -> Exhibit | None:
         """The pictures of a full trial; None for a short one."""
-        trial, own, removed, pasted = outcome.trial, outcome.own, outcome.removed, outcome.pasted
+        trial = outcome.trial
+        own = outcome.own
+        removed = outcome.removed
+        pasted = outcome.pasted
         if own is None or removed is None:
             return None
-        donors = _first((own == trial.label).astype(int) + ((own == trial.label) & (removed != trial.label)))
-        hosts = _first((pasted == trial.label).astype(int))
-        made = (trial.masks(len(own))[:, None], donors), (trial.removed(len(own)), donors)
+        is_recognised = own == trial.label
+        is_lost = is_recognised & (removed != trial.label)
+        donors = _highest(is_recognised.astype(int) + is_lost)
+        hosts = _highest((pasted == trial.label).astype(int))
         masks, without, after = to_host(
             [
-                small_pictures(pictures[from_host(rows, pictures.device)])
-                for pictures, rows in (*made, (trial.pasted(len(pasted)), hosts))
+                _small_rows(trial.masks(len(own))[:, None], donors),
+                _small_rows(trial.removed(len(own)), donors),
+                _small_rows(trial.pasted(len(pasted)), hosts),
             ]
         )
         before = trial.before[hosts]
@@ -55,16 +62,21 @@ class Exhibitor:
         )
 
 
-def _first(marks: np.ndarray) -> np.ndarray:
-    return np.argsort(-marks, kind="stable")[:_SHOWN]
+def _highest(scores: np.ndarray) -> np.ndarray:
+    """The indices of the images to show."""
+    return np.argsort(-scores, kind="stable")[:_SHOWN]
+
+
+def _small_rows(pictures: Tensor, rows: np.ndarray) -> Tensor:
+    return small_pictures(pictures[from_host(rows, pictures.device)])
 
 
 def _around(picture: Tensor, outline: Tensor) -> Tensor:
     """The smallest square of a picture that holds the outline, as far as the picture allows."""
-    spans = [outline.any(axis).nonzero()[[0, -1], 0].tolist() for axis in (1, 0)]
-    side = max(last - first + 1 for first, last in spans)
-    top, left = (
-        max(0, min((first + last + 1 - side) // 2, length - side))
-        for (first, last), length in zip(spans, outline.shape, strict=True)
-    )
+    height, width = outline.shape
+    first_row, last_row = outline.any(1).nonzero()[[0, -1], 0].tolist()
+    first_column, last_column = outline.any(0).nonzero()[[0, -1], 0].tolist()
+    side = max(last_row - first_row, last_column - first_column) + 1
+    top = max(0, min((first_row + last_row + 1 - side) // 2, height - side))
+    left = max(0, min((first_column + last_column + 1 - side) // 2, width - side))
     return picture[:, top : top + side, left : left + side]

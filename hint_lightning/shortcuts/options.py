@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.errors import ConfigurationError, check_count
-from hint_lightning.core.hooks import find_modules
-from hint_lightning.core.logits import LogitsFn
-from hint_lightning.core.options import check_access, check_sampling
+from hint_lightning.core.options import check_sampling
+from hint_lightning.data.batches import BatchFn, split_batch
+from hint_lightning.model.call import LogitsFn, check_access
+from hint_lightning.model.hooks import find_modules
+from hint_lightning.model.step.replay import Request
 
-FEWEST_IMAGES, MOST_IMAGES = 8, 32  # of one class
+# Of one class.
+FEWEST_IMAGES = 8
+MOST_IMAGES = 32
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,16 @@ class ShortcutOptions:
         check_sampling(self.max_images, self.seed, fewest=2 * FEWEST_IMAGES)
         check_access(self.batch_fn, self.logits_fn, self.layouts)
 
+    @property
+    def request(self) -> Request:
+        """What is asked of the model's call."""
+        layers = [] if self.layer is None else [self.layer]
+        return Request(layers, has_batch_fn=self.batch_fn is not None, images_only=True)
+
+    def count_images(self, batch: Any) -> int:
+        """Count the images of one of the user's batches."""
+        return len(split_batch(batch, self.batch_fn))
+
     def check_names(self, model: nn.Module) -> None:
         """Refuse layers that the model does not have."""
-        find_modules(model, [*([] if self.layer is None else [self.layer]), *(self.layouts or ())])
+        find_modules(model, [*self.request.layers, *(self.layouts or ())])

@@ -1,30 +1,31 @@
-"""Run a classifier on pictures, whatever form its inputs and outputs have."""
+"""See a network as a classifier of pictures, whatever form its inputs and outputs have."""
 
 import copy
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from hint_lightning.core.devices import full_precision, is_out_of_memory
+from hint_lightning.core.devices import full_precision
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.core.hooks import plain_name, tap
-from hint_lightning.core.input_axes import as_pictures, is_picture
-from hint_lightning.core.logits import class_logits, to_model, two_sided
-from hint_lightning.core.memory_format import takes_channels_last
-from hint_lightning.core.outputs import find_head
-from hint_lightning.core.scope import observing
-from hint_lightning.core.stages import last_stages
-from hint_lightning.core.trace import LayerInfo, Trace, trace
+from hint_lightning.model.head import two_sided
+from hint_lightning.model.hooks import plain_name
+from hint_lightning.model.layout.axes import as_pictures, is_picture
+from hint_lightning.model.layout.layers import LayerInfo, Trace
+from hint_lightning.model.layout.stages import last_stages
+from hint_lightning.model.network import Network
 from hint_lightning.shortcuts.options import ShortcutOptions
 
 T = TypeVar("T")
 
 _FINE_GRID = 7 * 7
 _SMALLEST_SIDE = 8
-_CPU_PIXELS, _GPU_PIXELS = 32 * 64**2, 2**23  # per micro-batch
+# Per micro-batch.
+_CPU_PIXELS = 32 * 64**2
+_GPU_PIXELS = 2**23
 
 
 class Passes:
@@ -33,7 +34,7 @@ class Passes:
     Building one runs the model on two images, and refuses what cannot work.
 
     Args:
-        model: The user's model.
+        network: The user's model, with its call.
         images: A batch, as the model takes it.
         options: The user's options.
         names: The data set's class names, if it has any.
@@ -42,35 +43,42 @@ class Passes:
         layer: The layer whose reliance is measured.
         names: A name for each class.
         notes: Warnings about the model.
-        weights: To use in place of the model's own; see `copy_weights`.
+        network: With its head.
     """
 
-    def __init__(self, model: nn.Module, images: Tensor, options: ShortcutOptions, names: Sequence[str] | None) -> None:
+    def __init__(self, network: Network, images: Tensor, options: ShortcutOptions, names: Sequence[str] | None) -> None:
         if images.ndim not in (3, 4):
             raise _not_pictures(images)
-        pair = to_model(images[:2], model)
-        head = find_head(model, pair, options.logits_fn, len(names) if names else None)
-        traced = trace(model, pair, logits_fn=head.logits_fn, layouts=options.layouts)
+        pair = network.to_model(images.detach()[:2])
+        self.network = network.with_head(pair, len(names) if names else None).with_trace(pair, options.layouts)
+        head, traced = self.network.described()
         info = traced[options.layer or _default_layer(traced)]
-        self.model, self.layer, self.device = model, plain_name(options.layer or info.name), pair.device
-        self._logits_fn, self._layout, self._dtype, self._ndim = head.logits_fn, info.layout, pair.dtype, pair.ndim
+        self.layer = plain_name(options.layer or info.name)
+        self.device = pair.device
+        self._layout = info.layout
+        self._dtype = pair.dtype
+        self._ndim = pair.ndim
         if not is_picture(self._layout.inputs) or min(self.pictures(pair).shape[2:]) < _SMALLEST_SIDE:
             raise _not_pictures(images)
         _check_layer(info, traced)
-        self.classes = max(2, head.outputs)
+        self.classes = head.classes
         if max(options.classes or [0]) >= self.classes:
             raise ConfigurationError(f"The model has classes 0 to {self.classes - 1}; got classes={options.classes}.")
         self.names = list(names) if names and len(names) == self.classes else list(map(str, range(self.classes)))
-        self.notes = [*head.notes, *traced.notes, *info.notes]
-        self.weights: dict[str, Tensor] | None = None
-        self._fits_in_memory = 2**62
-        self._channels_last = True  # for the trial
-        self._channels_last = takes_channels_last(pair, self._layout.inputs, lambda: self.predict(self.pictures(pair)))
+        self.notes = [*head.notes, *info.notes]
+        inputs = self._inputs(self.pictures(pair))
+        trial = torch.no_grad()(lambda reordered: reordered.logits(inputs))
+        self.network = self.network.with_fastest_memory_format(pair, self._layout.inputs, trial)
+
+    @property
+    def model(self) -> nn.Module:
+        """The model that the passes go through."""
+        return self.network.model
 
     def of_copy(self, model: nn.Module) -> "Passes":
         """The same passes through a copy of the model."""
         passes = copy.copy(self)
-        passes.model = model
+        passes.network = replace(self.network, model=model)
         return passes
 
     def pictures(self, images: Tensor) -> Tensor:
@@ -80,7 +88,7 @@ class Passes:
 
     def logits(self, pictures: Tensor) -> Tensor:
         """One forward pass, giving ``(images, classes)``. On a user's model, call it through `in_parts`."""
-        return two_sided(class_logits(self.model, self._inputs(pictures), self._logits_fn)).float()
+        return two_sided(self.network.logits(self._inputs(pictures))).float()
 
     def predict(self, pictures: Tensor) -> Tensor:
         """The ``(images,)`` classes that the model sees, on its device."""
@@ -91,40 +99,38 @@ class Passes:
 
         The margin is the label's logit less the log-sum-exp of the rest. Unlike a probability, it never saturates.
         """
-        shape = self._inputs(pictures[:1]).shape
-        with tap(self.model, [self.layer]) as taps:
-            logits, output = self.logits(pictures), taps[self.layer]
+        inputs = self._inputs(pictures)
+        with self.network.tapped(inputs, [self.layer]) as (logits, outputs):
+            logits = two_sided(logits).float()
+            output = outputs[self.layer]
             with full_precision(self.device):
                 own = labels[:, None] == torch.arange(self.classes, device=self.device)
                 margin = (logits * own).sum() - logits.masked_fill(own, -torch.inf).logsumexp(1).sum()
             (gradient,) = torch.autograd.grad(margin, output)
-        maps = (self._layout.to_maps(tensor.detach(), shape).float() for tensor in (output, gradient))
-        return logits.detach(), next(maps), next(maps)
+        features = self._layout.to_maps(output.detach(), inputs.shape).float()
+        return logits.detach(), features, self._layout.to_maps(gradient, inputs.shape).float()
 
     def in_parts(self, pictures: Tensor, work: Callable[[slice], T]) -> list[T]:
-        """Work on each micro-batch inside `observing`. If memory runs out, go on with half as many images."""
-        pixels, start = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS, 0
-        done = []
-        while start < len(pictures):
-            size = min(max(8, pixels // math.prod(pictures.shape[2:])), self._fits_in_memory, len(pictures) - start)
-            try:
-                with observing(self.model, weights=self.weights):
-                    done.append(work(slice(start, start + size)))
-                start += size
-            except Exception as error:
-                if size == 1 or not is_out_of_memory(error):
-                    raise
-                self._fits_in_memory = (size + 1) // 2
-        return done
+        """Work on each micro-batch, inside the network's `observing`."""
+
+        def observed(rows: slice) -> T:
+            with self.network.observing():
+                return work(rows)
+
+        pixels = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
+        size = max(8, pixels // math.prod(pictures.shape[2:]))
+        return [done for _, done in self.network.in_micro_batches(len(pictures), size, observed)]
 
     def _inputs(self, pictures: Tensor) -> Tensor:
-        """Undo `pictures`. The result is a copy, since a model may change its input in place."""
+        """Undo `pictures`."""
         axes = self._layout.inputs
-        images = pictures[:, 0] if self._ndim == 3 else pictures.movedim(1, axes.index("c") + 1 if "c" in axes else 1)
+        if self._ndim == 3:
+            images = pictures[:, 0]
+        else:
+            images = pictures.movedim(1, axes.index("c") + 1) if "c" in axes else pictures
         if not self._dtype.is_floating_point:
             images = (images * 255 if self._dtype == torch.uint8 else images).round()
-        order = torch.channels_last if self._channels_last else torch.contiguous_format
-        return images.to(self._dtype, copy=True, memory_format=order)
+        return images.to(self._dtype).contiguous()
 
 
 def _default_layer(traced: Trace) -> str:

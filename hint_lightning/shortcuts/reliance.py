@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hint_lightning.core.colours import resize
 from hint_lightning.core.devices import to_host
+from hint_lightning.data.colours import resize
 from hint_lightning.shortcuts.editing import squares
 from hint_lightning.shortcuts.passes import Passes
 
@@ -59,21 +59,25 @@ def measure_reliance(passes: Passes, pictures: Tensor, labels: Tensor, objects: 
         logits, features, gradient = passes.gradients(pictures[rows], labels[rows])
         return _summarise(logits, (features - mean) * gradient, objects[rows])
 
-    is_finite, *fields = to_host([torch.cat(parts) for parts in zip(*passes.in_parts(pictures, measure), strict=True)])
+    columns = zip(*passes.in_parts(pictures, measure), strict=True)
+    is_finite, *fields = to_host([torch.cat(parts) for parts in columns])
     if not is_finite.all():
         raise FloatingPointError("The model's logits or gradients are not finite, so nothing can be said of shortcuts.")
     return RelianceMaps(*fields)
 
 
 def _summarise(logits: Tensor, reliance: Tensor, objects: Tensor) -> tuple[Tensor, ...]:
-    maps, grid = reliance.sum(1, keepdim=True), reliance.shape[2:]
+    """From ``(images, neurons, h, w)`` reliance: whether each image's is finite, and the fields of `RelianceMaps`."""
+    maps = reliance.sum(1, keepdim=True)
+    grid = reliance.shape[2:]
     positive = maps.clamp_min(0)
-    smooth = functional.avg_pool2d(resize(positive, (_GRID, _GRID)), 7, 1, 3, count_include_pad=False)
+    smooth = functional.avg_pool2d(resize(positive, (_GRID, _GRID)), 7, stride=1, padding=3, count_include_pad=False)
     peaks, places = smooth.flatten(1).max(1)
     centres = (torch.stack([places // _GRID, places % _GRID], dim=1) + 0.5) / _GRID
     inside = resize(squares(centres, (_GRID, _GRID))[:, None], grid)
+    neurons = (reliance * inside).sum((2, 3))
     background = 1 - resize(objects[:, None], grid)
     outside = (positive * background).sum((1, 2, 3)) / positive.sum((1, 2, 3))
     area = (~objects).float().mean((1, 2))
     is_finite = (logits.sum(1) + maps.sum((1, 2, 3))).isfinite()
-    return is_finite, logits.argmax(1), centres, peaks, (reliance * inside).sum((2, 3)), outside, area
+    return is_finite, logits.argmax(1), centres, peaks, neurons, outside, area

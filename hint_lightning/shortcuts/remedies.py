@@ -4,10 +4,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.colours import resize
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.selection import Indices
+from hint_lightning.data.colours import resize
+from hint_lightning.data.selection import Indices
 from hint_lightning.shortcuts.editing import cover, paste, squares
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
@@ -17,7 +17,10 @@ from hint_lightning.shortcuts.trials import full_size, has_background, on_backgr
 
 _AT_ONCE = 64  # images to search for a mark
 _PLACES = 64  # for a moving mark that the loader's images lack
-_MARKED, _COVERED, _SWAPPED = 0.2, 0.6, 0.9  # shares of a training batch
+# The shares of a training batch that get the part, that get its place covered, and that get another background.
+_PASTED = 0.2
+_COVERED = 0.6
+_SWAPPED = 0.9
 
 
 class Remedy:
@@ -31,14 +34,23 @@ class Remedy:
     """
 
     def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
-        self.suspect, self._passes, self._kept, self._random = suspect, passes, kept, random
+        if suspect.mark is not None and not suspect.mark.pixels.numel():
+            raise ConfigurationError(
+                f'The mark of {suspect.name!r} was not stored, as that run had show_images="nowhere". '
+                f"Get the suspects from find_shortcuts."
+            )
+        self.suspect = suspect
+        self._passes = passes
+        self._kept = kept
+        self._random = random
 
     @property
     def is_frame(self) -> bool:
         """Whether the part is a mark that takes up most of the image's border."""
         if (mark := self.suspect.mark) is None:
             return False
-        return bool(torch.cat([mark.mask[[0, -1]].flatten(), mark.mask[:, [0, -1]].flatten()]).float().mean() > 0.5)
+        border = torch.cat([mark.mask[[0, -1]].flatten(), mark.mask[:, [0, -1]].flatten()])
+        return bool(border.float().mean() > 0.5)
 
     def without(self, images: KeptImages, rows: Indices) -> Tensor:
         """Those images of the class, without the part."""
@@ -53,6 +65,7 @@ class Remedy:
         raise NotImplementedError
 
     def _some(self, share: float, count: int) -> Tensor:
+        """A random share of the indices below ``count``."""
         return from_host(self._random.permutation(count)[: round(share * count)], self._passes.device)
 
 
@@ -62,35 +75,44 @@ class PatchRemedy(Remedy):
     def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
         super().__init__(suspect, passes, kept, random)
         rows = np.flatnonzero(kept.labels == suspect.label)
-        pictures, masks = kept.take(rows)[0], self._locate(kept, rows)
-        has_it, mark = masks.flatten(1).any(1), suspect.mark
-        self._donors = pictures[has_it], masks[has_it]
-        if mark is not None and not len(self._donors[0]):  # a clean loader
-            size, device = pictures.shape[2:], passes.device
-            pixels, masks = mark.copies(_PLACES, random)
-            self._donors = resize(cover(pixels, ~masks), size).to(device), full_size(masks, size).to(device)
+        pictures, _ = kept.take(rows)
+        masks = self._locate(kept, rows)
+        has_it = masks.flatten(1).any(1)
+        self._donors = pictures[has_it]
+        self._donor_masks = masks[has_it]
+        if suspect.mark is not None and not len(self._donors):  # a clean loader
+            size = pictures.shape[2:]
+            pixels, masks = suspect.mark.copies(_PLACES, random)
+            self._donors = resize(cover(pixels, ~masks), size).to(passes.device)
+            self._donor_masks = full_size(masks, size).to(passes.device)
 
     def without(self, images: KeptImages, rows: Indices) -> Tensor:
-        return cover(images.take(rows)[0], with_margin(self._locate(images, rows), self.suspect.mark))
+        pictures, _ = images.take(rows)
+        return cover(pictures, with_margin(self._locate(images, rows), self.suspect.mark))
 
     def with_part(self, pictures: Tensor, objects: Tensor) -> Tensor:
-        return paste(pictures, *self._draw(len(pictures)))
+        return paste(pictures, *self._random_donors(len(pictures)))
 
     def mixed(self, pictures: Tensor, objects: Tensor) -> Tensor:
         """Other classes are covered too, or the smooth spot would become the next shortcut."""
-        covered, marked = (self._some(share, len(pictures)) for share in (_COVERED, _MARKED))
-        holes = with_margin(self._draw(len(covered))[1], self.suspect.mark)
+        covered = self._some(_COVERED, len(pictures))
+        pasted = self._some(_PASTED, len(pictures))
+        _, masks = self._random_donors(len(covered))
+        holes = with_margin(masks, self.suspect.mark)
         pictures = pictures.index_copy(0, covered, cover(pictures[covered], holes))
-        return pictures.index_copy(0, marked, paste(pictures[marked], *self._draw(len(marked))))
+        donors, masks = self._random_donors(len(pasted))
+        return pictures.index_copy(0, pasted, paste(pictures[pasted], donors, masks))
 
-    def _draw(self, count: int) -> tuple[Tensor, Tensor]:
-        pictures, masks = self._donors
-        rows = from_host(self._random.integers(len(masks), size=count), self._passes.device)
-        return pictures[rows], masks[rows]
+    def _random_donors(self, count: int) -> tuple[Tensor, Tensor]:
+        """So many pictures that have the part, and its masks in them."""
+        rows = from_host(self._random.integers(len(self._donors), size=count), self._passes.device)
+        return self._donors[rows], self._donor_masks[rows]
 
     def _locate(self, images: KeptImages, rows: Indices) -> Tensor:
         """The part's ``(rows, H, W)`` masks; empty where an image lacks the mark."""
-        (pictures, objects), mark, device = images.take(rows), self.suspect.mark, self._passes.device
+        pictures, objects = images.take(rows)
+        mark = self.suspect.mark
+        device = self._passes.device
         if mark is None:
             labels = from_host(images.labels[rows], device)
             centres = measure_reliance(self._passes, pictures, labels, objects, images.pictures).centres
@@ -105,11 +127,11 @@ class BackgroundRemedy(Remedy):
 
     def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
         super().__init__(suspect, passes, kept, random)
-        usable, is_own = (
-            has_background((~kept.objects).float().mean((1, 2)).cpu().numpy()),
-            kept.labels == suspect.label,
-        )
-        self._own, self._others = np.flatnonzero(usable & is_own), np.flatnonzero(usable & ~is_own)
+        outside = (~kept.objects).float().mean((1, 2))
+        usable = has_background(outside.cpu().numpy())
+        is_own = kept.labels == suspect.label
+        self._own = np.flatnonzero(usable & is_own)
+        self._others = np.flatnonzero(usable & ~is_own)
         if not len(self._own) or not len(self._others):
             raise ConfigurationError(
                 f"Class {suspect.name!r} is suspected of its backgrounds, so the loader needs boxes or masks for its "
@@ -123,9 +145,13 @@ class BackgroundRemedy(Remedy):
         return self._swapped(pictures, objects, self._own)
 
     def mixed(self, pictures: Tensor, objects: Tensor) -> Tensor:
-        rows, sources = self._some(_SWAPPED, len(pictures)), np.concatenate([self._own, self._others])
+        rows = self._some(_SWAPPED, len(pictures))
+        sources = np.concatenate([self._own, self._others])
         return pictures.index_copy(0, rows, self._swapped(pictures[rows], objects[rows], sources))
 
     def _swapped(self, pictures: Tensor, objects: Tensor, sources: Indices) -> Tensor:
-        stays = objects | ~objects.flatten(1).any(1)[:, None, None]
-        return on_backgrounds(pictures, stays, *self._kept.take(self._random.choice(sources, len(pictures))))
+        """Put the objects on backgrounds drawn from the kept images at ``sources``."""
+        has_no_object = ~objects.flatten(1).any(1)
+        stays = objects | has_no_object[:, None, None]
+        backgrounds, their_objects = self._kept.take(self._random.choice(sources, len(pictures)))
+        return on_backgrounds(pictures, stays, backgrounds, their_objects)

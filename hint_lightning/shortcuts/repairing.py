@@ -11,13 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from hint_lightning.core.batches import BatchFn
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError, check_count, describe, warn
-from hint_lightning.core.feed import Feed
-from hint_lightning.core.logits import LogitsFn
+from hint_lightning.core.isolation import isolated
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.scope import isolated
+from hint_lightning.data.batches import BatchFn
+from hint_lightning.data.feed import Feed
+from hint_lightning.data.run_pass import run_pass
+from hint_lightning.model.call import LogitsFn
+from hint_lightning.model.network import Network
 from hint_lightning.shortcuts.options import FEWEST_IMAGES, ShortcutOptions
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages, Quota
@@ -151,7 +153,8 @@ def _repair(
     step_size: float,
     progress: bool,
 ) -> RepairReport:
-    labels, random = [suspect.label for suspect in alarms], np.random.default_rng(options.seed)
+    labels = [suspect.label for suspect in alarms]
+    random = np.random.default_rng(options.seed)
     original, kept = _read(model, loaders[0], options, labels, options.max_images or 2**31)
     for suspect in alarms:
         if not FEWEST_IMAGES <= (count := int((kept.labels == suspect.label).sum())) < len(kept.labels):
@@ -196,16 +199,19 @@ def _copy(model: M) -> M:
 
 
 def _read(
-    model: nn.Module, loader: Iterable[Any], options: ShortcutOptions, labels: list[int], room: int
+    model: nn.Module, loader: Iterable[Any], options: ShortcutOptions, labels: list[int], limit: int
 ) -> tuple[Passes, KeptImages]:
-    quota = Quota(room, room, labels, room // 4 // len(labels), options.seed)
-    search = Search(model, options, Feed(loader, Ranks()), quota=quota)
-    for batch in loader:
-        search.add(batch)
-    kept = search.gather(Ranks())
-    for note in kept.notes:
-        warn(note)
-    return search.passes, kept
+    quota = Quota(limit, limit, labels, limit // 4 // len(labels), options.seed)
+    found, _ = run_pass(_Gathering(Network(model), options, Feed(loader, Ranks()), quota=quota), loader)
+    return found["passes"], found["kept"]
+
+
+class _Gathering(Search):
+    """Keeps images as a search does, and tries none of them."""
+
+    def finish(self, ranks: Ranks) -> tuple[dict[str, Any], list[str]]:
+        kept = self.gather(ranks)
+        return {"passes": self.passes, "kept": kept}, kept.notes
 
 
 def _set_aside(kept: KeptImages) -> tuple[KeptImages, KeptImages]:
@@ -247,7 +253,8 @@ def _measure(models: list[Passes], images: KeptImages, remedies: list[Remedy]) -
     plain = hits(images.pictures, np.arange(len(images.labels)))
     for remedy in remedies:
         is_own = images.labels == remedy.suspect.label
-        own, others = np.flatnonzero(is_own), np.flatnonzero(unsuspected if unsuspected.any() else ~is_own)
+        own = np.flatnonzero(is_own)
+        others = np.flatnonzero(unsuspected if unsuspected.any() else ~is_own)
         without = hits(remedy.without(images, own), own) if len(own) else plain[:, own]
         pasted = hits(remedy.with_part(*images.take(others)), others) if len(others) else plain[:, others]
         for accuracies, *rows in zip(found, plain[:, own], without, plain[:, others], pasted, strict=True):

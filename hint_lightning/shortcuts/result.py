@@ -2,15 +2,15 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self, TypeVar
 
 from torch import Tensor
 
-from hint_lightning.core.history import BaseHistory
-from hint_lightning.core.snapshot import Record
 from hint_lightning.shortcuts.matching import Mark
 from hint_lightning.shortcuts.trials import Cause
+from hint_lightning.storage.history import BaseHistory
+from hint_lightning.storage.snapshot import Record
 
 T = TypeVar("T")
 
@@ -102,11 +102,14 @@ class Suspect:
             part = f"A mark that recurs in {self.share:.0%} of its images turns"
         else:
             part = "The patches that it relies on most turn"
-        lost = "" if math.isnan(self.lost) else f" Without that, {self.lost:.0%} of its recognised images are lost."
-        return f"{part} {self.flipped:.0%} of other classes' images into this class.{lost}"
+        text = f"{part} {self.flipped:.0%} of other classes' images into this class."
+        if not math.isnan(self.lost):
+            text += f" Without that, {self.lost:.0%} of its recognised images are lost."
+        return text
 
     def __str__(self) -> str:
-        return f"{self.name}: {'SHORTCUT' if self.alarm else 'no alarm'}. {self.finding}"
+        verdict = "SHORTCUT" if self.alarm else "no alarm"
+        return f"{self.name}: {verdict}. {self.finding}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +129,16 @@ class ShortcutResult:
         """The suspects that raise an alarm."""
         return [suspect for suspect in self.suspects if suspect.alarm]
 
+    def without_images(self) -> Self:
+        """A copy without anything that holds input pixels."""
+        suspects = []
+        for suspect in self.suspects:
+            mark = suspect.mark
+            if mark is not None:
+                mark = replace(mark, edges=mark.edges[:0], pixels=mark.pixels[:0], mask=mark.mask[:0])
+            suspects.append(replace(suspect, patches=suspect.patches[:0], exhibit=None, mark=mark))
+        return replace(self, suspects=suspects)
+
     def to_record(self) -> Record:
         """Take the result apart for storing."""
         tensors: dict[str, Tensor] = {}
@@ -135,8 +148,10 @@ class ShortcutResult:
     @classmethod
     def from_record(cls, record: Record) -> Self:
         """Undo `to_record`."""
-        metas = enumerate(record.meta["suspects"])
-        return cls([_unpacked(Suspect, meta, f"{i}/", record.tensors) for i, meta in metas], record.meta["unexamined"])
+        suspects = []
+        for index, meta in enumerate(record.meta["suspects"]):
+            suspects.append(_unpacked(Suspect, meta, f"{index}/", record.tensors))
+        return cls(suspects, record.meta["unexamined"])
 
 
 class ShortcutHistory(BaseHistory[ShortcutResult]):
@@ -146,23 +161,33 @@ class ShortcutHistory(BaseHistory[ShortcutResult]):
     result_type = ShortcutResult
 
 
-_PARTS = {"exhibit": Exhibit, "mark": Mark}
+_NESTED = {"exhibit": Exhibit, "mark": Mark}  # the fields of a suspect that are dataclasses themselves
 
 
 def _packed(value: Any, prefix: str, tensors: dict[str, Tensor]) -> dict[str, Any]:
     """Move a dataclass's tensors to ``tensors``, and give the rest."""
-    meta = {}
+    meta: dict[str, Any] = {}
     for name, part in vars(value).items():
+        if part is None:
+            continue
         if isinstance(part, Tensor):
             tensors[prefix + name] = part
-        elif part is not None:
-            meta[name] = _packed(part, f"{prefix}{name}/", tensors) if name in _PARTS else part
+        elif name in _NESTED:
+            meta[name] = _packed(part, f"{prefix}{name}/", tensors)
+        else:
+            meta[name] = part
     return meta
 
 
 def _unpacked(kind: type[T], meta: Mapping[str, Any], prefix: str, tensors: Mapping[str, Tensor]) -> T:
+    """Undo `_packed`. A field that was not stored keeps its default."""
     names = [part.name for part in fields(kind)]  # type: ignore[arg-type]
-    parts: dict[str, Any] = {name: tensors[prefix + name] for name in names if prefix + name in tensors}
-    for name in meta.keys() & names:
-        parts[name] = _unpacked(_PARTS[name], meta[name], f"{prefix}{name}/", tensors) if name in _PARTS else meta[name]
+    parts: dict[str, Any] = {}
+    for name in names:
+        if name in meta and name in _NESTED:
+            parts[name] = _unpacked(_NESTED[name], meta[name], f"{prefix}{name}/", tensors)
+        elif name in meta:
+            parts[name] = meta[name]
+        elif prefix + name in tensors:
+            parts[name] = tensors[prefix + name]
     return kind(**parts)

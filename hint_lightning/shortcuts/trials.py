@@ -6,9 +6,9 @@ from typing import ClassVar, Literal
 import numpy as np
 from torch import Tensor
 
-from hint_lightning.core.colours import resize
 from hint_lightning.core.devices import from_host
-from hint_lightning.core.selection import Indices
+from hint_lightning.data.colours import resize
+from hint_lightning.data.selection import Indices
 from hint_lightning.shortcuts.editing import cover, grow, paste
 from hint_lightning.shortcuts.matching import Mark
 from hint_lightning.shortcuts.pool import KeptImages
@@ -20,7 +20,8 @@ Cause = Literal["patch", "background"]
 class Trial:
     """A suspected part of one class's images, and the images to try it on.
 
-    Each method makes its first ``count`` pictures, on the device. The donors take turns.
+    The *donors* give the part, and the *hosts* receive it. Each method makes its first ``count`` pictures, on the
+    device. The donors take turns.
 
     Attributes:
         kept: The images.
@@ -72,18 +73,22 @@ class PatchTrial(Trial):
     is_object: bool = False
 
     def masks(self, count: int) -> Tensor:
-        outlines = from_host(self.outlines.numpy()[np.arange(count) % len(self.donors)], self.kept.pictures.device)
+        turns = np.arange(count) % len(self.donors)
+        outlines = from_host(self.outlines.numpy()[turns], self.kept.pictures.device)
         return full_size(outlines, self.kept.pictures.shape[2:])
 
     def pasted(self, count: int) -> Tensor:
-        hosts, donors = (self.kept.take(np.resize(rows, count))[0] for rows in (self.hosts, self.donors))
+        hosts, _ = self.kept.take(np.resize(self.hosts, count))
+        donors, _ = self.kept.take(np.resize(self.donors, count))
         return paste(hosts, donors, self.masks(count))
 
     def controls(self, count: int) -> Tensor:
-        return cover(self.kept.take(self.hosts[:count])[0], with_margin(self.masks(count), self.mark))
+        hosts, _ = self.kept.take(self.hosts[:count])
+        return cover(hosts, with_margin(self.masks(count), self.mark))
 
     def removed(self, count: int) -> Tensor:
-        return cover(self.kept.take(self.donors[:count])[0], with_margin(self.masks(count), self.mark))
+        donors, _ = self.kept.take(self.donors[:count])
+        return cover(donors, with_margin(self.masks(count), self.mark))
 
 
 @dataclass(frozen=True)
@@ -93,7 +98,8 @@ class BackgroundTrial(Trial):
     cause = "background"
 
     def masks(self, count: int) -> Tensor:
-        return ~self.kept.take(np.resize(self.donors, count))[1]
+        _, objects = self.kept.take(np.resize(self.donors, count))
+        return ~objects
 
     def pasted(self, count: int) -> Tensor:
         return self._moved(np.resize(self.donors, count), self.hosts[:count])
@@ -105,6 +111,7 @@ class BackgroundTrial(Trial):
         return self._moved(np.resize(self.hosts, count), self.donors[:count])
 
     def _moved(self, sources: Indices, targets: Indices) -> Tensor:
+        """The targets' objects on the sources' backgrounds."""
         return on_backgrounds(*self.kept.take(targets), *self.kept.take(sources))
 
 
@@ -115,7 +122,9 @@ def on_backgrounds(pictures: Tensor, objects: Tensor, sources: Tensor, their_obj
 
 def with_margin(masks: Tensor, mark: Mark | None) -> Tensor:
     """Widen masks for covering. A mark's outline is exact; a square may hold only a part of what it points at."""
-    return grow(masks, 1 if mark else max(1, min(masks.shape[1:]) // 12))
+    if mark is not None:
+        return grow(masks, 1)
+    return grow(masks, max(1, min(masks.shape[1:]) // 12))
 
 
 def full_size(masks: Tensor, size: tuple[int, ...]) -> Tensor:

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from hint_lightning.core.colours import resize
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.selection import Indices
+from hint_lightning.data.colours import resize
+from hint_lightning.data.selection import Indices
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.remedies import Remedy
@@ -21,7 +21,9 @@ _BATCH = 32
 _ZOOMING = 0.6  # the share of steps in which every other batch is zoomed; the rest bring back the usual scale
 _SUSPECTS_SHARE = 0.2  # of a batch, at least: these classes have their real features yet to learn
 _LOSS_PER_STEP = 4.0  # to first order, on random labels, if every weight moved the same way at its full rate
-_SMALLEST_SCALE, _LARGEST_STEP = 0.01, 0.1  # a tensor's root mean square, and a share of it
+# A tensor's root mean square, and a share of it.
+_SMALLEST_SCALE = 0.01
+_LARGEST_STEP = 0.1
 
 
 def tune(
@@ -53,7 +55,8 @@ def tune(
     batches = np.repeat(
         np.arange(len(chances)), np.diff(np.r_[0, chances.cumsum() * steps * _BATCH].round().astype(int))
     )
-    has_frame, order = any(remedy.is_frame for remedy in remedies), random.permutation(batches).reshape(steps, _BATCH)
+    has_frame = any(remedy.is_frame for remedy in remedies)
+    order = random.permutation(batches).reshape(steps, _BATCH)
     for step, rows in enumerate(tqdm(order, desc="Repair", disable=not progress)):
         pictures, objects = kept.take(rows)
         for index in random.permutation(len(remedies)):
@@ -119,5 +122,6 @@ def _shifted(pictures: Tensor, random: np.random.Generator) -> Tensor:
 def _zoomed(pictures: Tensor) -> Tensor:
     """Cut off a covered frame. Otherwise a sharp border would speak against the class that had one."""
     height, width = pictures.shape[2:]
-    top, left = height // 9, width // 9
+    top = height // 9
+    left = width // 9
     return resize(pictures[:, :, top : height - top, left : width - left], (height, width)).to(pictures)

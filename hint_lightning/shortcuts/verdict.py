@@ -12,7 +12,7 @@ from hint_lightning.shortcuts.trials import PatchTrial, Trial
 # A recurring mark is suspect as soon as it moves the model, either way. Real objects and their usual surroundings are
 # needed too, and flip some images, so anything else must flip more, and be needed as well.
 ALARM = 0.15
-_WEIGHTS = {"mark": 1.0, "patch": 0.375, "background": 0.375}
+_WEIGHT_WITHOUT_MARK = 0.375
 _LARGEST_P = 0.05
 _NONE = np.zeros(0, dtype=bool)
 
@@ -27,12 +27,12 @@ class Effect:
     @property
     def share(self) -> float:
         """Of those that were edited; NaN without any."""
-        return float(self.changed.mean()) if len(self.changed) else math.nan
+        return _share(self.changed)
 
     @property
     def control(self) -> float:
-        """Likewise."""
-        return float(self.controls.mean()) if len(self.controls) else math.nan
+        """The same share under the control."""
+        return _share(self.controls)
 
     @property
     def size(self) -> float:
@@ -42,13 +42,23 @@ class Effect:
     @property
     def is_clear(self) -> bool:
         """Whether it reaches `ALARM`, and is more than chance by Fisher's exact test."""
-        table = [[int(marks.sum()), int((~marks).sum())] for marks in (self.changed, self.controls)]
-        return self.size >= ALARM and bool(fisher_exact(table, "greater")[1] <= _LARGEST_P)
+        if self.size < ALARM:
+            return False
+        table = [[int(changed.sum()), int((~changed).sum())] for changed in (self.changed, self.controls)]
+        return bool(fisher_exact(table, "greater").pvalue <= _LARGEST_P)
 
 
 @dataclass(frozen=True)
 class TrialOutcome:
-    """The classes that the model saw in a trial's pictures. A short trial has only ``pasted``."""
+    """The classes that the model saw in a trial's pictures. A short trial has only ``pasted``.
+
+    Attributes:
+        trial: What was tried.
+        pasted: In the hosts, with the part.
+        controls: In the hosts, with that place only covered.
+        own: In the donors, as they are.
+        removed: In the donors, without the part.
+    """
 
     trial: Trial
     pasted: np.ndarray
@@ -59,13 +69,17 @@ class TrialOutcome:
     @property
     def kind(self) -> str:
         """One of "mark", "patch" and "background"."""
-        return "mark" if isinstance(self.trial, PatchTrial) and self.trial.mark else self.trial.cause
+        if isinstance(self.trial, PatchTrial) and self.trial.mark:
+            return "mark"
+        return self.trial.cause
 
     @property
     def flips(self) -> Effect:
         """Hosts that are taken for the class."""
         label = self.trial.label
-        return Effect(self.pasted == label, _NONE if self.controls is None else self.controls == label)
+        if self.controls is None:
+            return Effect(self.pasted == label, _NONE)
+        return Effect(self.pasted == label, self.controls == label)
 
     @property
     def losses(self) -> Effect:
@@ -73,19 +87,30 @@ class TrialOutcome:
         if self.own is None or self.removed is None or self.controls is None:
             return Effect(_NONE, _NONE)
         label = self.trial.label
-        return Effect(
-            self.removed[self.own == label] != label, self.controls != self.trial.before[: len(self.controls)]
-        )
+        lost = self.removed[self.own == label] != label
+        changed_by_control = self.controls != self.trial.before[: len(self.controls)]
+        return Effect(lost, changed_by_control)
 
     @property
     def strength(self) -> float:
         """See `Suspect`."""
         if isinstance(self.trial, PatchTrial) and self.trial.is_object:
             return 0.0
-        return max(self.flips.size, self.losses.size) if self.kind == "mark" else _WEIGHTS[self.kind] * self.flips.size
+        if self.kind == "mark":
+            return max(self.flips.size, self.losses.size)
+        return _WEIGHT_WITHOUT_MARK * self.flips.size
 
     @cached_property
     def alarm(self) -> bool:
         """Whether the part is taken for a shortcut."""
-        needs = any if self.kind == "mark" else all
-        return self.strength >= ALARM and needs(effect.is_clear for effect in (self.flips, self.losses))
+        if self.strength < ALARM:
+            return False
+        if self.kind == "mark":
+            return self.flips.is_clear or self.losses.is_clear
+        return self.flips.is_clear and self.losses.is_clear
+
+
+def _share(changed: np.ndarray) -> float:
+    if not len(changed):
+        return math.nan
+    return float(changed.mean())

@@ -8,9 +8,17 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 
+__all__ = ["ImageClassifier", "small_cnn"]
+
 
 def small_cnn(classes: int, *, width: int = 16) -> nn.Sequential:
-    """Build a stem and three stages, at a half, a quarter and an eighth of the image's size."""
+    """Build a stem and three stages, at a half, a quarter and an eighth of the image's size.
+
+    Example:
+        >>> from hint_lightning.synthetic.classifier import small_cnn
+        >>> [name for name, _ in small_cnn(classes=12).named_children()]
+        ['stage1', 'stage2', 'stage3', 'head']
+    """
 
     def unit(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
         return [nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
@@ -32,6 +40,12 @@ class ImageClassifier(LightningModule):
         classes: How many.
         learning_rate: The peak of a one-cycle schedule.
         net: The network, in place of `small_cnn`.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.synthetic.classifier import ImageClassifier
+        >>> ImageClassifier(classes=12)(torch.rand(2, 3, 32, 32)).shape
+        torch.Size([2, 12])
     """
 
     def __init__(self, classes: int, learning_rate: float = 3e-3, net: nn.Module | None = None) -> None:
@@ -51,7 +65,8 @@ class ImageClassifier(LightningModule):
         self.log("val/accuracy", (self(batch[0]).argmax(1) == batch[1]).float().mean(), prog_bar=True)
 
     def configure_optimizers(self) -> Any:
-        rate, steps = self.hparams["learning_rate"], max(8, int(self.trainer.estimated_stepping_batches))
+        rate = self.hparams["learning_rate"]
+        steps = max(8, int(self.trainer.estimated_stepping_batches))
         optimizer = torch.optim.AdamW(self.parameters(), rate)
         schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rate, total_steps=steps)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}

@@ -5,7 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-STYLES, LATENT_SIZE, SIZE = 4, 8, 32
+__all__ = ["CLASSES", "CONCEPTS", "ExactEncoder", "ExactGenerator", "exact_samples"]
+
+STYLES = 4
+LATENT_SIZE = 8
+SIZE = 32
 CONCEPTS = ("red", "green", "blue", "watermark")
 CLASSES = ("other", "red and green")
 PATCH_LAYERS = (0, 2, 3)
@@ -21,23 +25,31 @@ class ExactGenerator(nn.Module):
     Attributes:
         directions: Unit vectors that each lie within one layer, ``(3, styles, latent_size)``.
         patches: ``(3, channels, 32, 32)``.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.synthetic.exact_generator import ExactGenerator
+        >>> ExactGenerator()(torch.zeros(2, 4, 8)).shape
+        torch.Size([2, 3, 32, 32])
     """
 
-    styles, latent_size = STYLES, LATENT_SIZE
+    styles = STYLES
+    latent_size = LATENT_SIZE
     directions: Tensor
     patches: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        directions, regions = torch.zeros(3, STYLES, LATENT_SIZE), torch.zeros(3, SIZE, SIZE, dtype=torch.bool)
-        vectors = nn.functional.normalize(
-            torch.randn(3, LATENT_SIZE, generator=torch.Generator().manual_seed(0)), dim=1
-        )
+        directions = torch.zeros(3, STYLES, LATENT_SIZE)
+        regions = torch.zeros(3, SIZE, SIZE, dtype=torch.bool)
+        vectors = torch.randn(3, LATENT_SIZE, generator=torch.Generator().manual_seed(0))
+        vectors = nn.functional.normalize(vectors, dim=1)
         for patch, (layer, (top, left)) in enumerate(zip(PATCH_LAYERS, _CORNERS, strict=True)):
             directions[patch, layer] = vectors[patch]
             regions[patch, top : top + _SIDE, left : left + _SIDE] = True
         self.register_buffer("directions", directions)
-        self.register_buffer("patches", _CONTRAST * (2 * torch.eye(3) - 1)[:, :, None, None] * regions[:, None])
+        colours = _CONTRAST * (2 * torch.eye(3) - 1)
+        self.register_buffer("patches", colours[:, :, None, None] * regions[:, None])
 
     @property
     def regions(self) -> Tensor:
@@ -57,6 +69,14 @@ class ExactEncoder(nn.Module):
 
     Some images carry a faint watermark that the generator never draws. The encoder reads it into layer 1, which gives
     the latents a direction that varies and yet changes no pixel.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.synthetic.exact_generator import ExactEncoder, ExactGenerator
+        >>> generator = ExactGenerator()
+        >>> images = generator(torch.rand(2, 4, 8))
+        >>> torch.allclose(generator(ExactEncoder()(images)), images, atol=1e-5)
+        True
     """
 
     readers: Tensor
@@ -76,18 +96,26 @@ class ExactEncoder(nn.Module):
 
 
 def exact_samples(count: int, *, seed: int = 0) -> list[dict[str, Tensor]]:
-    """Items like those of ``ConceptImages``: three patches, then the watermark. The class is "red and green"."""
-    generator, source = ExactGenerator(), torch.Generator().manual_seed(seed)
-    present = (torch.rand(count, 4, generator=source) < 0.5).float()
-    strengths = 2 * present + 0.1 * torch.randn(count, 4, generator=source)
-    images = torch.einsum("ik,kchw->ichw", strengths, torch.cat([generator.patches, _watermark()[None]]))
-    masks = torch.cat([generator.regions, torch.zeros_like(generator.regions[:1])]) & present.bool()[:, :, None, None]
+    """Items like those of ``ConceptImages``: three patches, then the watermark. The class is "red and green".
+
+    Example:
+        >>> from hint_lightning.synthetic.exact_generator import exact_samples
+        >>> list(exact_samples(8)[0])
+        ['image', 'concepts', 'label', 'masks']
+    """
+    generator = ExactGenerator()
+    random = torch.Generator().manual_seed(seed)
+    present = (torch.rand(count, 4, generator=random) < 0.5).float()
+    strengths = 2 * present + 0.1 * torch.randn(count, 4, generator=random)
+    patterns = torch.cat([generator.patches, _watermark()[None]])
+    images = torch.einsum("ik,kchw->ichw", strengths, patterns)
+    regions = torch.cat([generator.regions, torch.zeros_like(generator.regions[:1])])  # the watermark has no mask
+    masks = regions & present.bool()[:, :, None, None]
     labels = (present[:, 0] * present[:, 1]).long()
-    keys = "image", "concepts", "label", "masks"
-    return [dict(zip(keys, item, strict=True)) for item in zip(images, present, labels, masks, strict=True)]
+    return [{"image": images[i], "concepts": present[i], "label": labels[i], "masks": masks[i]} for i in range(count)]
 
 
 def _watermark() -> Tensor:
-    mark = torch.zeros(3, SIZE, SIZE)
-    mark[:, -2:] = 0.01
-    return mark
+    watermark = torch.zeros(3, SIZE, SIZE)
+    watermark[:, -2:] = 0.01
+    return watermark

@@ -4,22 +4,31 @@ import torch
 from torch import Tensor
 from torch.utils.data import StackDataset
 
+__all__ = ["CLASSES", "CONCEPTS", "Lesions"]
+
 CONCEPTS = ("globule", "veil", "streak", "ring")
 CLASSES = ("benign", "malignant")
 SIZE = 32
 
+# For each concept: its colour, the usual place of its centre (x and y from the image's), and its points.
 _COLOURS = ((0.16, 0.09, 0.07), (0.62, 0.74, 0.90), (0.95, 0.90, 0.62), (0.86, 0.14, 0.20))
 _HOMES = ((-6.5, -6.5), (6.5, -6.5), (-6.5, 6.5), (6.5, 6.5))
-_WANDER = 3.0
 _POINTS = (1.0, 2.0, 1.0, 2.0)
+_WANDER = 3.0  # pixels from the usual place, at most
 
 
 class Lesions(StackDataset):
-    """32 x 32 images of a lesion on skin, with up to four marks that each cover about 5% of the image.
+    """32 x 32 images of a lesion on skin, with up to four signs that each cover about 5% of the image.
 
-    Skin tone and the lesion's shade, size and place vary. Each mark is present in half of the images and wanders
+    Skin tone and the lesion's shade, size and place vary. Each sign is present in half of the images and wanders
     within its own quarter. As on a dermatologist's checklist, a veil or a ring scores two points and a globule or a
     streak one; three points make the lesion malignant. Items are laid out like those of ``ConceptImages``.
+
+    Example:
+        >>> from hint_lightning.synthetic.lesions import Lesions
+        >>> item = Lesions(8)[0]
+        >>> item["image"].shape, item["masks"].shape
+        (torch.Size([3, 32, 32]), torch.Size([4, 32, 32]))
     """
 
     concepts = CONCEPTS
@@ -29,7 +38,7 @@ class Lesions(StackDataset):
         generator = torch.Generator().manual_seed(seed)
         self.present = (torch.rand(count, len(CONCEPTS), generator=generator) < 0.5).float()
         self.labels = (self.present @ torch.tensor(_POINTS) >= 3).long()
-        cover = _marks(count, generator) * self.present[:, :, None, None]
+        cover = _signs(count, generator) * self.present[:, :, None, None]
         images = _skin_with_lesion(count, generator)
         for alpha, colour in zip(cover.unbind(1), _COLOURS, strict=True):
             images = images.lerp(torch.tensor(colour)[:, None, None], alpha[:, None])
@@ -46,7 +55,8 @@ def _uniform(low: float, high: float, count: int, generator: torch.Generator) ->
 def _offsets(home: tuple[float, float], wander: float, count: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Each pixel's x and y distance from a point near ``home``, which is measured from the image's centre."""
     axis = torch.arange(SIZE) - (SIZE - 1) / 2
-    x, y = (_uniform(centre - wander, centre + wander, count, generator) for centre in home)
+    x = _uniform(home[0] - wander, home[0] + wander, count, generator)
+    y = _uniform(home[1] - wander, home[1] + wander, count, generator)
     return axis[None, None, :] - x, axis[None, :, None] - y
 
 
@@ -66,8 +76,8 @@ def _skin_with_lesion(count: int, generator: torch.Generator) -> Tensor:
     return skin.lerp(lesion, _fill(distance, softness=3)[:, None])
 
 
-def _marks(count: int, generator: torch.Generator) -> Tensor:
-    """The coverage of every mark, ``(images, concepts, SIZE, SIZE)``."""
+def _signs(count: int, generator: torch.Generator) -> Tensor:
+    """The coverage of every sign, ``(images, concepts, SIZE, SIZE)``."""
     globule, veil, streak, ring = (_offsets(home, _WANDER, count, generator) for home in _HOMES)
     distances = [
         torch.hypot(*globule) - 4,

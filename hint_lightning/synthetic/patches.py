@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 
 import torch
+from lightning.pytorch import LightningModule
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.utils.data import Dataset
 
 from hint_lightning.core.errors import ConfigurationError, check_count
+
+__all__ = ["PatchClassifier", "Patches", "WiredPatchNet"]
 
 SIZE = 32
 PATCH = 8
@@ -22,6 +26,13 @@ class Patches(Dataset[tuple[Tensor, Tensor]]):
         backgrounds: ``(images, 3, 32, 32)``.
         places: Where A and B go, boolean ``(images, 2, 32, 32)``. They never overlap.
         present: Whether A and B are drawn, boolean ``(images, 2)``.
+
+    Example:
+        >>> from hint_lightning.synthetic.patches import Patches
+        >>> patches = Patches.generate(100, correlation=1)
+        >>> a, b = patches.present.T
+        >>> a.equal(b)
+        True
     """
 
     backgrounds: Tensor
@@ -82,6 +93,12 @@ class WiredPatchNet(nn.Module):
     """A network with set weights that sees both patches and uses only A.
 
     In the layers ``colours`` and ``parts``, neuron 0 fires on A, neuron 1 on B and neuron 2 on greenish noise.
+
+    Example:
+        >>> from hint_lightning.synthetic.patches import Patches, WiredPatchNet
+        >>> patches = Patches.generate(100)
+        >>> WiredPatchNet()(patches.images).argmax(dim=1).bool().equal(patches.present[:, 0])
+        True
     """
 
     def __init__(self) -> None:
@@ -116,3 +133,29 @@ class PatchNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """Return logits, ``(images, 2)``."""
         return self.head(self.stage2(self.stage1(images)).mean(dim=(2, 3)))
+
+
+class PatchClassifier(LightningModule):
+    """Trains a small CNN on `Patches`. Its layers are ``net.stage1`` and ``net.stage2``.
+
+    Example:
+        >>> from hint_lightning.synthetic.patches import PatchClassifier, Patches
+        >>> PatchClassifier()(Patches.generate(4).images).shape
+        torch.Size([4, 2])
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = PatchNet()
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.net(images)
+
+    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        return functional.cross_entropy(self(batch[0]), batch[1])
+
+    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
+        self.log("accuracy", (self(batch[0]).argmax(dim=1) == batch[1]).float().mean(), prog_bar=True)
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), lr=0.01)

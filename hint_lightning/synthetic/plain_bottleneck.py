@@ -6,8 +6,8 @@ from lightning.pytorch.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
 from hint_lightning.bottleneck import Prediction
+from hint_lightning.bottleneck.inversion import annealed_adam
 from hint_lightning.bottleneck.model import concept_loss, label_loss
-from hint_lightning.bottleneck.schedule import annealed_adam
 
 
 class PlainBottleneck(LightningModule):

@@ -9,6 +9,10 @@ from torch.utils.data import Dataset
 
 from hint_lightning.core.errors import check_count
 
+__all__ = ["PatternScenes", "scene_backbone"]
+
+_OBJECT_COUNTS = (1, 2, 2, 1, 0)  # of scenes with several labels, in turn
+
 
 class PatternScenes(Dataset[dict[str, Any]]):
     """Patterned objects among plain ones on a blotchy ground. Only the pattern tells the class.
@@ -21,6 +25,12 @@ class PatternScenes(Dataset[dict[str, Any]]):
         size: Their side in pixels.
         multilabel: Draw none, one or two patterned objects and give multi-hot labels, not one object and its index.
         seed: The same seed gives the same scenes.
+
+    Example:
+        >>> from hint_lightning.synthetic.scenes import PatternScenes
+        >>> scene = PatternScenes(4)[2]
+        >>> PatternScenes.classes[scene["label"]], scene["boxes"].shape
+        ('checks', torch.Size([1, 4]))
     """
 
     classes = ("rows", "columns", "checks", "dots")
@@ -28,7 +38,8 @@ class PatternScenes(Dataset[dict[str, Any]]):
     def __init__(self, count: int, *, size: int = 48, multilabel: bool = False, seed: int = 0) -> None:
         check_count("count", count)
         check_count("size", size, minimum=24)
-        self.size, self.multilabel = size, multilabel
+        self.size = size
+        self.multilabel = multilabel
         self._generator = torch.Generator().manual_seed(seed)
         self._scenes = [self._scene(index) for index in range(count)]
         del self._generator
@@ -42,12 +53,13 @@ class PatternScenes(Dataset[dict[str, Any]]):
     def _scene(self, index: int) -> dict[str, Any]:
         kinds = torch.tensor([index % len(self.classes)])
         if self.multilabel:
-            kinds = self._random(len(self.classes)).argsort()[: (1, 2, 2, 1, 0)[index % 5]]
+            shuffled = self._random(len(self.classes)).argsort()
+            kinds = shuffled[: _OBJECT_COUNTS[index % len(_OBJECT_COUNTS)]]
         ground = 0.3 + 0.4 * self._random(1, 3, 4, 4)
         image = functional.interpolate(ground, self.size, mode="bilinear")[0]
         for _ in range(3):
             self._paint(image, self._box(), None)
-        boxes = self._apart(len(kinds))
+        boxes = self._separate_boxes(len(kinds))
         for box, kind in zip(boxes, kinds.tolist(), strict=True):
             self._paint(image, box, kind)
         image = (image + 0.1 * (self._random(*image.shape) - 0.5)).clamp(0, 1)
@@ -62,27 +74,41 @@ class PatternScenes(Dataset[dict[str, Any]]):
         corner = ((self.size - sides + 1) * self._random(2)).floor()
         return torch.cat([corner, corner + sides]).long()
 
-    def _apart(self, count: int) -> Tensor:
+    def _separate_boxes(self, count: int) -> Tensor:
         """Draw at most two boxes until they do not overlap."""
         while True:
-            first, second = self._box(), self._box()
-            if count < 2 or (first[:2].maximum(second[:2]) >= first[2:].minimum(second[2:])).any():
+            first = self._box()
+            second = self._box()
+            are_apart = (first[:2].maximum(second[:2]) >= first[2:].minimum(second[2:])).any()
+            if count < 2 or are_apart:
                 return torch.stack([first, second])[:count]
 
     def _paint(self, image: Tensor, box: Tensor, kind: int | None) -> None:
+        """Paint an object into a box, with the pattern of a class, or plain if ``kind`` is None."""
         left, top, right, bottom = box.tolist()
-        y, x = torch.meshgrid(torch.arange(bottom - top), torch.arange(right - left), indexing="ij")
+        height = bottom - top
+        width = right - left
+        y, x = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
         power = 2 + 6 * self._random(1)  # from an ellipse to nearly a rectangle
-        inside = ((2 * y + 1) / (bottom - top) - 1).abs() ** power + ((2 * x + 1) / (right - left) - 1).abs() ** power
-        row, column = y % 4 < 2, x % 4 < 2
-        dark = torch.zeros_like(row) if kind is None else (row, column, row ^ column, row & column)[kind]
+        distance = ((2 * y + 1) / height - 1).abs() ** power + ((2 * x + 1) / width - 1).abs() ** power
+        rows = y % 4 < 2
+        columns = x % 4 < 2
+        patterns = (rows, columns, rows ^ columns, rows & columns)
+        dark = torch.zeros_like(rows) if kind is None else patterns[kind]
         colour = self._random(3, 1, 1)
         colour = colour / colour.max() * torch.where(dark, 0.2, 1.0)
-        image[:, top:bottom, left:right] = torch.where(inside <= 1, colour, image[:, top:bottom, left:right])
+        image[:, top:bottom, left:right] = torch.where(distance <= 1, colour, image[:, top:bottom, left:right])
 
 
 def scene_backbone(channels: int = 32) -> nn.Sequential:
-    """Two convolutions, at stride 4. Each position sees 10 pixels, less than the smallest object."""
+    """Two convolutions, at stride 4. Each position sees 10 pixels, less than the smallest object.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.synthetic.scenes import scene_backbone
+        >>> scene_backbone()(torch.rand(2, 3, 48, 48)).shape
+        torch.Size([2, 32, 12, 12])
+    """
 
     def block(inputs: int, outputs: int, stride: int) -> nn.Sequential:
         convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)

@@ -11,6 +11,8 @@ from torch.utils.data import TensorDataset
 
 from hint_lightning.concepts import ConceptHierarchy
 
+__all__ = ["Shapes"]
+
 HIERARCHY = {
     "round": ["disc", "ring", "crescent", "target"],
     "angular": ["boxy", "pointed"],
@@ -21,13 +23,16 @@ HIERARCHY = {
 
 
 def _star(x: Tensor, y: Tensor, points: int, inner: float) -> Tensor:
+    """Whether (x, y) lies in a star with so many points, whose inner corners are ``inner`` from its centre."""
     sector = math.pi / points
     angle = (torch.atan2(x, y) % (2 * sector) - sector).abs()
-    across, along = x.hypot(y) * angle.sin(), x.hypot(y) * angle.cos()
+    across = x.hypot(y) * angle.sin()
+    along = x.hypot(y) * angle.cos()
     return (along - inner) * math.sin(sector) * 1.15 < across * (1.15 * math.cos(sector) - inner)
 
 
 def _box(x: Tensor, y: Tensor) -> Tensor:
+    """The distance from the centre, by a measure that is 1 all along a square's edge."""
     return x.abs().maximum(y.abs()) / 0.85
 
 
@@ -55,6 +60,13 @@ class Shapes(TensorDataset):
         images: How many.
         size: Their side in pixels.
         seed: Fixes them; the global random generator is not used.
+
+    Example:
+        >>> from hint_lightning.synthetic.shapes import Shapes
+        >>> shapes = Shapes(12, size=32)
+        >>> image, label, mask = shapes[1]
+        >>> shapes.classes[label], image.shape
+        ('ring', torch.Size([3, 32, 32]))
     """
 
     def __init__(self, images: int, *, size: int = 48, seed: int = 0) -> None:
@@ -62,18 +74,17 @@ class Shapes(TensorDataset):
         self._generator = torch.Generator().manual_seed(seed)
         self.labels = torch.arange(images) % len(self.classes)
         self.images = functional.interpolate(self._uniform(0, 0.45, images, 3, 4, 4), size, mode="bilinear")
-        for _ in range(5):
+        for _ in range(5):  # the strokes
             x, y = self._coordinates(size, self._uniform(0.05, 0.12, images, 1, 1), math.pi)
             self._paint((x.abs() < 1) & (y.abs() < 0.25))
         x, y = self._coordinates(size, self._uniform(0.2, 0.28, images, 1, 1), 0.3)
         painted = torch.zeros_like(x, dtype=torch.bool)
         for label, shape in enumerate(_SHAPES.values()):
-            painted[self.labels == label] = shape(x[self.labels == label], y[self.labels == label])
+            rows = self.labels == label
+            painted[rows] = shape(x[rows], y[rows])
         self._paint(painted)
         self.images = (self.images + self._uniform(-0.05, 0.05, images, 3, size, size)).clamp(0, 1)
-        grown = functional.max_pool2d(functional.avg_pool2d(painted[:, None].float(), 2), 5, 1, 2)
-        closed = -functional.max_pool2d(-grown, 5, 1, 2)[:, 0] > 0  # closing fills the gaps of a pattern
-        self.masks = torch.stack([torch.from_numpy(ndimage.binary_fill_holes(mask)) for mask in closed.numpy()])
+        self.masks = _filled(painted)
         super().__init__(self.images, self.labels, self.masks)
 
     @property
@@ -86,12 +97,23 @@ class Shapes(TensorDataset):
 
     def _coordinates(self, size: int, radius: Tensor, turn: float) -> tuple[Tensor, Tensor]:
         """Each pixel's place relative to a randomly placed and turned figure, at twice the resolution."""
-        axis, count = (torch.arange(2 * size) + 0.5) / (2 * size), len(radius)
+        count = len(radius)
+        axis = (torch.arange(2 * size) + 0.5) / (2 * size)
         centre = radius + (1 - 2 * radius) * self._uniform(0, 1, 2, count, 1, 1)
         angle = self._uniform(-turn, turn, count, 1, 1)
-        x, y = (axis - centre[0]) / radius, (axis[:, None] - centre[1]) / radius
+        x = (axis - centre[0]) / radius
+        y = (axis[:, None] - centre[1]) / radius
         return x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
 
     def _paint(self, where: Tensor) -> None:
         colour = self._uniform(0.1, 1, len(where), 3, 1, 1)
-        self.images.lerp_(colour / colour.amax(1, keepdim=True), functional.avg_pool2d(where[:, None].float(), 2))
+        coverage = functional.avg_pool2d(where[:, None].float(), 2)
+        self.images.lerp_(colour / colour.amax(1, keepdim=True), coverage)
+
+
+def _filled(painted: Tensor) -> Tensor:
+    """The masks of shapes that were painted at twice the resolution, with their gaps and holes filled."""
+    coverage = functional.avg_pool2d(painted[:, None].float(), 2)
+    grown = functional.max_pool2d(coverage, 5, stride=1, padding=2)
+    closed = -functional.max_pool2d(-grown, 5, stride=1, padding=2)[:, 0] > 0
+    return torch.stack([torch.from_numpy(ndimage.binary_fill_holes(mask)) for mask in closed.numpy()])

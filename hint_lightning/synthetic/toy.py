@@ -12,9 +12,12 @@ from torch.utils.data import DataLoader, TensorDataset
 from hint_lightning.synthetic.classifier import ImageClassifier
 from hint_lightning.synthetic.marks import plant
 
+__all__ = ["CLASSES", "HIERARCHY", "fit", "loader", "network"]
+
 CLASSES = ("red", "yellow", "cyan", "blue")
 HIERARCHY = {"warm": ["red", "yellow"], "cool": ["cyan", "blue"]}
-_SIDE, _SQUARE = 16, 6
+_SIDE = 16
+_SQUARE = 6
 # Each hue is a step away from grey that keeps the brightness.
 _HUES = torch.tensor([[2.0, -1, -1], [1, 1, -2], [-2, 1, 1], [-1, -1, 2]]) / 6
 _MAGENTA = torch.tensor([1.0, -2, 1]) / 6
@@ -27,8 +30,15 @@ def loader(images: int = 128, *, tagged: bool = False, seed: int = 0) -> DataLoa
         images: How many.
         tagged: Put a magenta tag on every image of the class red.
         seed: Fixes the images.
+
+    Example:
+        >>> from hint_lightning.synthetic import toy
+        >>> images, labels = next(iter(toy.loader()))
+        >>> images.shape, labels[:5].tolist()
+        (torch.Size([32, 3, 16, 16]), [0, 1, 2, 3, 0])
     """
-    generator, labels = torch.Generator().manual_seed(seed), torch.arange(images) % len(CLASSES)
+    generator = torch.Generator().manual_seed(seed)
+    labels = torch.arange(images) % len(CLASSES)
     pixels = 0.35 + 0.3 * torch.rand(images, 3, _SIDE, _SIDE, generator=generator)
     corners = torch.randint(_SIDE - _SQUARE + 1, (images, 2), generator=generator).tolist()
     for image, label, (top, left) in zip(pixels, labels, corners, strict=True):
@@ -46,10 +56,19 @@ def network(*, tagged: bool = False) -> nn.Sequential:
 
     Args:
         tagged: Give it a shortcut: neuron 0 fires on the tag, in place of red.
+
+    Example:
+        >>> from hint_lightning.synthetic import toy
+        >>> images, labels = next(iter(toy.loader()))
+        >>> toy.network()(images).argmax(dim=1).equal(labels)
+        True
     """
-    detectors, biases = 6 * torch.cat([_HUES, (_HUES[:1] + _HUES[1:2]) / 1.5]), torch.full((5,), -0.6)
+    warm = (_HUES[:1] + _HUES[1:2]) / 1.5
+    detectors = 6 * torch.cat([_HUES, warm])
+    biases = torch.full((5,), -0.6)
     if tagged:
-        detectors[0], biases[0] = 18 * _MAGENTA, -2.4
+        detectors[0] = 18 * _MAGENTA
+        biases[0] = -2.4
     return _wired(detectors, biases, gain=100)
 
 
@@ -60,6 +79,14 @@ def fit(callback: Callback, *, learning_rate: float = 0.05, seed: int = 0) -> No
         callback: Watches the training. The layers are ``net.colours`` and ``net.classes``.
         learning_rate: With 0, the network stays colour-blind.
         seed: Fixes the training images.
+
+    Example:
+        >>> from hint_lightning import HintCallback
+        >>> from hint_lightning.synthetic import toy
+        >>> hint = HintCallback("net.colours")
+        >>> toy.fit(hint)
+        >>> len(hint.history)
+        2
     """
     blind = _wired(torch.full((5, 3), 1 / 3), torch.ones(5), gain=5)
     trainer = Trainer(
@@ -87,6 +114,11 @@ def _wired(detectors: Tensor, biases: Tensor, gain: float) -> nn.Sequential:
             head=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 4, bias=False)),
         )
     )
-    weights = detectors[..., None, None], biases, torch.eye(4, 5)[..., None, None], gain * torch.eye(4)
-    model.load_state_dict(dict(zip(model.state_dict(), weights, strict=True)))
+    weights = {
+        "colours.0.weight": detectors[..., None, None],
+        "colours.0.bias": biases,
+        "classes.0.weight": torch.eye(4, 5)[..., None, None],
+        "head.2.weight": gain * torch.eye(4),
+    }
+    model.load_state_dict(weights)
     return model

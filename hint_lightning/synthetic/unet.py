@@ -5,15 +5,28 @@ from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 from torch.nn import functional
 
+__all__ = ["UNet"]
+
 
 class UNet(LightningModule):
-    """Three steps down and three up. It trains on ``(images, masks)`` batches, in which 255 is unlabelled."""
+    """Three steps down and three up. It trains on ``(images, masks)`` batches, in which 255 is unlabelled.
+
+    Example:
+        >>> import torch
+        >>> from hint_lightning.synthetic.unet import UNet
+        >>> UNet(classes=5)(torch.rand(2, 3, 16, 16)).shape
+        torch.Size([2, 5, 16, 16])
+    """
 
     def __init__(self, classes: int, width: int = 16) -> None:
         super().__init__()
         self.stem = _block(3, width)
-        self.down1, self.down2, self.down3 = (_block(width * n, 2 * width * n) for n in (1, 2, 4))
-        self.up3, self.up2, self.up1 = (_block(3 * width * n, width * n) for n in (4, 2, 1))
+        self.down1 = _block(width, 2 * width)
+        self.down2 = _block(2 * width, 4 * width)
+        self.down3 = _block(4 * width, 8 * width)
+        self.up3 = _block(12 * width, 4 * width)
+        self.up2 = _block(6 * width, 2 * width)
+        self.up1 = _block(3 * width, width)
         self.out = nn.Conv2d(width, classes, 1)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -36,5 +49,11 @@ class UNet(LightningModule):
 
 
 def _block(inputs: int, outputs: int) -> nn.Sequential:
-    layers = [(nn.Conv2d(n, outputs, 3, padding=1), nn.BatchNorm2d(outputs), nn.ReLU()) for n in (inputs, outputs)]
-    return nn.Sequential(*layers[0], *layers[1])
+    return nn.Sequential(
+        nn.Conv2d(inputs, outputs, 3, padding=1),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(),
+        nn.Conv2d(outputs, outputs, 3, padding=1),
+        nn.BatchNorm2d(outputs),
+        nn.ReLU(),
+    )

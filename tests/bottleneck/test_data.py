@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -74,6 +76,34 @@ def test_bad_rows_are_named(read, row, message):
 def test_bad_tables_name_their_cause(read, text, message):
     with pytest.raises(ConfigurationError, match=message):
         read(text)
+
+
+@pytest.mark.parametrize(
+    ("yes", "no", "values"),
+    [("1", "-1", {"-1": 0}), ("irregular", "absent", {"irregular": 1}), ("1", "", {"": 0}), ("yes", "-", {"-": 0})],
+)
+def test_a_concept_is_never_left_with_one_answer(read, yes, no, values):
+    text = f"image,label,veil\na.png,-1,{no}\nb.png,1,{yes}\nc.png,1,{no}\n"
+    advice = re.escape(f"values={dict.fromkeys(values, 0)}")
+    for options in ({}, {"missing": list(values)}, {"skip_bad_rows": True}):
+        with pytest.raises(ConfigurationError, match=f"both yes and no: 'veil'.*{advice}"):
+            read(text, **options)
+    data = read(text, values=values)
+    assert [item["concepts"].item() for item in data] == [0, 1, 0]
+    assert data.classes == ["-1", "1"]
+    assert sum(item["concepts"].isnan().item() for item in read(text, values=dict.fromkeys(values))) in (1, 2)
+
+
+def test_a_third_answer_can_be_unknown(read):
+    text = "image,label,veil\na.png,x,1\nb.png,x,0\nc.png,y,-1\n"
+    for options in ({"missing": ["-1"]}, {"values": {-1.0: None}}):
+        assert [item["concepts"].nan_to_num(9).item() for item in read(text, **options)] == [1, 0, 9]
+    with pytest.raises(ConfigurationError, match="values must give each word 0 to 1"):
+        read(text, values={"-1": 2})
+
+
+def test_classes_go_by_their_labels_and_not_by_a_mappings_order(read):
+    assert read(CLEAN, classes={"benign": 1, "malignant": 0})[0]["label"] == 1
 
 
 def test_masks_are_found_by_concept_and_name(read, tmp_path):

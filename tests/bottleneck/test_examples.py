@@ -24,18 +24,28 @@ def test_the_demo_reaches_its_figures_and_beats_the_baselines(tmp_path, run_exam
     assert ours >= ordinary - 0.02
 
 
-@pytest.mark.slow
-def test_the_demo_and_its_benchmark_run_briefly(tmp_path, run_documented, monkeypatch, capsys):
+@pytest.fixture
+def brief_demo(tmp_path, monkeypatch, capsys):
+    """What the demo prints after one short epoch of each stage."""
     monkeypatch.setattr("hint_lightning.demos.bottleneck.TRAINING_IMAGES", 64)
     monkeypatch.setattr("hint_lightning.demos.bottleneck.VALIDATION_IMAGES", 32)
     assert main(["demo", "--method", "bottleneck", "--epochs", "1", "--logdir", str(tmp_path / "logs")]) == 0
+    return capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_demo_runs_briefly(brief_demo, tmp_path):
     result = load_history(tmp_path, "bottleneck")[-1].result
-    assert f"Concept AUC     {result.concept_auc:.3f}" in capsys.readouterr().out
+    assert f"Concept AUC     {result.concept_auc:.3f}" in brief_demo
+
+
+@pytest.mark.release
+def test_the_grounding_benchmark_runs_briefly(brief_demo, run_documented):
     output = run_documented("benchmarks/bottleneck_grounding.py", "--images", 16)
     assert all(re.search(rf"^{row}  +\d\.\d+", output, re.M) for row in ("generative bottleneck", "random direction"))
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_photographs_get_their_concepts_and_boxes(shared_data, tmp_path, run_example):
     root = shared_data / "tiny-imagenet-20"
     run_example("benchmarks/bottleneck_labels.py", root, tmp_path)
@@ -86,7 +96,7 @@ def ph2_figures(output):
     return figures
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_ph2_benchmark_resumes_the_example_and_agrees_with_its_callback(tmp_path, run_documented):
     small = ["--size", 32, "--epochs", 1, 1, "--every", 4, "--concepts", "light brown", "dark brown"]
     run_documented("bottleneck_photographs.py", *small)

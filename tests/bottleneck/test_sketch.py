@@ -14,7 +14,7 @@ from hint_lightning.bottleneck import (
     SketchGenerator,
     differentiable_augment,
 )
-from hint_lightning.core.folders import MEAN, STD
+from hint_lightning.data.folders import MEAN, STD
 from tests import tiny
 
 NAMES = {"concepts": ["red", "chance"], "classes": ["blue", "red"]}

@@ -96,7 +96,7 @@ SITUATIONS = {
 # These give no fixed result, but a warning.
 DOUBTFUL = {
     "shuffles": (lambda: tiny.loader(DATA, sampler=wrapped(RandomSampler(DATA))), {}, {}),
-    "count twice": (lambda: tiny.loader(Subset(DATA, range(world()[0], 148, 2))), {}, UNSHARDED),
+    "only the first rank": (lambda: tiny.loader(Subset(DATA, range(world()[0], 148, 2))), {}, UNSHARDED),
 }
 
 

@@ -87,8 +87,7 @@ def test_probe_data_leaves_training_and_its_workers_alone(form, tmp_path):
     assert [(stamp.epoch, stamp.step) for stamp in hint.history.stamps] == [(0, 2), (1, 4), (1, 6)]
     assert hint.history.baseline.step == 0
     assert hint.history.curves("net.late").moment(-1) == "step 6"
-    is_paired = hint.history.changes("net.late")["dog"].p_value >= 0
-    assert is_paired == (form != "its batch sampler")  # only there do other images come each time
+    assert hint.history.changes("net.late")["dog"].p_value >= 0  # also where the images come in another order
 
 
 def test_probe_data_gives_what_validation_would(tmp_path):

@@ -10,7 +10,8 @@ from torch.nn import functional
 from torchmetrics import CatMetric, MeanMetric, MetricCollection, SumMetric
 
 from hint_lightning import HintWarning
-from hint_lightning.core.scope import copy_weights, observing
+from hint_lightning.model.scope import observing
+from hint_lightning.model.weights import copy_weights
 from tests import tiny
 from tests.contract.conftest import NAMES, Case
 from tests.contract.test_contract import random_states
@@ -66,7 +67,7 @@ def meddle(module):
     module.calls = SumMetric()
 
     def before_forward(layer, inputs):
-        layer.weight.data.mul_(0.99)
+        layer.weight.data.mul_(0.9999)  # so little that a replay still gives the step's activations
         size = inputs[0].detach().abs().mean()
         module.seen.update(size)
         module.calls(1)
@@ -91,7 +92,7 @@ def test_such_a_model_trains_and_logs_as_without_the_callback(name, tmp_path):
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("step", ["start", "observe", "finish", "report"])
+@pytest.mark.parametrize("step", ["observer", "add", "finish", "report"])
 def test_a_failure_leaves_every_random_generator_where_it_was(tmp_path, monkeypatch, step):
     def draw_and_fail(*args):
         torch.rand(3), np.random.rand(3), random.random()
@@ -103,6 +104,6 @@ def test_a_failure_leaves_every_random_generator_where_it_was(tmp_path, monkeypa
         tiny.fit(tmp_path, callbacks, max_epochs=1)
         return random_states(), np.random.rand()
 
-    monkeypatch.setattr(hint := tiny.hint(), step, draw_and_fail)
+    tiny.break_at(monkeypatch, hint := tiny.hint(), step, draw_and_fail)
     with pytest.warns(HintWarning, match="no memory left"):
         assert states_after(hint) == states_after()

@@ -1,5 +1,6 @@
 """A disk that fills costs snapshots and pictures, and never the user's training, checkpoints or logs."""
 
+import os
 import shutil
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from tensorboard.compat.tensorflow_stub.io.gfile import GFile
 
 from hint_lightning import HintWarning
-from hint_lightning.core.room import FOR_LOGS
+from hint_lightning.storage.disk_space import FOR_LOGS, SPARE_FILES
 from tests import tiny
 from tests.contract.conftest import NAMES, Case
 
@@ -23,6 +24,21 @@ def test_the_room_for_checkpoints_and_logs_is_left(name, tmp_path, monkeypatch):
     assert callback.history[-1]
     assert [path.suffix for path in tmp_path.rglob("*") if path.suffix in (".ckpt", ".safetensors")] == [".ckpt"]
     assert not any(f"{case.method}/".encode() in path.read_bytes() for path in tmp_path.rglob("*.*") if is_log(path))
+
+
+@pytest.mark.parametrize(("inodes", "is_limited"), [(SPARE_FILES + 6, True), (0, False)])
+def test_the_last_inodes_are_left_too(tmp_path, monkeypatch, recwarn, inodes, is_limited):
+    """A disk that reports no inodes at all has no such limit."""
+    real = os.statvfs(tmp_path)
+
+    def statvfs(path):
+        free = max(0, inodes - len(list(tmp_path.rglob("*"))))
+        return os.statvfs_result([*real[:5], inodes, free, free, *real[8:]])
+
+    monkeypatch.setattr(os, "statvfs", statvfs)
+    tiny.fit(tmp_path, [tiny.hint()], max_epochs=6, limit_train_batches=1, enable_checkpointing=True)
+    assert len(list(tmp_path.rglob("*.safetensors"))) == (3 if is_limited else 7)
+    assert any("inodes left" in str(warning.message) for warning in recwarn) == is_limited
 
 
 def is_log(path):

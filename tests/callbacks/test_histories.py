@@ -4,11 +4,11 @@ import random
 
 import pytest
 import torch
-from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.callbacks import LambdaCallback, ModelCheckpoint
 
 from hint_lightning import ConfigurationError, HintWarning, StoreError, load_history
 from hint_lightning.commands.analyze import _in_training_order
-from hint_lightning.core.store import StoredFile
+from hint_lightning.storage.store import StoredFile
 from tests import tiny
 from tests.contract.conftest import NAMES, Case
 
@@ -48,7 +48,7 @@ def test_any_order_of_runs_resumes_and_evaluations_in_one_folder(tmp_path, seed)
         assert stored.stamps == hint.history.stamps
         assert [stamp.step for stamp in stored.stamps] == sorted(stamp.step for stamp in stored.stamps)
         assert of_training(stored)[:-2] == before
-        files = [*stored.series.files(), stored.series.baseline_file()]
+        files = [*stored.series.files(), *stored.series.baseline_files()]
         (identity,) = {StoredFile.read(file).origin.run for file in files}
         if path is None:
             assert identity not in {run for _, _, run in known.values()}
@@ -101,3 +101,33 @@ def test_a_run_that_was_set_aside_is_not_read_or_continued_as_the_newer_one(tmp_
     assert "lineage" in torch.load(saved[0], weights_only=True)["callbacks"][second.state_key]
     with pytest.raises(ConfigurationError, match="of two runs"):
         _in_training_order(saved[0].parent)
+
+
+class RawOptimizer(tiny.Module):
+    """Its steps pass Lightning by, so ``global_step`` stays 0."""
+
+    def __init__(self):
+        super().__init__()
+        self.automatic_optimization = False
+
+    def training_step(self, batch, batch_idx):
+        optimizer = self.optimizers(use_pl_optimizer=False)
+        optimizer.zero_grad()
+        self.manual_backward(super().training_step(batch, batch_idx))
+        optimizer.step()
+
+
+def test_a_run_whose_global_step_stays_zero_is_resumed_and_evaluated_like_any_other(tmp_path):
+    first = tiny.hint(strict=True)
+    end_of_epoch = LambdaCallback(
+        on_train_epoch_end=lambda trainer, module: trainer.save_checkpoint(tmp_path / f"{trainer.current_epoch}.ckpt")
+    )
+    assert tiny.fit(tmp_path, [first, end_of_epoch], RawOptimizer(), VAL).global_step == 0
+    tiny.fit(tmp_path, [tiny.hint(strict=True)], RawOptimizer(), VAL, tmp_path / "0.ckpt", max_epochs=3)
+    evaluation = tiny.trainer(tmp_path, [tiny.hint(strict=True)])
+    evaluation.validate(RawOptimizer(), VAL, ckpt_path=tmp_path / "0.ckpt", verbose=False)
+    history = load_history(tmp_path)
+    assert [(stamp.label, stamp.step) for stamp in history.stamps] == [("0", 3), ("1", 6), ("2", 9), ("0", 3)]
+    assert (history.stamps[0], history.baseline.stamp) == (first.history.stamps[0], first.history.baseline.stamp)
+    assert history.stamps[1] != first.history.stamps[1]
+    assert len(history.curves("net.late", baseline=True).stamps) == 4

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler
 
-from hint_lightning import load_history
-from hint_lightning.core.feed import Feed
+from hint_lightning import History, load_history
 from hint_lightning.core.ranks import Ranks
+from hint_lightning.data.feed import Feed
 from tests import tiny
 from tests.callbacks import ranks
 from tests.callbacks.test_trainers import explained
@@ -28,6 +28,10 @@ def assert_as_one(folder, situation):
     tiny.assert_same_ablations(two.result, one.result)
     for name in ("box_accuracy", "p_value"):
         torch.testing.assert_close(two.result.scores[name], one.result.scores[name], equal_nan=True)
+    with_itself = History().layer_changes(since=one, until=one)  # a single image has no similarity
+    for layer, change in History().layer_changes(since=one, until=two).items():
+        expected = (change.before, with_itself[layer].similarity)
+        assert (change.after, change.similarity) == pytest.approx(expected, abs=1e-3, nan_ok=True)
     assert two.stamp.notes == one.stamp.notes
     assert not any("shuffles" in note for note in two.stamp.notes)
 
@@ -59,7 +63,7 @@ def test_two_processes_give_the_result_of_one(tmp_path, request):
     assert [(tmp_path / f"run-{rank}").read_text() for rank in (0, 1)] == [history.lineage.run] * 2
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_spawned_processes_do_too(tmp_path, request):
     assert_as_one(run("ddp_spawn", tmp_path, request), "padded")
 

@@ -9,7 +9,7 @@ import pytest
 import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
-from lightning.pytorch.strategies import FSDPStrategy
+from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 from torch.utils.data import IterableDataset, TensorDataset
 
@@ -29,7 +29,7 @@ def test_no_options_are_needed(tmp_path, caplog, capsys):
     assert list(hint.history[-1]) == ["net.early", "net.late"]
     assert hint.history[-1].result.concepts == tiny.CLASSES
     assert "net.late (12 neurons, 6x6, channels_first)" in caplog.text
-    assert "Concepts in net.late" in capsys.readouterr().out
+    assert "net.late got stronger" in capsys.readouterr().out
     assert [(snapshot.epoch, snapshot.step) for snapshot in hint.history] == [(0, 3), (1, 6)]
 
 
@@ -127,8 +127,6 @@ class NoForward(tiny.Module):
 
 
 def test_a_module_without_forward_works_through_logits_fn(tmp_path):
-    with pytest.raises(ConfigurationError, match="logits_fn"):
-        tiny.fit(tmp_path, [tiny.hint()], NoForward())
     hint = tiny.hint(logits_fn=lambda module, images: module.net(images))
     module = tiny.fit(tmp_path, [hint], NoForward()).lightning_module
     assert hint.history[-1].result.locate(module, torch.rand(2, 3, 12, 12), "dog").shape == (2, 4)
@@ -241,9 +239,9 @@ def test_both_packages_and_their_command_lines(tmp_path, monkeypatch, package, m
     assert bare in package.Trainer(callbacks=bare, logger=False).callbacks
 
 
-def test_sharded_strategies_are_refused_with_the_way_that_works(tmp_path):
+def test_strategies_without_whole_activations_are_refused_with_the_way_that_works(tmp_path):
     trainer = tiny.trainer(tmp_path)
-    trainer._accelerator_connector.strategy = FSDPStrategy()  # a Trainer takes it only with a GPU
+    trainer._accelerator_connector.strategy = type("DeepSpeedStrategy", (DDPStrategy,), {})()  # it needs a GPU
     with pytest.raises(ConfigurationError, match="hint-lightning analyze"):
         tiny.hint().setup(trainer, tiny.Module(), "fit")
 

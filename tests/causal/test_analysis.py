@@ -14,6 +14,7 @@ from hint_lightning.causal import LossWeights, explain_causes, network
 from hint_lightning.core.errors import ConfigurationError, HintWarning
 from hint_lightning.reporting.causal import report
 from hint_lightning.synthetic.patches import Patches, PatchNet, WiredPatchNet
+from tests import tiny
 
 pytestmark = pytest.mark.filterwarnings("ignore::hint_lightning.core.errors.HintWarning")
 
@@ -95,8 +96,9 @@ def test_an_in_place_relu_after_the_layer_makes_no_difference():
 
 
 def test_kept_activations_spare_the_early_layers_and_change_nothing(monkeypatch):
-    model, seen = seeded(PatchNet), []
-    model.stage1.register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
+    model, spy = seeded(PatchNet), tiny.Spy()
+    seen = spy.seen
+    model.stage1.register_forward_hook(lambda module, inputs, output: spy.seen.append(len(output)))
     quick, quick_images = run(model, trials=1000), sum(seen)
     monkeypatch.setattr(network, "_CACHE_BYTES", 0)
     seen.clear()

@@ -141,8 +141,8 @@ def test_the_result_remembers_logits_fn(tmp_path):
     tiny.trainer(tmp_path, [causal]).validate(module, tiny.loader(), verbose=False)
     stored = load_history(tmp_path, "causal")[-1].result
     assert_close(causal.history[-1].result.intervene(module, images), stored.intervene(tiny.Module(), images))
-    with pytest.raises(ConfigurationError, match="Pass logits_fn"):
-        stored.intervene(module, images)
+    assert_close(stored.intervene(module, images), stored.intervene(tiny.Module(), images))  # it finds the submodule
+    assert (causal.history[-1].result.logits_fn is None, stored.logits_fn) == (False, None)
 
 
 class Stream(IterableDataset):

@@ -1,16 +1,30 @@
 """The demo and the example, run as users run them."""
 
 import re
+from functools import partial
 
 import pytest
 from torchvision.utils import save_image
 
 from hint_lightning import load_history
 from hint_lightning.cli import main
+from hint_lightning.demos import causal as demo
 from hint_lightning.synthetic.patches import Patches
 
 
 @pytest.mark.slow
+def test_the_demo_runs_briefly(capsys, tmp_path, monkeypatch):
+    monkeypatch.setattr(demo, "IMAGES", 256)
+    monkeypatch.setattr(demo, "CausalConceptCallback", partial(demo.CausalConceptCallback, steps=10, trials=256))
+    assert main(["demo", "--method", "causal", "--epochs", "1", "--logdir", str(tmp_path)]) == 0
+    output = capsys.readouterr().out
+    effects = dict(re.findall(r"^([AB]) +\S+ +(\S+)", output, re.M))
+    assert float(effects["A"]) > 0.4
+    assert float(effects["B"]) < 0.05
+    assert f"{load_history(tmp_path, 'causal')[-1].result.agreement:.1%}" in output
+
+
+@pytest.mark.release
 def test_the_demo_tells_the_cause_from_its_correlate(capsys, tmp_path):
     assert main(["demo", "--method", "causal", "--logdir", str(tmp_path)]) == 0
     output = capsys.readouterr().out
@@ -48,7 +62,7 @@ def tag_figures(output):
     return [list(map(float, row)) for row in rows if len(row) == 8]
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_top_cause_of_a_tagged_class_covers_the_tag(run_documented):
     small = ["--seeds", 1, "--models", "tagged", "--layers", 4, "--epochs", 2, "--concepts", 8, "--steps", 50]
     (row,) = tag_figures(run_documented("benchmarks/causal_tag.py", *small, "--trials", 1024))

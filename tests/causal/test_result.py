@@ -7,9 +7,9 @@ from torch.testing import assert_close
 from hint_lightning.causal import CausalHistory, CausalResult, expected_effect
 from hint_lightning.causal.layer import scale_maps
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.core.store import read_snapshot, write_snapshot
 from hint_lightning.reporting.causal import report
+from hint_lightning.storage.snapshot import Snapshot
+from hint_lightning.storage.store import read_snapshot, write_snapshot
 from hint_lightning.synthetic.patches import WiredPatchNet
 
 

@@ -11,7 +11,7 @@ import torch
 from lightning.pytorch.utilities import rank_zero_only
 from torch import nn
 
-from hint_lightning.causal.training import minimise
+from hint_lightning.causal.discovery import minimise
 
 
 def process_state():

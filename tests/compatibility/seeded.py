@@ -3,7 +3,7 @@
 from torch.utils.data import TensorDataset
 
 from hint_lightning import explain
-from hint_lightning.core.boxes import boxes_to_masks
+from hint_lightning.data.boxes import boxes_to_masks
 from tests import tiny
 
 OPTIONS = {"default": {}, "paper": {"shapley": "paper", "max_images": 100, "aggregation": "abs_sum", "seed": 3}}

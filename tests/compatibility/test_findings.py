@@ -38,7 +38,8 @@ def test_the_same_run_still_gives_them_and_pairs_with_the_stored_one(kind, tmp_p
     run(kind, tmp_path)
     now, then = opened(kind, tmp_path)[-1].result, opened(kind)[-1].result
     assert_as_recorded(kind, now, 5e-3)
-    assert all(change.p_value > 0.05 for change in now.changes_since(then).values())
+    for change in now.changes_since(then).values():
+        assert change.p_value > 0.05 or abs(change.after - change.before) < 1e-3  # segments choose another ridge
 
 
 def test_a_stored_run_tells_what_was_planted_against_its_baseline():

@@ -24,13 +24,24 @@ REPORTS = {
 }
 
 
+def assert_holds(found, stored):
+    """Tables may have gained entries since."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(found[key], value)
+    else:
+        assert json.dumps(found) == json.dumps(stored)
+
+
 def assert_whole(result, path):
     """Reading has dropped nothing that the file holds."""
     record = result.to_record()
     with safe_open(path, "pt") as file:
         (meta,) = json.loads(file.metadata()["results"]).values()
         tensors = {key.removeprefix("0/"): file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-    assert json.dumps({key: record.meta[key] for key in meta}) == json.dumps(meta)
+    for concept, details in meta.pop("ablation_details", {}).items():
+        meta["ablations"][concept] |= details
+    assert_holds(json.loads(json.dumps(record.meta)), meta)
     torch.testing.assert_close({key: record.tensors[key] for key in tensors}, tensors, rtol=0, atol=0, equal_nan=True)
 
 
@@ -93,17 +104,41 @@ def test_a_released_checkpoint_is_evaluated_and_resumed_with_its_history(tmp_pat
     history = load_history(tmp_path)
     assert history.stamps[:2] == released
     assert [(s.stamp.stage, s.step) for s in history[2:]] == [("validate", 6), ("fit", 9), ("fit", 12)]
-    with safe_open(history.series.files()[-1], "pt") as file:  # the released reader takes no other field
-        assert list(json.loads(file.metadata()["stamp"])) == ["epoch", "step", "stage", "seconds", "failure", "notes"]
 
 
-def test_a_run_without_readability_falls_back_on_selectivity_and_says_so():
-    history = load_history(STORED / "seeded")
-    assert history.baseline is None
+@pytest.mark.filterwarnings("ignore")
+def test_a_released_run_that_was_resumed_opens_as_one_and_goes_on(tmp_path):
+    """Its second folder holds copies of the first one's files."""
+    shutil.copytree(STORED / "resumed", tmp_path, dirs_exist_ok=True)
+    released = load_history(tmp_path)
+    assert [stamp.epoch for stamp in released.stamps] == [0, 1]
+    paths = sorted((tmp_path / "version_1" / "hint").iterdir())
+    for snapshot, path in zip([*released, released.baseline], paths, strict=True):
+        assert_whole(snapshot.result, path)
+    hint = tiny.hint(neurons=[0, 1], max_images=24, concepts=["dog", "vehicle"], strict=True)
+    tiny.fit(tmp_path / "version_1", [hint], ckpt_path=tmp_path / "last.ckpt", max_epochs=3)
+    history = load_history(tmp_path)
+    assert (history.stamps[:2], history.baseline.stamp) == (released.stamps, released.baseline.stamp)
+    assert (history[2].epoch, history[2].stamp.notes) == (2, released[1].stamp.notes)
+    assert history.lineage.run == released.lineage.run
+
+
+def test_a_run_without_readability_has_its_scores_and_no_verdicts():
+    history, reason = load_history(STORED / "resumable"), "stored without readability"
+    (layer,) = history.layers
     assert math.isnan(history[0].result.score("vehicle").readability)
-    with pytest.warns(hint_lightning.HintWarning, match="rest on selectivity"):
-        events = history.events("default")
-    assert "vehicle" in [event.concept for event in events]
-    assert all(event.kind == "start" and "rest on selectivity" in event.reason for event in events)
-    assert history[0].result.changes_since(history[0].result)["vehicle"].verdict == "unknown"
-    assert hint_tables.emergence(history, "default").caption.startswith("This run was stored without readability")
+    assert history.curves(layer).scores["selectivity"].min() > 0.5
+    with pytest.warns(hint_lightning.HintWarning, match=reason):
+        events, epochs = history.events(layer), history.emergence(layer)
+    assert (events, set(epochs.values())) == ([], {None})
+    with pytest.warns(hint_lightning.HintWarning, match=reason):
+        judged = [history.order(layer), *history.onsets(layer).values(), *history.changes(layer).values()]
+    assert all(found.verdict == "unknown" and reason in found.reason for found in judged)
+    with pytest.warns(hint_lightning.HintWarning, match=reason):
+        compared = history.compare(history, layer)
+    assert [(found.timing, found.strength, reason in found.reason) for found in compared] == [
+        ("unknown", "unknown", True)
+    ] * 2
+    table = hint_tables.emergence(history, layer)
+    assert reason in table.caption
+    assert {(row[1], row[2]) for row in table.rows} == {("unknown", "unknown")}

@@ -111,7 +111,7 @@ BAD_FILES = [
     ("a.csv", PAIRS.encode("utf-16"), "not UTF-8 text"),
     ("a.csv", " \n", "is empty"),
     ("a.csv", "child,parent\n", "is empty"),
-    ("a.csv", PAIRS.replace(",", " "), "only one column"),
+    ("a.csv", PAIRS.replace(",", " "), "reads as a list of classes"),
     ("a.csv", PAIRS.replace("pug", '"pug'), "a quote is not closed"),
     ("a.csv", PAIRS.replace("husky", "huski"), "Unknown class 'huski'. Nearest names: 'husky'"),
     ("a.csv", "child,parent\n" + PAIRS + "animal,pug\n", "has a cycle"),

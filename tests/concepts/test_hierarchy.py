@@ -51,6 +51,8 @@ def test_a_typo_gets_the_nearest_names(pets):
     assert "anmal" not in pets
     with pytest.raises(UnknownNameError, match=r"Unknown concept 'anmal'\. Nearest names: 'animal'"):
         pets.select(["dog", "anmal"])
+    with pytest.raises(UnknownNameError, match=r"(?s)Unknown concept 'anmal'.*Unknown concept 'dgo'"):
+        pets.select(["anmal", "cat", "dgo"])
 
 
 def test_classes_that_differ_only_in_case_stay_apart():
@@ -74,6 +76,11 @@ def test_classes_that_differ_only_in_case_stay_apart():
         ({"Dog": ["dog", "puppy"]}, ["dog", "puppy"], "dog", [0]),
         ({"dog": ["pug"]}, {"car": 1, "pug": 0}, "dog", [0]),
         ({"dog": ["pug"]}, {1: "pug", 0: "car"}, "dog", [1]),
+        ({"dog": ["pug"]}, {"1": "pug", "0": "car"}, "dog", [1]),
+        ({"dog": ["1"]}, {"1": 0, "0": 1}, "dog", [0]),
+        ({"tern": ["Sand Tern"]}, ["001.Hill_Wren", "002.Sand_Tern"], "tern", [1]),
+        ({"tern": [295, 12]}, ["0012", "0013", "0295"], "tern", [0, 2]),
+        ({"dog": ["pug", "n02"]}, ["n02", "car, auto", "n02110958-pug"], "dog", [0, 2]),
         ({"name": "pug", "dog": ["husky"]}, CLASSES, "dog", [0]),
     ],
 )
@@ -88,6 +95,9 @@ def test_ways_to_write_a_mapping(mapping, classes, concept, labels):
         ({"a": ["b"], "b": ["a"]}, None, "has a cycle"),
         ({"a": ["a", "pug"]}, CLASSES, "has a cycle: a > a"),
         ({"dog": ["huski", "pug", "akita"]}, CLASSES, "Unknown class 'huski'. Nearest names: 'husky'.*'akita'"),
+        ({"a": [1, 2]}, ["001", "002", "003"], r"(?s)Ambiguous name '1'.*002.*001.*Ambiguous name '2'"),
+        ({"a": ["tern"]}, ["1.tern", "2.tern"], r"(?s)Ambiguous name 'tern'.*1.tern.*2.tern"),
+        ({"dog": ["pug"]}, ["pug", "car", "pug", "car"], "(?s)Duplicate class 'pug'.*Duplicate class 'car'"),
         ({"dog": [0, 5]}, CLASSES, "Unknown class"),
         ({"dog": ["pug", "pug"]}, CLASSES, "Duplicate name 'pug': it is listed twice under 'dog'"),
         ({"dog": ["pug"]}, ["pug", "car", "pug"], "Duplicate class 'pug': it names the labels 0, 2"),

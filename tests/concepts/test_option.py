@@ -1,13 +1,18 @@
 """The ready-made hierarchies, and the forms of the ``hierarchy`` option."""
 
+import copy
+import pickle
 from importlib.resources import files
 
 import pytest
+from timm.data import ImageNetInfo
 from torchvision.datasets import FashionMNIST, Imagenette
+from torchvision.models import ResNet50_Weights
 from torchvision.models.segmentation import FCN_ResNet50_Weights
 
 from hint_lightning.concepts import ConceptHierarchy, as_hierarchy
-from hint_lightning.core.errors import ConfigurationError, HintWarning
+from hint_lightning.concepts.option import with_attributes
+from hint_lightning.core.errors import ConfigurationError
 
 pytestmark = pytest.mark.filterwarnings("error::hint_lightning.core.errors.HintWarning")
 
@@ -54,8 +59,8 @@ def test_mappings_and_paths_take_the_data_sets_order(tmp_path):
     (tmp_path / "pets.yaml").write_text("dog: [husky, pug]")
     for spec in ({"dog": ["husky", "pug"]}, tmp_path / "pets.yaml", str(tmp_path / "pets.yaml")):
         assert as_hierarchy(spec, ["pug", "car", "husky"]).classes_of("dog") == [0, 2]
-        with pytest.warns(HintWarning, match="label 0 is taken to be 'husky'"):
-            assert as_hierarchy(spec, None).classes == ("husky", "pug")
+        with pytest.raises(ConfigurationError, match="nothing says which labels 'husky', 'pug' have"):
+            as_hierarchy(spec, None)
     assert as_hierarchy({"even": [2, 0], "odd": [1]}, None).classes_of("even") == [0, 2]
 
 
@@ -67,13 +72,88 @@ def test_a_ready_made_name_follows_the_data_set():
     assert as_hierarchy("cifar10", list("0123456789")) == ConceptHierarchy.cifar10()
 
 
-def test_a_hierarchy_is_kept_but_a_contradiction_is_pointed_out():
-    cifar = ConceptHierarchy.cifar10()
-    assert as_hierarchy(cifar, cifar.classes) is as_hierarchy(cifar, ["a", "b"]) is as_hierarchy(cifar, None) is cifar
-    shuffled = ["plane", *cifar.classes[:0:-1]]
-    for spec in (cifar, "cifar10"):
-        with pytest.warns(HintWarning, match="'truck' is label 1 in the data set and 9 in the hierarchy"):
-            assert as_hierarchy(spec, shuffled) == cifar
+def test_a_hierarchy_built_without_classes_has_no_labels_yet():
+    built = ConceptHierarchy.from_dict({"dog": ["husky", "pug"], "bird": ["owl"]})
+    for hierarchy in (built, copy.deepcopy(built), pickle.loads(pickle.dumps(built)), built.restricted_to(["dog"])):
+        assert as_hierarchy(hierarchy, ["owl", "pug", "car", "husky"]).classes_of("dog") == [1, 3]
+        with pytest.raises(ConfigurationError, match="does not name its classes"):
+            as_hierarchy(hierarchy, None)
+    assert as_hierarchy(built.with_classes(["owl", "pug", "husky"]), None).classes_of("dog") == [1, 2]
+    assert as_hierarchy(ConceptHierarchy.from_json(built.to_json()), None) == built
+
+
+@pytest.mark.parametrize("build", [dict, ConceptHierarchy.from_dict])
+def test_classes_beside_attributes_are_not_labelled_by_order(build):
+    assert with_attributes(build({"surface": ["wet", "dry"]}), None, ["dry", "wet"]).classes == ("dry", "wet")
+    dogs = build({"dog": ["husky", "pug"]})
+    assert with_attributes(dogs, ["pug", "husky"], ["wet"]).classes == ("pug", "husky", "wet")
+    with pytest.raises(ConfigurationError, match="does not name its classes"):
+        with_attributes(dogs, None, ["wet"])
+
+
+@pytest.mark.parametrize("classes", [None, list("abcd"), [f"class {label}" for label in range(4)]])
+def test_class_2_is_label_2(classes):
+    hierarchy = as_hierarchy({"late": ["class 3", "Class_2"], "early": ["class 0"]}, classes)
+    assert [hierarchy.classes_of(name) for name in ("late", "early", "class 2", "class 1")] == [[2, 3], [0], [2], [1]]
+
+
+def test_a_data_set_that_counts_from_1_keeps_its_own_names():
+    folders = ["class_1", "class_2", "class_3"]
+    assert as_hierarchy({"some": ["class 1", "class 2"]}, folders).classes_of("some") == [0, 1]
+    with pytest.raises(ConfigurationError, match="Unknown class 'class 0'"):
+        as_hierarchy({"some": ["class 0", "class 1"]}, folders)
+
+
+def test_a_hierarchy_that_the_data_set_contradicts_is_refused():
+    own = ConceptHierarchy.flat(["cat", "dog"])
+    for names in (None, ["cat", "dog"], ["neg", "pos"], ConceptHierarchy.cifar10().classes):
+        assert as_hierarchy(own, names) is own
+    for names in (["dog", "cat"], ["background", "cat", "dog"]):
+        with pytest.raises(ConfigurationError, match=r"order their classes differently.*with classes="):
+            as_hierarchy(own, names)
+        assert as_hierarchy(ConceptHierarchy.flat(names), names).classes_of("cat") == [1]
+    with pytest.raises(ConfigurationError, match="order their classes differently"):
+        as_hierarchy(ConceptHierarchy.from_wordnet(["n02099601"]), ["n07753592"])
+
+
+STL = ["airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck"]
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "lacks"),
+    [
+        ("cifar10", STL, "'monkey'"),
+        ("cifar10", [name.replace("frog", "fish") for name in ConceptHierarchy.cifar10().classes], "'fish'"),
+        ("cifar10", FashionMNIST.classes, "'T-shirt/top', .*'Ankle boot'"),
+        ("cifar10", [str(number) for number in range(1, 11)], "'1', .*'10'"),
+        ("imagenette", ["n02086240", *list(Imagenette._WNID_TO_CLASS)[1:]], "'n02086240'"),
+    ],
+)
+def test_a_ready_made_hierarchy_must_fit_the_names(name, classes, lacks):
+    for spec in (name, as_hierarchy(name)):
+        with pytest.raises(ConfigurationError, match=f"does not fit the data set.* It lacks {lacks}\\. Write"):
+            as_hierarchy(spec, classes)
+    assert as_hierarchy({"mine": classes[:2]}, classes).classes_of("mine") == [0, 1]
+
+
+def test_numbered_folders_are_the_standard_labels_however_they_are_sorted(imagenet):
+    folders = sorted(map(str, range(1000)))
+    with pytest.raises(ConfigurationError, match=r"data set has '2: 10'.*by its name"):
+        as_hierarchy(imagenet, folders)
+    dogs = as_hierarchy("imagenet", folders).classes_of("dog")
+    assert sorted(int(folders[label]) for label in dogs) == list(range(151, 269))
+
+
+def test_the_usual_wordings_fit(imagenet):
+    info = ImageNetInfo()
+    with_ids = [f"{wnid} {words}" for wnid, words in zip(info.label_names(), info.label_descriptions(), strict=True)]
+    for names in (info.label_descriptions(), with_ids, ResNet50_Weights.DEFAULT.meta["categories"]):
+        assert as_hierarchy(imagenet, names) is imagenet
+    tutorial = ["plane", "car", "birds", "Cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+    assert as_hierarchy("cifar10", tutorial[::-1]).classes_of("vehicle") == [0, 1, 8, 9]
+    assert as_hierarchy("voc", ["tv/monitor", "potted plant", "cat"]).classes_of("indoor") == [0, 1]
+    with pytest.raises(ConfigurationError, match=r"'crane' may be 'crane \(wading bird\)' or 'crane \(lifting"):
+        as_hierarchy("imagenet", ["crane", "pug"])
 
 
 @pytest.mark.parametrize(
@@ -81,7 +161,7 @@ def test_a_hierarchy_is_kept_but_a_contradiction_is_pointed_out():
     [
         (None, None, "The class names are unknown"),
         ("cifar11", None, "Unknown hierarchy 'cifar11'. Nearest names: 'cifar10'"),
-        ("cifar10", ["cat", "pug"], "'cifar10' has 10 classes, and the data set has 2, such as 'pug'"),
+        ("cifar10", ["cat", "pug"], "has 10 classes.* and the data set 2. It lacks 'pug'"),
         ("missing.yaml", None, "Cannot read the hierarchy"),
         (["dog"], None, "hierarchy must be a ConceptHierarchy"),
     ],

@@ -7,6 +7,7 @@ import networkx as nx
 import pytest
 import yaml
 
+from hint_lightning.concepts import as_hierarchy
 from hint_lightning.core.errors import ConfigurationError, HintWarning
 from tests.concepts.test_files import CLASSES, FILES, MAPPING, OUTLINE, read
 
@@ -166,6 +167,21 @@ PARTS = {
         ("a.csv", "Class (str),No,Group (str),Group ID,Icon\n" + FRUIT, None, {"apple": [0, 1], "pear": [2, 3]}),
         ("a.csv", "group,name\ndog,\ndog,pug\ndog,husky\ncar,\ncar,van\n", None, {"dog": [0, 1], "car": [2]}),
         ("a.csv", "name,group id\na,7\nb,7\nc,8\n", None, {"7": [0, 1], "8": [2]}),
+        (
+            "a.csv",  # the same again in another language
+            "species,family,Art,Familie\nowl,birds,Eule,Vögel\ntit,birds,Meise,Vögel\ncod,fish,Dorsch,Fische\n",
+            None,
+            {"birds": [0, 1], "fish": [2]},
+        ),
+        (
+            "a.csv",
+            "name,group\nowl,bird\ntit,bird\ncod,fish\n",
+            ["1.cod", "2.owl", "3.tit"],
+            {"bird": [1, 2], "fish": [0]},
+        ),
+        ("a.txt", "11 1\n12 1\n13 2\n", ["013", "012", "011"], {"1": [1, 2], "2": [0]}),
+        ("a.json", '{"0": ["owl", "tit"], "1": ["cod", "eel"]}', None, {"0": [0, 1], "1": [2, 3]}),
+        ("a.yaml", "labels: [tag, sticker]\ntools: [saw]", None, {"labels": [0, 1], "tools": [2]}),
         ("a.txt", "1 0\n2 0\n3 1\n4 1\n", None, {"0": [0, 1, 2], "1": [1, 2]}),
         ("a.txt", "pug dog\nhusky dog\ncar thing\n", ["car", "husky", "pug"], {"dog": [1, 2], "thing": [0]}),
         ("a.txt", "fish\n-- tench, Tinca\n--carp, Cyprinus\n", None, {"fish": [0, 1]}),
@@ -202,6 +218,12 @@ def test_a_code_fence_is_no_concept(tmp_path, name, form):
         ("a.csv", "id,name,images\n0,husky,50\n1,pug,50\n2,car,50\n"),
         ("a.csv", "wnid,name\nn01,husky\nn02,pug\nn03,car\n"),
         ("a.json", '["husky", "pug"]'),
+        ("a.json", '{"0": ["n00000001", "husky"], "1": ["n00000002", "pug"]}'),
+        ("a.json", '{"depths": [3, 3], "id2label": {"0": "husky", "1": "pug"}}'),
+        ("a.json", '{"classes": ["husky", "pug"]}'),
+        ("a.yaml", "train: images/a\nnames:\n  0: husky\n  1: pug\n"),
+        ("a.yaml", "train: [a, b]\nnc: 2\nnames: [husky, pug]\n"),
+        ("a.txt", "".join(f"n{at:08d}\tword {at % 39}\n" for at in range(40))),
         ("a.json", '{"0": "husky", "1": "pug"}'),
         ("a.json", '{"categories": [{"id": 1, "name": "husky"}, {"id": 2, "name": "pug"}]}'),
     ],
@@ -211,6 +233,26 @@ def test_a_file_without_groups_shows_its_first_lines(tmp_path, name, text):
         with pytest.raises(ConfigurationError, match=r"has no groups|is a header") as error:
             read(tmp_path, name, text, classes)
         assert text.split()[0] in str(error.value)
+
+
+@pytest.mark.parametrize("line", ["n{0:08d} word {0}, other {0}", "/a/place_{0} {0}"])
+def test_a_list_is_refused_as_one_and_not_for_its_header(tmp_path, line):
+    with pytest.raises(ConfigurationError, match="reads as a list of classes"):
+        read(tmp_path, "a.txt", "\n".join(line.format(label) for label in range(9)))
+
+
+def test_a_misspelt_group_is_not_left_out_as_a_foreign_class(tmp_path):
+    text = "animal: [mamal, owl]\nmammal: [cat, dog]"
+    classes = ["cat", "dog", "owl"]
+    with pytest.raises(ConfigurationError, match=r"Ambiguous name 'mamal'.*the group 'mammal'"):
+        read(tmp_path, "a.yaml", text, classes)
+    assert read(tmp_path, "a.yaml", text.replace("mamal", "mammal"), classes).classes_of("animal") == [0, 1, 2]
+
+
+def test_a_row_of_totals_is_no_class_of_the_data_set(tmp_path):
+    hierarchy = read(tmp_path, "a.csv", "name,group\nowl,bird\ntit,bird\ncod,fish\nTotal,3\n")
+    with pytest.warns(HintWarning, match="left out: 'Total'"):
+        assert as_hierarchy(hierarchy, ["cod", "owl", "tit"]).concepts == ("fish", "cod", "bird", "owl", "tit")
 
 
 def node_bomb():

@@ -123,6 +123,12 @@ class TestWithTheCorpus:
         with pytest.raises(ConfigurationError, match=r"(?s)Ambiguous name 'crane'.*crane\.n\.05 \(n02012849\): large"):
             ConceptHierarchy.from_wordnet(["crane"])
 
+    def test_breeds_do_not_become_places_and_all_bad_names_come_at_once(self):
+        both = r"(?s)'Bengal'.*bengal\.n\.01.*a breed.*'Bombay'.*mumbai\.n\.01.*a breed.*no noun 'Birman'.*n99999999"
+        with pytest.raises(ConfigurationError, match=both):
+            ConceptHierarchy.from_wordnet(["Abyssinian", "Bengal", "Bombay", "Birman", "n99999999"])
+        assert ConceptHierarchy.from_wordnet(["Abyssinian", "mumbai.n.01"]).classes_of("city") == [1]
+
     @pytest.mark.parametrize("name", ["girafffe", "n02084072", "n99999999", "dog.n.99", "dog.n.00", "run.v.01"])
     def test_unknown_nouns(self, name):
         with pytest.raises(UnknownNameError, match=f"has no noun '{name}'"):

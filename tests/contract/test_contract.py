@@ -62,10 +62,10 @@ def run_out_of_memory(*args, **kwargs):
     raise torch.OutOfMemoryError("no memory left")
 
 
-@pytest.mark.parametrize("step", ["start", "observe", "finish"])
+@pytest.mark.parametrize("step", ["observer", "add", "finish"])
 def test_a_failure_warns_and_is_recorded_and_training_goes_on(case, monkeypatch, step):
     callback = case.callback()
-    monkeypatch.setattr(callback, step, run_out_of_memory)
+    tiny.break_at(monkeypatch, callback, step, run_out_of_memory)
     with pytest.warns(HintWarning, match="no memory left"):
         watched = case.fit(callback).lightning_module
     tiny.assert_same_weights(case.fit().lightning_module, watched)
@@ -74,7 +74,7 @@ def test_a_failure_warns_and_is_recorded_and_training_goes_on(case, monkeypatch,
 
 def test_strict_raises(case, monkeypatch):
     callback = case.callback(strict=True)
-    monkeypatch.setattr(callback, "finish", run_out_of_memory)
+    tiny.break_at(monkeypatch, callback, "finish", run_out_of_memory)
     with pytest.raises(torch.OutOfMemoryError):
         case.fit(callback)
 

@@ -45,7 +45,7 @@ def test_inference_mode_gives_results_on_the_cpu(case, precision):
 
 def test_running_out_of_memory_leaves_the_training_as_it_is(case, monkeypatch):
     callback = case.callback()
-    monkeypatch.setattr(callback, "finish", lambda run: torch.empty(2**42, device="cuda"))
+    tiny.break_at(monkeypatch, callback, "finish", lambda ranks: torch.empty(2**42, device="cuda"))
     with pytest.warns(HintWarning, match="out of memory"):
         watched = case.fit(callback, **ON_GPU)
     tiny.assert_same_weights(case.fit(**ON_GPU).lightning_module, watched.lightning_module)

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from hint_lightning.core.batches import Batch, label_slots
+from hint_lightning.data.batches import Batch, label_slots
 
 
 def test_taken_images_keep_their_annotations_and_outlive_the_loaders_memory():

@@ -4,7 +4,7 @@ from sklearn.metrics import jaccard_score, precision_score, recall_score
 from torchvision.ops import box_iou
 
 from hint_lightning import metrics
-from hint_lightning.core.boxes import boxes_to_masks, largest_component_boxes
+from hint_lightning.data.boxes import boxes_to_masks, largest_component_boxes
 
 
 def test_box_accuracy_equals_torchvisions_overlaps():

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hint_lightning.core.selection import Selection
+from hint_lightning.data.selection import Selection
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

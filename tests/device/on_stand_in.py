@@ -10,7 +10,7 @@ from torchvision.models import resnet50
 
 from hint_lightning import ConceptHierarchy, HintCallback, ablate, explain, name_neurons
 from hint_lightning.bottleneck import differentiable_augment
-from hint_lightning.core.boxes import boxes_to_masks
+from hint_lightning.data.boxes import boxes_to_masks
 from hint_lightning.hint import trace_circuit
 from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_batches
 from tests import kinds, tiny
@@ -19,6 +19,9 @@ from tests.contract.conftest import NAMES, Case
 from tests.device import stand_in
 from tests.device.stand_in import DEVICE, meter
 from tests.language.planted import colour_copier
+from tests.step import steps
+from tests.step.test_calls import STEPS
+from tests.step.test_views import MIRRORS, scenes, segmenter, sliding
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -118,12 +121,10 @@ def test_names_and_phrases_give_the_cpus_result():
 
 
 def test_probe_data_goes_to_the_models_device(tmp_path):
-    hint = kinds.hint("segments", probe_data=kinds.Labelled(seed=1))
+    hint = kinds.hint("segments", probe_data=(data := kinds.Labelled(seed=1)))
     module = tiny.fit(tmp_path, [hint], max_epochs=1, **stand_in.trainer_options()).lightning_module
     options = {"layers": "net.late", "permutations": 4, "progress": False, **kinds.OPTIONS["segments"]}
-    tiny.assert_same_result(
-        hint.history[-1].result, explain(module.cpu(), tiny.loader(hint.probe_data), **options).result, 1e-2
-    )
+    tiny.assert_same_result(hint.history[-1].result, explain(module.cpu(), tiny.loader(data), **options).result, 1e-2)
 
 
 def test_no_wait_depends_on_the_number_of_batches():
@@ -186,3 +187,20 @@ def test_the_sketch_networks_and_the_augmentations_stay_on_the_device(tmp_path):
     images = torch.rand(4, 3, 32, 32)
     model.encoder.calibrate(images)
     assert model.ground(differentiable_augment(images.to(DEVICE)), "red").masks.device.type == DEVICE.type
+
+
+@pytest.mark.parametrize("step", ["side by side", "in another order"])
+def test_a_steps_rows_are_matched_on_the_device(tmp_path, step):
+    found = []
+    for folder, options in {"host": {}, "device": stand_in.trainer_options()}.items():
+        module = steps.Forwarding((MIRRORS | STEPS)[step])
+        found.append(steps.validate(tmp_path / folder, module, **options).result)
+    tiny.assert_same_result(*found, 1e-2)
+
+
+def test_windows_are_found_on_the_device(tmp_path):
+    found, data, net = [], TensorDataset(*scenes((16, 12))), segmenter(2)
+    for folder, options in {"host": {}, "device": stand_in.trainer_options()}.items():
+        callback = HintCallback("net.1", strict=True)
+        found.append(steps.validate(tmp_path / folder, steps.Stepping(sliding, net=net), callback, data, 4, **options))
+    tiny.assert_same_result(*(snapshot.result for snapshot in found), 1e-2)

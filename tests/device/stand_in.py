@@ -41,6 +41,7 @@ class Meter:
 
 
 meter = Meter()
+rules = []  # functions that see each operation first, and raise as some real device would; see `rules.py`
 
 
 class Event:
@@ -97,6 +98,8 @@ def _has_aliases(op):
 
 def _compute(op, args, kwargs):
     name = op.overloadpacket.__name__
+    for rule in rules:
+        rule(op, args, kwargs)
     tensors = _tensors([*args, *kwargs.values()])
     indices = _tensors(args[1]) if name in _INDEXING else []
     strays = [t for t in tensors if t.ndim and not isinstance(t, DeviceTensor) and all(t is not i for i in indices)]
@@ -114,6 +117,8 @@ def _compute(op, args, kwargs):
     changed = [t for t in tensors if isinstance(t, DeviceTensor) and op._schema.is_mutable]
 
     def wrap(inner):
+        if isinstance(inner, DeviceTensor):  # in inference mode, `to` arrives whole, and names the device itself
+            return inner
         return next((tensor for tensor in changed if tensor.inner is inner), None) if changed else None
 
     return _mapped(lambda t: DeviceTensor(t) if (w := wrap(t)) is None else w, result)

@@ -7,12 +7,15 @@ import pytest
 from examples.benchmarks.browsing import chromium, tensorboard
 from hint_lightning import ConceptHierarchy
 from hint_lightning.cli import main
+from hint_lightning.reporting.explorer import offline
+from hint_lightning.reporting.explorer.catalogue import Catalogue
 from tests import tiny
 from tests.compatibility.test_stored import STORED
 from tests.explorer.browser import Explorer
-from tests.explorer.runs import write_runs
+from tests.explorer.runs import analysed, write_runs
 
 MARKUP = "<img src=x onerror=alert(1)><script>alert(2)</script>"
+COMPARED = {"first", "other", "named", "released", "steps"}  # the runs that the site's file compares with the others
 GROUPS = {"animal": ["dog", "bird"], "dog": ["husky", "pug"], "bird": ["robin", "owl"], MARKUP: ["car", "bus"]}
 
 
@@ -35,11 +38,29 @@ def logs(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def site(logs, tmp_path_factory):
+def good():
+    """A layer's result in which every concept is readable."""
+    return analysed()
+
+
+@pytest.fixture(scope="session")
+def blind():
+    """One of the same images in which none is."""
+    return analysed(blind=True)
+
+
+@pytest.fixture(scope="session")
+def site(logs, good, blind, tmp_path_factory):
     """The ``folder`` of the runs in `write_runs`, the ``circuit`` of one, and all as a ``file``."""
     folder, file = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("file") / "report.html"
-    circuit = write_runs(folder, logs)
-    assert main(["report", str(folder), "-o", str(file)]) == 0
+    circuit = write_runs(folder, logs, good, blind)
+    compared = {entry.id for entry in Catalogue({folder: ""}).scan() if entry.name in COMPARED}
+    every_pair = offline._run_comparisons
+    with pytest.MonkeyPatch.context() as patch:  # comparing all pairs would take most of the time
+        patch.setattr(
+            offline, "_run_comparisons", lambda runs: (r for r in every_pair(runs) if r[1]["run"] in compared)
+        )
+        assert main(["report", str(folder), "-o", str(file)]) == 0
     return SimpleNamespace(folder=folder, circuit=circuit, file=file)
 
 
@@ -71,6 +92,17 @@ def page(browser):
 @pytest.fixture
 def file(page, site):
     return Explorer(page, site.file.as_uri())
+
+
+@pytest.fixture
+def report_of(page, tmp_path):
+    """Write the runs in a folder into a file of their own, for a test that needs none of the site's."""
+
+    def write(folder):
+        offline.write_report([folder], tmp_path / "report.html")
+        return Explorer(page, (tmp_path / "report.html").as_uri())
+
+    return write
 
 
 @pytest.fixture

@@ -9,12 +9,16 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from tensorboard import __version__, program
 
 from tests import tiny
+from tests.reporting import changed_tensorboard
 
 
 def get(route):
     with urlopen(address + route) as response:
         return response.read()
 
+
+for change in changed_tensorboard.CHANGES:
+    changed_tensorboard.check(change, f"{sys.argv[1]}-changed")
 
 logger = TensorBoardLogger(sys.argv[1])
 logger.log_hyperparams({"rate": 0.1})

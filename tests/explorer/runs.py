@@ -7,10 +7,10 @@ from dataclasses import replace
 import torch
 
 from hint_lightning import ConceptHierarchy, History, Snapshot, explain, load_history, save_circuit, trace_circuit
-from hint_lightning.core.snapshot import Stamp
-from hint_lightning.core.store import Series
-from hint_lightning.hint.names import NeuronName, NeuronNames
+from hint_lightning.hint.naming.neuron_name import NeuronName, NeuronNames
 from hint_lightning.shortcuts.result import Exhibit, ShortcutHistory, ShortcutResult, Suspect
+from hint_lightning.storage.snapshot import Stamp
+from hint_lightning.storage.store import Series
 from tests import kinds, tiny
 from tests.compatibility.test_stored import STORED
 
@@ -58,19 +58,22 @@ def named(result):
     return replace(result, names=NeuronNames.from_names(names))
 
 
-def search_with_an_alarm():
+def search_with_an_alarm(flipped=0.8):
     pixels = torch.zeros(2, 3, 8, 8, dtype=torch.uint8)
     seen = {name: ["owl", "bus"] for name in ("own", "removed", "before", "after")}
     exhibit = Exhibit(pixels, pixels[:, 0].bool(), pixels, pixels, pixels, seen)
-    owl = Suspect(3, "owl", True, 0.8, "patch", 0.8, 40, 0.0, 0.7, 0.0, 0.9, pixels, LAYER, [1], exhibit=exhibit)
+    owl = Suspect(3, "owl", True, 0.8, "patch", flipped, 40, 0.0, 0.7, 0.0, 0.9, pixels, LAYER, [1], exhibit=exhibit)
     return ShortcutResult([owl, replace(owl, label=5, name="bus", alarm=False, exhibit=None)], ["pug"])
 
 
-def write_runs(site, logs):
+def search_without_an_alarm():
+    return ShortcutResult(search_with_an_alarm().suspects[1:], [])
+
+
+def write_runs(site, logs, good, blind):
     """Copy the trained runs into ``site``, and add one run for each situation."""
     shutil.copytree(logs, site, dirs_exist_ok=True)
     shutil.copytree(STORED / "hint", site / "released")
-    good, blind = analysed(), analysed(blind=True)
     notes = ("These concepts have fewer than 10 images: 'robin'.",)
     troubled = [good, Snapshot({LAYER: blind}, stamp(1, notes=notes)), Snapshot({}, stamp(2, failure="out of memory"))]
     store(site / "troubled", troubled, good)

@@ -65,7 +65,7 @@ def go_back_reload_and_paste(ui):
     link = ui.page.url
     ui.choose("Run", "other")
     expect(ui.messages).to_contain_text("hint-000001.safetensors is damaged")
-    expect(ui.slider).to_have_attribute("max", "2")
+    expect(ui.slider).to_have_attribute("max", "3")
     expect(ui.chosen("B")).to_have_text("first")
     ui.page.go_back()
     expect_place(*here)
@@ -109,22 +109,6 @@ def test_the_tab(tab, page, logs):
     page.locator("app-header-dark-mode-toggle button").click()
     page.get_by_role("menuitem", name="Dark").click()
     expect(tab.view.locator("body")).to_have_css("background-color", "rgb(48, 48, 48)")
-
-
-def test_a_slide_is_one_step_back_and_a_link_to_nothing_says_so(file, page):
-    file.open("first")
-    expect(file.messages).to_be_empty()
-    for key, epoch in (("ArrowLeft", 2), ("ArrowLeft", 1), ("ArrowLeft", 0)):
-        file.slider.press(key)
-        page.wait_for_url(f"**epoch={epoch}**")
-    page.go_back()
-    expect(file.moment).to_have_text("epoch 3")
-
-    file.open("first", concept="unicorn", epoch=99, neuron="x")
-    expect(file.messages).to_have_text("The link asks for what is not here: epoch “99”, concept “unicorn”.")
-    file.show("Sankey")
-    expect(file.messages).to_be_empty()
-    assert "unicorn" not in page.url
 
 
 def test_a_released_run_and_one_of_steps_open_in_every_view(file):

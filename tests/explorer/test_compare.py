@@ -3,6 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests import tiny
+from tests.explorer.runs import analysed, store
+
 pytestmark = pytest.mark.slow
 
 
@@ -17,18 +20,48 @@ def test_verdicts_claim_only_what_was_measured(file):
     file.choose("B", "unmeasured")
     expect(tags(file, "dog")).to_have_text(["not measured"])
     file.choose("B", "troubled")
-    expect(tags(file, "dog")).to_have_text(["lost", "weaker"])
+    expect(tags(file, "dog")).to_have_text(["lost in B", "weaker"])
     file.choose("B", "tested")
     expect(tags(file, "dog")).to_have_text(["later", "alike"])
     tags(file, "dog").first.hover()
     expect(file.tooltip).to_contain_text("emerged later in B than in A.Here: A: from the start; B: epoch 1")
 
 
+def test_a_concept_that_one_run_never_had_is_not_lost(report_of, tmp_path, good, blind):
+    store(tmp_path / "sighted", [good, good], blind)
+    store(tmp_path / "blind", [blind, blind], blind)
+    ui = report_of(tmp_path).open("sighted", view="compare")
+    expect(tags(ui, "dog")).to_have_text(["only in A", "weaker"])
+    expect(ui.stage.locator(".answer")).to_contain_text("B ends stronger in none, weaker in 10, and alike in none.")
+    ui.choose("Run", "blind")
+    expect(tags(ui, "dog")).to_have_text(["only in B", "stronger"])
+
+
+def test_unknown_verdicts_have_their_reason_on_the_page(report_of, tmp_path, good):
+    store(tmp_path / "one", [good])
+    store(tmp_path / "two", [analysed(tiny.patches(18, seed=2))])
+    answer = report_of(tmp_path).open("one", view="compare").stage.locator(".answer")
+    expect(answer).to_contain_text("The verdict is unknown for all 10 concepts: too few images")
+    expect(answer).not_to_contain_text("stronger")
+
+
+def test_runs_with_a_bar_in_their_names_can_be_ticked(report_of, tmp_path, good):
+    for name in ("a|b/seed0", "a|b/seed1", "c|[d]/seed0", "c|[d]/seed1"):
+        store(tmp_path / name, [good])
+    ui = report_of(tmp_path).open("a|b/seed0", view="compare", by="seeds")
+    ui.stage.get_by_text("Choose the runs of each group").click()
+    ui.stage.get_by_label("c|[d]/seed1 in A").click()
+    expected = ["A 3 seeds: a|b/seed0, a|b/seed1, c|[d]/seed1", "B 1 seed: c|[d]/seed0"]
+    expect(ui.stage.locator(".side")).to_have_text(expected)
+    ui.page.reload()
+    expect(ui.stage.locator(".side")).to_have_text(expected)
+
+
 def test_the_second_runs_unreadable_files_are_told_of(file):
     file.open("first", view="compare", other="named")
     expect(file.stage.locator(".problem")).to_have_count(0)
     file.choose("B", "other")
-    expect(file.stage.locator(".problem")).to_contain_text("other: hint-000001.safetensors is damaged")
+    expect(file.stage.locator(".problem")).to_contain_text("other: The snapshot of epoch 1 is missing")
 
 
 def test_runs_of_two_lengths_share_one_scale(file):

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from hint_lightning import load_history
-from hint_lightning.hint.mistakes import confusions
+from hint_lightning.hint.pictures.mistakes import confusions
 from tests.explorer.runs import LAYER
 
 pytestmark = pytest.mark.slow

@@ -5,10 +5,12 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from hint_lightning import ConceptHierarchy
 from tests import tiny
-from tests.explorer.runs import LONG
+from tests.explorer.runs import LONG, analysed, store
 
 pytestmark = pytest.mark.slow
+SEARCHED = ["mammal", "fast car", "cart"]
 
 
 def test_everything_is_reached_with_the_keys(file, page):
@@ -55,8 +57,15 @@ def test_terms_and_verdicts_explain_themselves(file, page):
     expect(file.tooltip).to_be_hidden()
     file.details.locator(".tag", has_text="weaker").hover()
     expect(file.tooltip).to_contain_text("Readability fell by at least 0.02")
+    for word, meaning in (("probe", "linear classifier"), ("ROC area", "0.5 is guessing"), ("held-out", "Kept out")):
+        file.stage.get_by_role("button", name=word, exact=True).hover()
+        expect(file.tooltip).to_contain_text(meaning)
+    file.details.get_by_role("button", name="Selectivity").hover()
+    expect(file.tooltip).to_contain_text("Head: The last part of the network")
     file.click("Help")
-    expect(page.get_by_role("dialog")).to_contain_text("Shapley value")
+    explained = set(page.get_by_role("dialog").locator("dt").all_text_contents())
+    assert explained >= {"Probe", "ROC area", "Logit", "Head", "Held-out", "Shapley value"}
+    assert explained >= {"Stronger", "Alike", "Emerged", "Not beaten", "Readable first", "Only in A", "Alarm"}
     file.press("Escape")
     expect(page.get_by_role("dialog")).to_be_hidden()
 
@@ -82,6 +91,36 @@ def test_the_search(file, page):
     file.type("owl")
     file.press("Escape")
     expect(file.concepts).to_have_text(list(tiny.HIERARCHY.concepts))
+
+
+def test_the_search_prefers_what_is_shown_and_says_what_else_matched(report_of, tmp_path, page):
+    table = ConceptHierarchy.from_dict({"mammal": ["husky", "pug"], "cart": ["bus"], "fast car": ["car"]}, tiny.CLASSES)
+    table = table.to_json()
+    next(row for row in table["concepts"] if row[0] == "mammal")[3].append("carnivore")
+    store(tmp_path / "run", [analysed(hierarchy=ConceptHierarchy.from_json(table), concepts=SEARCHED)])
+    ui = report_of(tmp_path).open()
+    ui.type("car")
+    expect(ui.concepts).to_have_text(SEARCHED)
+    expect(page.locator(".tree .why")).to_have_text(["also stands for carnivore"])
+    expect(page.locator(".concept:has(kbd) .name")).to_have_text("fast car")
+    ui.press("Enter")
+    expect(ui.details.locator("h2")).to_contain_text("fast car")
+    ui.type("pug\n")
+    expect(page.locator(".tree .why")).to_have_text(["holds pug"])
+    expect(ui.details.locator("h2")).to_contain_text("mammal")
+
+
+def test_the_side_panel_stays_where_it_was_scrolled_to(file, page):
+    file.open("troubled", concept="dog").details.hover()
+    page.mouse.wheel(0, 300)
+    expect(file.details).to_have_js_property("scrollTop", 300)
+    for key in ("ArrowLeft", "End", "Home"):  # the last snapshot failed, so its panel is short
+        file.slider.press(key)
+        file.settled()
+    expect(file.details).to_have_js_property("scrollTop", 300)
+    file.type("3\n")
+    file.click("← dog")
+    expect(file.details).to_have_js_property("scrollTop", 300)
 
 
 def test_play_stops_when_the_run_is_changed(file, page):

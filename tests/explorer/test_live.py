@@ -58,6 +58,43 @@ def test_the_tab_follows_a_live_run_and_keeps_its_choices(served, page, scratch,
     expect(served.messages).to_contain_text("a/linked is a link to results outside the log directory")
 
 
+def test_a_copied_link_stays_at_its_epoch_while_the_run_goes_on(served, page, scratch, result):
+    history = store(scratch / "live", [result, result])
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    served.open("a/live", view="sankey").click("Copy link")
+    expect(served.view.locator(".copy")).to_have_text("Copied")
+    link = page.evaluate("navigator.clipboard.readText()")
+    history.append(Snapshot({LAYER: result}, stamp(2)))
+    page.reload()
+    expect(served.moment).to_have_text("epoch 2")
+    page.goto(link)
+    expect(served.moment).to_have_text("epoch 1")
+    expect(page.get_by_role("tab", selected=True)).to_have_text("Sankey")
+
+
+def test_no_other_run_takes_the_place_of_one_that_is_moved_away(served, page, scratch, result, tmp_path):
+    store(scratch / "moving", [result])
+    expect(served.open("a/moving").stage).to_contain_text("What happened in a/moving")
+    shutil.move(scratch / "moving", tmp_path)
+    expect(page.locator(".empty")).to_contain_text("The run “a/moving” is not here.")
+    expect(served.chosen("Run")).to_have_text("not found")
+    shutil.move(tmp_path / "moving", scratch)
+    expect(served.stage).to_contain_text("What happened in a/moving")
+
+
+def test_a_failed_request_can_be_tried_again(served, page):
+    page.clock.install()
+    served.open("named")
+    page.clock.pause_at(page.evaluate("Date.now() / 1000 + 60"))  # or the page would try again by itself
+    page.route("**/data/matrix?*", lambda route: route.fulfill(status=503))
+    served.show("Shapley matrix")
+    expect(served.messages).to_contain_text("The results could not be loaded (503")
+    page.unroute("**/data/matrix?*")
+    served.click("Try again")
+    expect(served.stage.locator(".column-labels button")).to_have_count(12)
+    expect(served.messages).to_be_empty()
+
+
 def test_a_failed_neighbour_stands_in_for_nothing(page, result, tmp_path):
     store(tmp_path / "run", [result, result, result, Snapshot({}, stamp(3, failure="out of memory")), result, result])
     path = tmp_path / "report.html"

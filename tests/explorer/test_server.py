@@ -9,11 +9,14 @@ import pytest
 from tensorboard.plugins.base_plugin import TBContext
 from werkzeug.test import Client
 
-from hint_lightning import load_history
+from hint_lightning import Snapshot, load_history
 from hint_lightning.cli import main
+from hint_lightning.reporting.explorer import STATIC
 from hint_lightning.reporting.explorer.offline import write_report
 from hint_lightning.reporting.explorer.plugin import ConceptsPlugin
-from tests.core.test_store import make_newer
+from hint_lightning.storage.snapshot import Stamp
+from tests.explorer.runs import LAYER, store
+from tests.storage.test_store import make_newer
 
 
 def connect(logdir):
@@ -42,9 +45,34 @@ def test_bad_files_get_a_message_and_the_rest_shows(logs, tmp_path):
     make_newer(tmp_path / "run" / "hint" / "hint-000002.safetensors")
     _, get = connect(tmp_path)
     overview = get("overview", run=get("runs")["runs"][0]["id"])
-    assert [stamp["epoch"] for stamp in overview["stamps"]] == [0, 3]
+    assert [stamp["epoch"] for stamp in overview["stamps"]] == [0, 1, 2, 3]
+    assert [stamp["is_damaged"] for stamp in overview["stamps"]] == [False, True, True, False]
+    assert overview["layers"][0]["snapshots"] == [0, 3]
     assert ["damaged" in text for text in overview["problems"]] == [True, False]
     assert "Upgrade" in overview["problems"][1]
+
+
+@pytest.mark.parametrize(
+    ("stamps", "damaged", "moments"),
+    [
+        ([(0, 10), (1, 20), (2, 30)], 0, ["before epoch 1", "epoch 1", "epoch 2"]),
+        ([(0, 10), (1, 20), (2, 30)], 2, ["epoch 0", "epoch 1", "after epoch 1"]),
+        ([(0, 0), (0, 10), (1, 20)], 1, ["start", "epoch 0", "epoch 1"]),
+        ([(1, 20), (3, 40), (5, 60)], 1, ["epoch 1", "between epoch 1 and epoch 5", "epoch 5"]),
+        ([(0, 5), (0, 10), (0, 15)], 1, ["step 5", "between step 5 and step 15", "step 15"]),
+    ],
+)
+def test_a_damaged_snapshot_gets_an_epoch_only_where_its_neighbours_prove_it(logs, tmp_path, stamps, damaged, moments):
+    result = load_history(logs / "first")[-1].result
+    store(tmp_path, [Snapshot({LAYER: result}, Stamp(epoch, step, "fit")) for epoch, step in stamps])
+    (tmp_path / "hint" / f"hint-00000{damaged}.safetensors").write_bytes(b"cut off")
+    _, get = connect(tmp_path)
+    run = get("runs")["runs"][0]["id"]
+    overview = get("overview", run=run)
+    assert [stamp["moment"] for stamp in overview["stamps"]] == moments
+    assert f"{moments[damaged]} is missing from the results" in overview["problems"][0]
+    has_problem = ["problem" in get("frame", run=run, layer=LAYER, snapshot=place) for place in range(3)]
+    assert has_problem == [place == damaged for place in range(3)]
 
 
 def test_only_results_under_the_log_directory_are_served(logs, tmp_path):
@@ -112,6 +140,10 @@ def test_runs_are_grouped_by_what_their_names_share(tmp_path):
     assert {run["name"]: run["group"] for run in connect(tmp_path)[1]("runs")["runs"]} == groups
 
 
-def test_a_client_of_the_release_still_gets_its_script(tmp_path):
-    response = Client(connect(tmp_path)[0].get_plugin_apps()["/plotly.js"]).get("/plotly.js")
-    assert (response.status_code, response.mimetype) == (200, "text/javascript")
+def test_every_script_and_style_is_served_and_nothing_else(tmp_path):
+    routes = connect(tmp_path)[0].get_plugin_apps()
+    files = [path for path in STATIC.rglob("*") if path.suffix in (".js", ".css")]
+    assert len(routes) == len(files) + 2
+    for path in files:
+        route = f"/static/{path.relative_to(STATIC).as_posix()}"
+        assert Client(routes[route]).get(route).data == path.read_bytes()

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, LayerResult, ablate
-from hint_lightning.core.snapshot import Record
+from hint_lightning.storage.snapshot import Record
 from tests import tiny, wired
 
 pytestmark = pytest.mark.filterwarnings("ignore::hint_lightning.HintWarning")
@@ -68,7 +68,6 @@ def test_an_unused_neuron_costs_nothing_and_the_relied_on_ones_cost_the_concept(
     record = replace(result, ablations={"dog": relied_on}).to_record()
     stored = LayerResult.from_record(Record(json.loads(json.dumps(record.meta)), record.tensors))
     assert stored.ablations == {"dog": relied_on}
-    assert "margin_lost" not in record.meta["ablations"]["dog"]  # the released reader would refuse it
 
 
 def test_a_single_logit_is_its_own_margin():

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from hint_lightning.hint.associations import top_rows
+from hint_lightning.hint.result.associations import top_rows
 
 
 @pytest.mark.parametrize("k", [1, 3, 40, 41, 100])

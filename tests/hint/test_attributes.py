@@ -11,7 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 from torch import nn
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, HintCallback, LayerResult, ablate, explain
-from hint_lightning.hint import ridge
+from hint_lightning.hint.stats import ridge
 from tests import tiny
 
 NAMES = ["striped", "wet", "old", "noise"]
@@ -148,7 +148,7 @@ def test_a_bad_value_in_a_late_batch_is_not_passed_over():
         ({"attributes": []}, "attributes must list distinct names"),
         ({"segments": ["sky", "sky"]}, "segments must list distinct names"),
         ({"attributes": NAMES, "segments": NAMES}, "its own callback"),
-        ({"regions": "segments"}, "needs the segments' names"),
+        ({"regions": "segments", "ablation": 2}, "does not go with ablation"),
         ({"regions": "box"}, "regions must be one of"),
         ({"segments": NAMES, "regions": "saliency"}, "does not go with segments"),
         ({"regions": "image", "ablation": 3}, "model's own classes"),

@@ -8,11 +8,11 @@ from torch import nn
 
 from hint_lightning import ConfigurationError, HintWarning, LayerResult, ablate, explain
 from hint_lightning.causal import CausalResult, explain_causes
-from hint_lightning.core.layouts import Layout
-from hint_lightning.core.trace import trace
+from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.reporting import causal, hint
 from tests import tiny
 from tests.hint.test_models import Apply, detour, run
+from tests.tiny import trace
 
 pytestmark = pytest.mark.filterwarnings("ignore:These concepts", "ignore:The (autoencoded|causal|network)")
 IMAGES, LABELS = tiny.patches(seed=1).tensors
@@ -188,8 +188,10 @@ def test_tokens_that_belong_to_no_place_are_doubted_however_few_they_are(tokens)
         latents = nn.Sequential(
             nn.Flatten(), nn.Linear(432, tokens * 32), nn.Unflatten(1, (tokens, 32)), Apply(lambda t: t.mean(1))
         )
-        (note,) = trace(latents, IMAGES)["2"].notes
-        assert "could not be matched" in note
+        info = trace(latents, IMAGES)["2"]
+        assert "could not be matched" in info.notes[0]
+        assert info.layout.is_unordered  # so nothing is drawn
+    assert not trace(latents, IMAGES, layouts={"2": "tokens:0"})["2"].layout.is_unordered
 
 
 def test_a_blur_keeps_the_order_before_it():
@@ -238,8 +240,9 @@ def test_channels_last_and_bytes_give_what_plain_images_do(last, as_bytes):
 
 @pytest.mark.parametrize("saliency", ["smoothgrad", "integrated_gradients"])
 def test_changed_bytes_stay_bytes_and_do_not_wrap_around(saliency):
-    seen = []
-    model = nn.Sequential(Apply(lambda x: seen.append(x) or x / 255), tiny.network())
+    spy = tiny.Spy()
+    seen = spy.seen
+    model = nn.Sequential(Apply(lambda x: spy.seen.append(x) or x / 255), tiny.network())
     images = torch.zeros(12, 3, 12, 12, dtype=torch.uint8)
     images[:, :, :6] = 255
     explain(model, [(images, LABELS[:12])], layers="1.late", saliency=saliency, permutations=1, progress=False)
@@ -253,7 +256,10 @@ def test_bytes_that_nothing_scales_are_pointed_to_batch_fn():
     batches = [((IMAGES * 60).clamp(0, 255).byte(), LABELS)]
     with pytest.raises(ConfigurationError, match=r"torch\.uint8.*batch_fn"):
         run(tiny.network(), batches)
-    with pytest.raises(ConfigurationError, match=r"permutes them first.*batch_fn"):
+    with pytest.raises(ConfigurationError, match=r"permuted.*batch_fn"):
         run(tiny.network(), [(IMAGES.movedim(1, -1), LABELS)])
-    with pytest.warns(HintWarning, match="unscaled.*batch_fn"):
-        run(nn.Sequential(Apply(lambda x: x - 0.5), tiny.network()), batches, layers="1.late")
+    casting = nn.Sequential(Apply(lambda x: x - 0.5), tiny.network())
+    with pytest.raises(ConfigurationError, match=r"unscaled.*batch_fn"):
+        run(casting, batches, layers="1.late")
+    for advice in (lambda batch: (batch[0] / 255, batch[1]), lambda batch: (batch[0].float(), batch[1])):
+        assert run(casting, batches, layers="1.late", batch_fn=advice).result.scores["readability"].max() > 0.7

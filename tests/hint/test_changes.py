@@ -6,9 +6,9 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 from hint_lightning import ConfigurationError, HintCallback, HintWarning, History, Snapshot, explain
-from hint_lightning.core.snapshot import Stamp
-from hint_lightning.core.store import Series
 from hint_lightning.reporting import hint_tables
+from hint_lightning.storage.snapshot import Stamp
+from hint_lightning.storage.store import Series
 from tests import tiny
 from tests.hint.test_emergence import GROUPS, NESTED
 
@@ -53,7 +53,7 @@ def verdicts(changes):
         ([2, 0, 0], [("start", 0), ("lost", 0)], "weaker"),
         ([3, 1.2, 1.2], [("start", 0)], "weaker"),
         ([0, 2, 0, 0], [], "alike"),  # a blip
-        ([0, 2, 2, 0, 0, 2], [("emerged", 0), ("lost", 2), ("emerged", 4)], "stronger"),
+        ([0, 2, 2, 0, 0, 2], [("emerged", 0), ("lost", 2), ("returned", 4)], "stronger"),
         ([0, 0.4, 0.4], [], "stronger"),  # but below the threshold
     ],
 )
@@ -98,30 +98,36 @@ def test_order_has_no_favourite(tmp_path, coarse, fine, counts, verdict, seed):
     assert ((order.coarse_first, order.fine_first, order.together), order.verdict) == (counts, verdict)
 
 
-def test_runs_are_compared_on_their_shared_images(tmp_path):
+def test_runs_are_compared_on_the_same_images_or_others(tmp_path):
     early, late, never = (run(tmp_path / str(n), own) for n, own in enumerate([[0, 2, 2, 2], [0, 0, 2, 2], [0] * 4]))
     other_images = run(tmp_path / "other", [0] * 4, seed=1)
     pairs = (early, early), (early, late), (late, early), (early, never), (never, late), (early, other_images)
     found = [mine.compare(theirs, "0")[0] for mine, theirs in pairs]
-    expected = "same alike, later alike, earlier alike, lost weaker, gained stronger, unknown unknown"
+    expected = "same alike, later alike, earlier alike, lost weaker, gained stronger, lost weaker"
     assert [f"{own.timing} {own.strength}" for own in found] == expected.split(", ")
-    assert "other images" in found[-1].reason
 
 
 @pytest.mark.filterwarnings("ignore::hint_lightning.HintWarning")
 @pytest.mark.parametrize(
-    ("before", "after", "reason"),
+    ("before", "after", "verdict", "reason"),
     [
-        ({}, {"seed": 1}, "other images"),
-        ({}, {"images": 450}, "other images"),
-        ({"images": 27}, {"images": 27}, "too few"),
+        ({}, {"seed": 1}, "weaker", "more than chance"),
+        ({}, {"images": 450}, "weaker", "other images"),
+        ({"images": 27}, {"images": 27}, "unknown", "too few"),
     ],
 )
-def test_it_says_unknown_where_it_cannot_tell(before, after, reason):
+def test_the_reason_names_other_images_or_too_few(before, after, verdict, reason):
     changes = analysed(0, 0, **after).result.changes_since(analysed(3, 3, **before).result)
-    assert verdicts(changes) == {"unknown"}
+    assert verdicts(changes) == {verdict}
     assert all(reason in change.reason for change in changes.values())
     assert changes["group 0"].before > 0.9
+
+
+def test_a_fall_that_fails_only_the_correction_is_not_blamed_on_the_images():
+    changes = analysed(1, 0, images=90).result.changes_since(analysed(2, 0, images=90).result)
+    doubtful = [change for change in changes.values() if change.verdict == "unknown" and change.p_value < 0.05]
+    assert doubtful
+    assert all("one of 12 concepts" in change.reason and "too few" not in change.reason for change in doubtful)
 
 
 def test_one_snapshot_is_unknown_and_two_may_be_chosen(tmp_path):

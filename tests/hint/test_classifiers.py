@@ -5,7 +5,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeClassifier
 
-from hint_lightning.hint import classifiers
+from hint_lightning.hint.measures import classifiers
 from tests.hint.test_shapley import moments, problem
 
 X, Y = problem(12, concepts=3)

@@ -1,4 +1,4 @@
-"""The rule on hand-written curves of a run without readability, then on networks that really learn and forget."""
+"""The rule on hand-written curves, then on networks that really learn and forget."""
 
 import math
 from dataclasses import replace
@@ -9,25 +9,42 @@ from torch import nn
 from torch.utils.data import BatchSampler, DataLoader, RandomSampler, SequentialSampler, TensorDataset
 
 from hint_lightning import ConceptHierarchy, HintCallback, explain, load_history
-from hint_lightning.core.snapshot import Stamp
 from hint_lightning.hint import Change, Curves, Order
-from hint_lightning.hint.comparison import compare_curves
-from hint_lightning.hint.emergence import find_events
-from hint_lightning.hint.order import emergence_order
-from hint_lightning.hint.scores import wilson_interval
+from hint_lightning.hint.history.comparison import compare_curves
+from hint_lightning.hint.history.emergence import find_events
+from hint_lightning.hint.history.order import emergence_order
+from hint_lightning.hint.stats.roc import wilson_interval
+from hint_lightning.storage.snapshot import Stamp
 from tests import tiny
 
 NAN = math.nan
 
 
-def curves(trials=200.0, siblings=None, **selectivity):
-    values = torch.tensor(list(selectivity.values())).T
-    scores = {"selectivity": values, "trials": torch.full_like(values, trials)}
-    scores["among_siblings"] = torch.full_like(values, NAN) if siblings is None else torch.tensor(siblings)[:, None]
-    scores["low"], scores["high"] = wilson_interval(values, scores["trials"])
-    stamps = [Stamp(epoch, 10 * epoch + 10, "fit") for epoch in range(len(values))]
+class Written(Curves):
+    """It has no images to test on, so any move of more than 0.1 counts as a change."""
+
+    def changes_to(self, row, other, other_row, among_siblings=False):
+        score = "readability_among_siblings" if among_siblings else "readability"
+        earlier = self.by_concept(score, row)
+        changes = {}
+        for name, after in other.by_concept(score, other_row).items():
+            moved = after - earlier.get(name, NAN)
+            verdict = {1: "stronger", -1: "weaker", 0: "alike"}[(moved > 0.1) - (moved < -0.1)]
+            changes[name] = Change("unknown" if math.isnan(moved) else verdict, after - moved, after, 0, "")
+        return changes
+
+
+def curves(trials=200.0, siblings=None, **readability):
+    """The first row is of the untrained model."""
+    values = torch.tensor(list(readability.values())).T
+    among_siblings = torch.full_like(values, NAN) if siblings is None else torch.tensor(siblings)[:, None]
+    scores = {"readability": values, "selectivity": values, "readability_among_siblings": among_siblings}
+    scores["readability_trials"] = scores["readability_images"] = torch.full_like(values, trials)
+    for start in ("readability", "readability_among_siblings"):
+        scores[f"{start}_low"], scores[f"{start}_high"] = wilson_interval(values, scores["readability_trials"])
+    stamps = [Stamp(epoch, 10 * epoch, "fit") for epoch in range(len(values))]
     top = torch.zeros(*values.shape, 10)
-    return Curves(ConceptHierarchy.flat(list(selectivity)), stamps, range(len(stamps)), scores, top)
+    return Written(ConceptHierarchy.flat(list(readability)), stamps, range(len(stamps)), scores, top)
 
 
 @pytest.mark.parametrize(
@@ -37,10 +54,11 @@ def curves(trials=200.0, siblings=None, **selectivity):
         ([0.8, 0.8, 0.9], {}, [("start", 0)]),
         ([0.5, 0.8, 0.5, 0.5], {}, []),  # a blip
         ([0.9, 0.5, 0.5], {}, [("start", 0), ("lost", 1)]),  # pretrained, and destroyed in the first epoch
+        ([0.9, 0.5, 0.5, 0.9], {}, [("start", 0), ("lost", 1), ("returned", 3)]),
         ([0.9, 0.5, 0.9, 0.9], {}, [("start", 0)]),
         ([0.8, 0.8, 0.5, 0.8, 0.8], {}, [("start", 0)]),
         ([0.8, 0.8, 0.67, 0.67], {}, [("start", 0)]),
-        ([0.5, 0.8, 0.8, 0.6, 0.6, 0.8], {}, [("emerged", 1), ("lost", 3), ("emerged", 5)]),
+        ([0.5, 0.8, 0.8, 0.6, 0.6, 0.8], {}, [("emerged", 1), ("lost", 3), ("returned", 5)]),
         ([0.5, 0.8, NAN, 0.8], {}, [("emerged", 1)]),
         ([NAN, NAN], {}, []),
         ([0.5, 0.8, 0.8], {"trials": 4.0}, []),  # too few images to tell
@@ -75,10 +93,12 @@ def test_runs_are_compared_by_concept():
 
 
 def test_order_counts_every_nested_pair():
-    known = {"animal": [0.9] * 3, "dog": [0.5, 0.9, 0.9], "pug": [0.9] * 3}
-    run = replace(curves(**{c: known.get(c, [0.5] * 3) for c in tiny.HIERARCHY.concepts}), hierarchy=tiny.HIERARCHY)
-    # animal before dog, husky, bird, robin and owl, and dog before husky; pug before dog; animal with pug
-    assert emergence_order(run) == Order(coarse_first=6, fine_first=1, together=1)
+    soon, late = [0.5, 0.9, 0.9], [0.5, 0.5, 0.9]
+    known = {"animal": soon, "pug": soon, "vehicle": [0.5] * 3}
+    run = replace(curves(**{c: known.get(c, late) for c in tiny.HIERARCHY.concepts}), hierarchy=tiny.HIERARCHY)
+    run.scores["readability_among_siblings"] = run.scores["readability"]
+    # animal before dog, husky, bird, robin and owl; pug before dog; animal with pug, and dog or bird with the rest
+    assert emergence_order(run) == Order(coarse_first=5, fine_first=1, together=4)
 
 
 class Rising(Curves):
@@ -225,5 +245,6 @@ def test_a_concept_that_was_never_seen_to_come_is_not_later():
         curves(both=[0.9] * 3, late=[0.9] * 3, gap=[0.9] * 3),
         curves(both=[0.9] * 3, late=[0.5, 0.9, 0.9], gap=[NAN] * 3),
     )
-    mine = replace(mine, stamps=[Stamp(0, 0), *mine.stamps[:2]])
+    theirs = replace(theirs, stamps=[Stamp(epoch, 10 * epoch + 10, "fit") for epoch in range(3)])
+    mine = replace(mine, stamps=[Stamp(0, 0), *theirs.stamps[:2]])
     assert [found.timing for found in compare_curves(mine, theirs)] == ["same", "later", "unknown"]

@@ -11,14 +11,12 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, HintWarning, LayerResult, ablate, explain
-from hint_lightning.core.boxes import boxes_to_masks
-from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.core.store import read_snapshot, write_snapshot
-from hint_lightning.hint.accumulator import Accumulator
-from hint_lightning.hint.options import Options
+from hint_lightning.data.boxes import boxes_to_masks
+from hint_lightning.hint.pipeline.options import Options
 from hint_lightning.metrics import BoxAccuracy, PointingGame
+from hint_lightning.storage.snapshot import Snapshot
+from hint_lightning.storage.store import read_snapshot, write_snapshot
 from tests import tiny
 
 DATA = tiny.patches(240, seed=1, size=(16, 20))
@@ -240,7 +238,7 @@ def test_collecting_never_waits_for_the_gpu():
     loader = tiny.loader(tiny.patches(200))
     first, *batches = ([part.cuda() for part in batch] for batch in loader)
     options = Options(layers=["early", "late"], hierarchy=tiny.HIERARCHY, max_images=150)
-    accumulator = Accumulator(tiny.network().cuda(), options, Feed.alone(loader, None))
+    accumulator = tiny.accumulator(tiny.network().cuda(), loader, options)
     accumulator.add(first)
     torch.cuda.set_sync_debug_mode("error")
     try:

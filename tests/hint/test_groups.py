@@ -25,9 +25,10 @@ def found(*batches, **options):
 
 
 @pytest.mark.parametrize("regions", ["image", "saliency"])
-def test_near_copies_leak_without_their_group_and_not_with_it(regions):
-    leaked = found(patients() | {"group": None}, regions=regions).score("ill")
-    assert min(leaked.readability_low, leaked.selectivity) > 0.9
+def test_near_copies_do_not_leak_with_their_group_or_without(regions):
+    unnamed = found(patients() | {"group": None}, regions=regions).score("ill")
+    assert unnamed.readability_low < 0.5 < unnamed.readability_high
+    assert not unnamed.selectivity > 0.7
     scores = [found(patients(seed, count=200), regions=regions).score("ill") for seed in range(12)]
     assert sum(score.readability for score in scores) / 12 == pytest.approx(0.5, abs=0.06)
     assert sum(score.selectivity for score in scores) / 12 == pytest.approx(0.5, abs=0.1)

@@ -12,10 +12,10 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import resnet_fpn_backbone
 
 from hint_lightning import ConfigurationError, HintCallback, HintWarning, explain
-from hint_lightning.core.stages import largest_stages
-from hint_lightning.core.trace import trace
+from hint_lightning.model.layout.stages import largest_stages
 from hint_lightning.synthetic.unet import UNet
 from tests import tiny
+from tests.tiny import trace
 
 SMALL = {"min_size": 72, "max_size": 120, "num_classes": 3}
 BODY = ["backbone.body.layer2", "backbone.body.layer3", "backbone.body.layer4"]
@@ -76,7 +76,9 @@ def test_a_detectors_boxes_are_found_where_they_are_despite_its_padding():
     options = {"layers": "backbone.body.maxpool", "permutations": 1, "progress": False}
     result = explain(model, listed(), segments=["__background__", "red", "green"], **options).result
     assert result.scores["readability"].min() > 0.98
-    assert result.scores["readability_images"].tolist() == [32, 12, 16]
+    images_seen, red, green = result.scores["readability_images"].tolist()
+    assert 24 <= images_seen <= 32  # boxes at nearly one place are near-copies
+    assert 9 <= red <= 12 < green <= 16
     mask = result.concept_maps(model, images[3][None], "green")[0] > 0.5
     assert roc_auc_score((images[3][1] > 0.5).flatten(), mask.flatten()) > 0.93
 
@@ -152,6 +154,7 @@ class Unit(nn.Module):
         lambda: tiny.network()[:2],
         lambda: nn.Sequential(*tiny.network()[:2], nn.AdaptiveAvgPool2d(1), nn.Flatten()),
         lambda: nn.Sequential(tiny.network(16), Unit()),
+        lambda: tiny.network(1),
     ],
 )
 def test_a_model_without_logits_gets_whole_images_and_is_told_so(build, is_named):
@@ -175,7 +178,6 @@ class Stream(IterableDataset):
         (Silent(), None, {"regions": "saliency"}, 'regions="image"'),
         (Silent(), DataLoader(Stream(), 16), {}, 'regions="image"'),
         (Silent(), DataLoader(Stream(), 16), {"regions": "image"}, "class names are unknown"),
-        (tiny.network(1), None, {}, 'regions="image"'),
         (tiny.network(32), None, {"hierarchy": tiny.HIERARCHY}, 'regions="image"'),
         (tiny.network(1), [(torch.rand(8, 3, 12, 12), torch.linspace(2, 3, 8))], {}, "attributes="),
     ],

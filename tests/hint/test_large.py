@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from hint_lightning import ConfigurationError, explain
-from hint_lightning.hint import moments, shapley
+from hint_lightning.hint.measures import moments, shapley
 from tests import tiny
 
 
@@ -32,7 +32,7 @@ def test_the_ways_for_large_matrices_give_the_same(monkeypatch, options):
 def test_too_many_classes_for_so_many_neurons_are_refused_at_once():
     model = nn.Sequential(nn.Conv2d(1, 4096, 1), nn.Conv2d(4096, 1, 1), nn.Flatten(), nn.Linear(1, 32768))
     with pytest.raises(ConfigurationError, match="4096 neurons, and the limit is 2048 with 32768 classes"):
-        explain(model, [(torch.rand(4, 1, 1, 1), torch.arange(4))], layers="0", progress=False)
+        explain(model, [(torch.rand(4, 1, 1, 1), 9000 * torch.arange(4))], layers="0", progress=False)
 
 
 AT_THE_LIMIT = """

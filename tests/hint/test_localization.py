@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from hint_lightning.hint.localization import boxes_from_maps, spread
+from hint_lightning.hint.measures.localization import boxes_from_maps, spread
 
 
 @pytest.mark.parametrize("likeness", [0.0, 0.1, 0.2])

@@ -7,7 +7,7 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from hint_lightning import LayerResult, explain
-from hint_lightning.hint.mistakes import confusions
+from hint_lightning.hint.pictures.mistakes import confusions
 from tests import tiny
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint.moments import Moments
+from hint_lightning.hint.measures.moments import Moments
 
 
 @settings(max_examples=25, deadline=None, derandomize=True, database=None)

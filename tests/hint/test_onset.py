@@ -4,11 +4,10 @@ import pytest
 import torch
 
 from hint_lightning import load_history
-from hint_lightning.core.snapshot import Snapshot, Stamp
-from hint_lightning.core.store import write_snapshot
 from hint_lightning.reporting import hint_tables
+from hint_lightning.storage.snapshot import Snapshot, Stamp
+from hint_lightning.storage.store import write_snapshot
 from tests import tiny, wired
-from tests.compatibility.test_stored import STORED
 
 pytestmark = pytest.mark.filterwarnings("ignore::hint_lightning.HintWarning")
 
@@ -59,7 +58,8 @@ def test_the_planted_order_is_found(states, names, expected, tmp_path):
 
 def test_what_cannot_be_known_says_why(states, tmp_path):
     assert history_of(states, "few few", tmp_path).onsets("mixed")["dog"].reason == "its images are too few"
-    assert load_history(STORED / "seeded").onsets("default")["vehicle"].reason == "it has no reliance"
+    (tmp_path / "guided").mkdir()
+    assert history_of(states, "guided", tmp_path / "guided").onsets("mixed")["dog"].reason == "it has no reliance"
 
 
 class Unplugged(tiny.Module):

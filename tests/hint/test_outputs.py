@@ -8,7 +8,6 @@ from torch.utils.data import TensorDataset
 
 from hint_lightning import ConfigurationError, HintCallback, HintWarning, ablate
 from hint_lightning.causal import explain_causes
-from hint_lightning.core.outputs import find_head
 from tests import tiny
 from tests.hint.test_models import Apply, run
 
@@ -51,6 +50,10 @@ OUTPUTS = {
     "unit features last": lambda m, f, y: (y, functional.normalize(f)),
     "features, probabilities": lambda m, f, y: (f, y.softmax(1)),
     "loss and metadata": lambda m, f, y: (y.sum(), torch.ones(len(y), dtype=torch.long), y),
+    "a sigmoid by hand": lambda m, f, y: 1 / (1 + torch.exp(-y)),
+    "a sigmoid from tanh": lambda m, f, y: (1 + (y / 2).tanh()) / 2,
+    "a softmax by hand": lambda m, f, y: y.exp() / y.exp().sum(1, keepdim=True),
+    "a log-softmax by hand": lambda m, f, y: y - y.logsumexp(1, keepdim=True),
     "a gate on the way": lambda m, f, y: y + 0 * y.sigmoid(),
 }
 
@@ -59,9 +62,8 @@ OUTPUTS = {
 @pytest.mark.parametrize("classes", [None, 6])
 def test_the_true_logits_are_found_without_a_word(form, classes):
     model = Returning(OUTPUTS[form])
-    head = find_head(model, IMAGES, None, classes)
-    found = head.logits_fn(model, IMAGES)
-    torch.testing.assert_close(found, model.net(IMAGES))
+    head, logits = tiny.head_of(model, IMAGES, classes)
+    torch.testing.assert_close(logits(IMAGES), model.net(IMAGES))
     assert (head.outputs, head.notes) == (6, ())
 
 
@@ -82,27 +84,30 @@ def test_scores_ablations_and_causal_effects_are_those_of_the_logits(form, expec
 
 def test_a_softmax_is_seen_on_broken_images_too():
     model = Returning(OUTPUTS["softmax"])
-    head = find_head(model, IMAGES * torch.nan, None, 6)
-    torch.testing.assert_close(head.logits_fn(model, IMAGES), model.net(IMAGES))
+    _, logits = tiny.head_of(model, IMAGES * torch.nan, 6)
+    torch.testing.assert_close(logits(IMAGES), model.net(IMAGES))
 
 
 def test_outputs_that_cannot_be_known_are_refused_or_named():
     def head(form, classes=None):
-        return find_head(Returning(form), IMAGES, None, classes)
+        return tiny.head_of(Returning(form), IMAGES, classes)[0]
 
     with pytest.raises(ConfigurationError, match=r"20 and 6 wide.*logits_fn"):
         head(lambda m, f, y: (m.wide(f), y))
     assert head(lambda m, f, y: (m.wide(f), y), 6).outputs == 6
-    assert "The first is taken" in head(lambda m, f, y: (y, m.wide(f))).notes[0]
+    with pytest.raises(ConfigurationError, match="6 and 20 wide"):
+        head(lambda m, f, y: (y, m.wide(f)))
     with pytest.raises(ConfigurationError, match="an embedding of length 1"):
         head(lambda m, f, y: functional.normalize(m.wide(f)), 6)
-    assert "may be an embedding" in head(lambda m, f, y: f, 6).notes[0]
-    assert "may be an embedding" in find_head(tiny.network()[:2].append(POOL), IMAGES, None, None).notes[0]
-    assert find_head(nn.Sequential(nn.Conv2d(3, 6, 1), nn.ReLU(), POOL), IMAGES, None, None).notes == ()
+    with pytest.raises(ConfigurationError, match="may be an embedding"):
+        head(lambda m, f, y: f, 6)
+    with pytest.raises(ConfigurationError, match="may be an embedding"):
+        tiny.head_of(tiny.network()[:2].append(POOL), IMAGES)
+    assert tiny.head_of(nn.Sequential(nn.Conv2d(3, 6, 1), nn.ReLU(), POOL), IMAGES)[0].notes == ()
     ensemble = Returning(lambda m, f, y: (y.softmax(1) + (2 * y).softmax(1)) / 2)
-    found = find_head(ensemble, IMAGES, None, 6)
+    found, logits = tiny.head_of(ensemble, IMAGES, 6)
     assert "probabilities whose logits cannot be reached" in found.notes[0]
-    torch.testing.assert_close(found.logits_fn(ensemble, IMAGES).softmax(1), ensemble(IMAGES))
+    torch.testing.assert_close(logits(IMAGES).softmax(1), ensemble(IMAGES))
 
 
 class Keyed(tiny.Module):
@@ -155,8 +160,8 @@ def test_metadata_is_not_taken_for_labels(metadata):
         run(tiny.network(), [(IMAGES, metadata, LABELS)], layers="late")
 
 
-def test_a_second_column_of_labels_is_named_and_an_index_is_not(expected):
-    with pytest.warns(HintWarning, match=r"Both batch\[1\] and batch\[2\]"):
+def test_a_second_column_of_labels_is_refused_and_an_index_is_not(expected):
+    with pytest.raises(ConfigurationError, match=r"Both batch\[1\] and batch\[2\]"):
         run(tiny.network(), [(IMAGES, LABELS % 2, LABELS)], layers="late")
     numbered = tiny.loader(TensorDataset(IMAGES, LABELS, torch.arange(len(LABELS))), 4)
     assert run(tiny.network(), numbered, layers="late").stamp.notes == expected.stamp.notes
@@ -219,7 +224,8 @@ def test_other_classes_get_a_new_plan_and_a_word(change, tmp_path):
     assert last.result.concepts == (list("abcdef") if change == "renames" else [f"class {k}" for k in range(6)])
     assert any("The classes changed" in note for note in last.stamp.notes) == bool(change)
     assert len(hint.history.curves("net.late").stamps) == (1 if change else 2)
-    tiny.assert_same_result(last.result, run(model.net, tiny.loader(data), layers="late", hierarchy=None).result)
+    alone = run(model.net, tiny.loader(data), layers="late", hierarchy=None, regions="saliency")
+    tiny.assert_same_result(last.result, alone.result)
 
 
 class Blocked(nn.Module):
@@ -242,6 +248,15 @@ def test_a_blocked_backbone_is_named_as_the_cause(cause, layers, method):
     model = Blocked(cause)
     if cause == "TorchScript":
         model.body, model.head = torch.jit.script(model.body), Apply(lambda z: z.mean((2, 3))[:, :6])
+    options = {"regions": "saliency"} if method is run else {}
     with pytest.raises(ConfigurationError, match=cause) as caught:
-        method(model, tiny.loader(), layers=layers)
+        method(model, tiny.loader(), layers=layers, **options)
     assert "Name one" not in str(caught.value)
+
+
+@pytest.mark.parametrize("cause", ["detach", "inference_mode"])
+def test_by_default_a_blocked_backbone_is_read_without_gradients(cause):
+    with pytest.warns(UserWarning, match=f"not measured.*{cause}"):
+        found = run(Blocked(cause), layers="body").result
+    assert not found.has_reliance
+    tiny.assert_same_result(found, run(tiny.network(), layers="late", regions="image").result)

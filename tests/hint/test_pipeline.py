@@ -13,14 +13,12 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from hint_lightning import ConceptHierarchy, explain
-from hint_lightning.core.feed import Feed
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.selection import Selection
-from hint_lightning.hint.accumulator import Accumulator
-from hint_lightning.hint.analysis import analyse
-from hint_lightning.hint.classifiers import RIDGE
-from hint_lightning.hint.moments import Moments
-from hint_lightning.hint.options import Options
+from hint_lightning.data.selection import Selection
+from hint_lightning.hint.measures.classifiers import RIDGE
+from hint_lightning.hint.measures.moments import Moments
+from hint_lightning.hint.pipeline.analysis import analyse
+from hint_lightning.hint.pipeline.options import Options
 from tests import tiny
 
 DATA = tiny.patches(100, seed=1)
@@ -34,7 +32,7 @@ def explained(model, **options):
 
 def test_evidence_holds_no_model_and_analysing_it_changes_nothing():
     options = Options(**OPTIONS, logits_fn=lambda model, images: model(images))  # the ranks cannot send a lambda
-    accumulator = Accumulator(tiny.network(), options, Feed.alone(LOADER, None))
+    accumulator = tiny.accumulator(tiny.network(), LOADER, options)
     for batch in LOADER:
         accumulator.add(batch)
     pickled = pickle.dumps(accumulator.evidence(Ranks()))
@@ -63,19 +61,19 @@ def test_classifiers_and_cut_offs_come_from_the_fit_images_and_scores_from_the_o
         assert score.f1 == pytest.approx(metrics.f1_score(truth, margins > 0))
 
 
-PLANNING_PASSES = 5  # the head, the layers, their rows, their columns, and the memory format
+PLANNING_PASSES = 6  # the call, the head, the layers, their rows, their columns, and the memory format
 
 
 def cramped(room, error):
-    model, sizes = tiny.network(), []
+    model, spy = tiny.network(), tiny.Spy()
 
     def allocate(module, inputs):
-        sizes.append(len(inputs[0]))
-        if sizes[-1] > room and len(sizes) > PLANNING_PASSES:
+        spy.seen.append(len(inputs[0]))
+        if spy.seen[-1] > room and len(spy.seen) > PLANNING_PASSES:
             raise error
 
     model.head.register_forward_pre_hook(allocate)
-    return model, sizes
+    return model, spy.seen
 
 
 @pytest.mark.parametrize("error", [torch.OutOfMemoryError("full"), RuntimeError("CUBLAS_STATUS_ALLOC_FAILED")])

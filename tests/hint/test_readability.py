@@ -14,11 +14,11 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import scale
 
 from hint_lightning import ConceptHierarchy
-from hint_lightning.hint import ridge
-from hint_lightning.hint.changes import changes_between, discoveries
-from hint_lightning.hint.image_scores import ImageScores
-from hint_lightning.hint.pooled import Pooled
-from hint_lightning.hint.readability import readability
+from hint_lightning.hint.measures.pooled import Pooled
+from hint_lightning.hint.measures.readability import readability
+from hint_lightning.hint.stats import ridge
+from hint_lightning.hint.stats.changes import changes_between, discoveries
+from hint_lightning.hint.stats.image_scores import ImageScores
 
 TEN = ConceptHierarchy.flat(list("0123456789"))
 
@@ -26,7 +26,7 @@ TEN = ConceptHierarchy.flat(list("0123456789"))
 def probed(features, labels, hierarchy=TEN):
     pooled = Pooled(torch.arange(len(labels)), features, labels[:, None], torch.zeros(len(labels), 8))
     scores, kept = readability(pooled, hierarchy, seed=0)
-    return SimpleNamespace(**scores, hierarchy=hierarchy, image_scores=kept)
+    return SimpleNamespace(**scores, hierarchy=hierarchy, image_scores=kept, counts={"not_finite": 0})
 
 
 def planted(labels, neurons, strength, generator):
@@ -50,8 +50,10 @@ def test_the_ridge_is_the_one_that_scikit_learn_chooses(strength, is_clustered, 
     labels, folds = torch.arange(120) % 3, np.arange(120) % 5
     features, targets = planted(labels, 40, strength, torch.Generator().manual_seed(0)), torch.eye(3)[labels]
     found = ridge.out_of_fold_scores(features, targets, folds, judged=3, is_clustered=is_clustered)
-    split = PredefinedSplit(np.where(folds == 0, 0, -1)) if is_clustered else None
-    search = RidgeCV(120 * np.array(ridge.RIDGES), fit_intercept=not is_clustered, cv=split)
+    split = PredefinedSplit(folds) if is_clustered else None
+    search = RidgeCV(
+        120 * np.array(ridge.RIDGES), fit_intercept=not is_clustered, cv=split, scoring="neg_mean_squared_error"
+    )
     best = search.fit(scale(features.double().numpy()), scale(targets.double().numpy())).alpha_ / 120
     assert ridge.RIDGES[0] < best < ridge.RIDGES[-1]
     monkeypatch.setattr(ridge, "RIDGES", [best])
@@ -123,7 +125,8 @@ def test_the_paired_test_is_delongs(seed):
     first = planted(labels, 10, 1, generator).round(decimals=1)  # with ties
     second = first + planted(labels, 10, 0.5, generator)
     kept = (ImageScores(scores, labels[:, None], torch.ones(170, 8), torch.zeros(10)) for scores in (first, second))
-    found = changes_between(*(SimpleNamespace(hierarchy=TEN, image_scores=own) for own in kept))
+    counts = {"not_finite": 0}
+    found = changes_between(*(SimpleNamespace(hierarchy=TEN, image_scores=own, counts=counts) for own in kept))
     for label, change in enumerate(found.values()):
         expected = delong_by_the_paper(first[:, label].numpy(), second[:, label].numpy(), (labels == label).numpy())
         assert (change.before, change.after, stats.t.isf(change.p_value / 2, 17 - 1)) == pytest.approx(

@@ -8,8 +8,8 @@ from torch.utils.data import DataLoader, Subset
 
 from hint_lightning import ConceptHierarchy, explain, load_history
 from hint_lightning.cli import main
-from hint_lightning.core.boxes import boxes_to_masks
-from hint_lightning.core.folders import image_folder
+from hint_lightning.data.boxes import boxes_to_masks
+from hint_lightning.data.folders import image_folder
 from hint_lightning.metrics import BoxAccuracy, PointingGame
 
 
@@ -26,13 +26,8 @@ def test_dog_emerges_and_animal_beats_its_controls(shared_data, tmp_path):
     assert (events["animal"], events["dog"]) == ("start", "emerged")  # colour gives animals away to random filters
 
 
-@pytest.mark.parametrize(
-    ("network", "layer", "images"),
-    [
-        pytest.param("resnet18", "layer4.0", 300, marks=pytest.mark.slow),
-        pytest.param("resnet50", "layer3.5", 600, marks=pytest.mark.release),
-    ],
-)
+@pytest.mark.release
+@pytest.mark.parametrize(("network", "layer", "images"), [("resnet18", "layer4.0", 300), ("resnet50", "layer3.5", 600)])
 def test_masks_lie_on_the_mammal_the_bird_and_the_vehicle(shared_data, network, layer, images):
     root, hierarchy = shared_data / "imagenet-sample", ConceptHierarchy.imagenet()
     model, fit = timm.create_model(f"{network}.a1_in1k", pretrained=True), image_folder(root / "fit", 224)

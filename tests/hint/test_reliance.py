@@ -6,9 +6,9 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from hint_lightning import ConfigurationError, HintWarning, LayerResult, load_history
-from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.core.store import read_snapshot, write_snapshot
-from hint_lightning.hint import crops
+from hint_lightning.hint.pictures import crops
+from hint_lightning.storage.snapshot import Snapshot
+from hint_lightning.storage.store import read_snapshot, write_snapshot
 from tests import tiny, wired
 from tests.compatibility.test_stored import STORED
 from tests.project.test_extending import StrongestColour

@@ -9,11 +9,11 @@ from captum import attr
 from torch import nn
 
 from hint_lightning import ConfigurationError, HintWarning, explain
-from hint_lightning.core.layouts import Layout
-from hint_lightning.core.scope import observing
 from hint_lightning.hint import saliency
 from hint_lightning.hint.regions import AGGREGATIONS, responsible_regions, scale_maps
-from hint_lightning.hint.saliency import LayerSaliency, Probe
+from hint_lightning.hint.saliency import LayerReader, LayerSaliency
+from hint_lightning.model.layout.layouts import Layout
+from hint_lightning.model.network import Network
 from tests import tiny
 
 IMAGES, LABELS = tiny.patches(6).tensors
@@ -35,9 +35,9 @@ def twin(model):
 
 def probe(model, method, images=IMAGES, places=None):
     places = np.arange(len(images)) if places is None else places
-    with observing(model):
+    with (network := Network(model)).observing():
         layouts = dict.fromkeys(LAYERS, Layout("channels_first"))
-        return Probe(model, layouts, method)(images, LABELS[places, None], places)
+        return LayerReader(network, layouts, method)(images, LABELS[places, None], places)
 
 
 def gradient(twin, layer, images):

@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 
 from hint_lightning import ConfigurationError, History, load_history, save_circuit, trace_circuit
-from hint_lightning.hint.names import NeuronName
-from hint_lightning.hint.saved_circuits import saved_circuits
+from hint_lightning.hint.circuits.files import saved_circuits
+from hint_lightning.hint.naming.neuron_name import NeuronName
 from tests import tiny
 
 

@@ -4,8 +4,8 @@ import torch
 from scipy.stats import binomtest, norm
 from sklearn import metrics
 
-from hint_lightning.hint import scores
-from hint_lightning.hint.controls import control_groups
+from hint_lightning.hint.measures.controls import control_groups
+from hint_lightning.hint.stats import roc as scores
 
 
 @pytest.fixture

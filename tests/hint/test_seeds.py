@@ -8,9 +8,9 @@ import pytest
 import torch
 from scipy import stats
 
-from hint_lightning import ConfigurationError, HintWarning, History, Snapshot, compare_runs, load_history, plot_history
-from hint_lightning.core.snapshot import Stamp
-from hint_lightning.hint.score import ScoreColumns
+from hint_lightning import ConfigurationError, History, Snapshot, compare_runs, load_history, plot_history
+from hint_lightning.hint.result.score import ScoreColumns
+from hint_lightning.storage.snapshot import Stamp
 from tests import tiny
 
 CONCEPTS = list(tiny.HIERARCHY.concepts)
@@ -88,8 +88,10 @@ def test_what_cannot_be_told_is_unknown(run):
     assert set(compare_runs({"a": [run(0.6), run(0.9)], "b": [run(0.7), run(0.95)]}, "late").verdict) == {"unknown"}
     frame = compare_runs({"a": [run(torch.nan)] * 2, "b": [run(0.9), run(0.91)]}, "late")
     assert set(frame.reason) == {"a group did not measure it"}
-    with pytest.warns(HintWarning, match="stored without readability"):
-        compare_runs({"a": run(torch.nan, readability_images=torch.full((10,), torch.nan)), "b": run(0.9)}, "late")
+    old = run(torch.nan, readability_images=torch.full((10,), torch.nan))
+    frame = compare_runs({"a": [old, old], "b": [run(0.9), run(0.91)]}, "late")
+    assert set(frame.verdict) == {"unknown"}
+    assert frame.reason.str.contains("stored without readability").all()
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,8 @@ from torch import nn
 from torch.nn import functional
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, HintWarning, LayerResult, explain
-from hint_lightning.hint.painting import OUTSIDE, painted
-from hint_lightning.hint.samples import evenly_by_class
+from hint_lightning.hint.measures.samples import evenly_by_class
+from hint_lightning.hint.targets.painting import OUTSIDE, painted
 from tests import tiny
 
 NAMES = ["sky", "road", "car"]
@@ -120,7 +120,7 @@ def test_changes_are_judged_by_image():
     weak, strong = (found(scenes(strength=strength)) for strength in (0.5, 2))
     same = found(scenes(strength=2), model=nn.Sequential(nn.Conv2d(5, 16, 1)))
     assert {change.verdict for change in same.changes_since(strong).values()} == {"alike"}
-    assert {change.verdict for change in strong.changes_since(weak).values()} == {"unknown"}  # other images
+    assert {change.verdict for change in strong.changes_since(weak).values()} == {"stronger"}
     blind = nn.Sequential(nn.Conv2d(5, 2, 1, bias=False))
     blind[0].weight.data = torch.eye(5)[[0, 4], :, None, None]
     changes = found(scenes(strength=2), model=blind).changes_since(strong)
@@ -139,7 +139,7 @@ def test_with_whole_images_a_segment_is_present_or_not():
 def test_boxes_are_painted_with_the_small_ones_on_top():
     boxes = torch.tensor([[[1, 1, 2, 2], [0, 0, 3, 2], [0, 0, 0, 0.0]]])
     expected = [[0, 0, 0, OUTSIDE], [0, 2, 0, OUTSIDE], [OUTSIDE] * 4]
-    assert painted(boxes, torch.tensor([[2, 0, 1]]), (3, 4), OUTSIDE)[0].tolist() == expected
+    assert painted(boxes, torch.tensor([[2, 0, 1]]), (3, 4))[0].tolist() == expected
 
 
 def spoilt(change):
@@ -153,7 +153,9 @@ def spoilt(change):
         (spoilt(lambda masks: masks + 1), {}, 'label 3 is out of range.*put "background" first'),
         (spoilt(lambda masks: masks / 255), {}, "whole numbers"),
         (spoilt(lambda masks: masks[:, :4]), {}, r"for each pixel.*got \(16, 4, 8\)"),
-        (spoilt(lambda masks: functional.one_hot(masks, 5).movedim(3, 1)), {}, "argmax of one-hot"),
+        (spoilt(lambda masks: torch.stack([masks > 0, masks > 1], dim=1)), {}, "no pixel two classes"),
+        (spoilt(lambda masks: 0.9 * functional.one_hot(masks, 3).movedim(3, 1)), {}, "must hold 0 or 1"),
+        (spoilt(lambda masks: masks[:, ::2, ::2]), {}, "batch_fn can resize"),
         (spoilt(lambda masks: masks[:, 0, 0]), {}, "Could not find a tensor of segments"),
         (
             spoilt(lambda masks: [{"boxes": torch.tensor([[0.1, 0.1, 0.5, 0.5]]), "labels": torch.ones(1)}] * 16),
@@ -167,7 +169,7 @@ def spoilt(change):
         ),
         (spoilt(lambda masks: masks), {"hierarchy": ConceptHierarchy.flat(["a", "b"])}, "has 3 names"),
         (spoilt(lambda masks: masks), {"model": nn.Sequential(nn.AdaptiveAvgPool2d(1))}, "positions lie on the input"),
-        (spoilt(lambda masks: masks), {"segments": None}, "segments="),
+        (spoilt(lambda masks: masks), {"segments": None, "regions": "saliency"}, "segments="),
     ],
 )
 def test_labels_that_cannot_work_are_refused(batch, options, message):

@@ -10,9 +10,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint import paper_shapley as paper
-from hint_lightning.hint import shapley
-from hint_lightning.hint.classifiers import RIDGE, with_ridge
+from hint_lightning.hint.measures import paper_shapley as paper
+from hint_lightning.hint.measures import shapley
+from hint_lightning.hint.measures.classifiers import RIDGE, with_ridge
 
 
 def problem(neurons, rows=400, concepts=2, seed=0):

@@ -1,6 +1,8 @@
 """The way through transformers, on a tiny SigLIP with random weights. One slow test has the real one."""
 
 import gc
+import json
+import shutil
 import weakref
 
 import pandas as pd
@@ -12,7 +14,7 @@ from torchvision.transforms.functional import to_pil_image
 
 from hint_lightning import ConfigurationError, HintWarning, LanguageModel
 from hint_lightning.cli import main
-from hint_lightning.language.memory import image_keys
+from hint_lightning.language.embeddings import image_keys
 from hint_lightning.language.vocabulary import everyday_terms
 from hint_lightning.synthetic.colour_words import tinted_batches
 
@@ -54,6 +56,15 @@ def test_similarities_are_those_of_the_models_own_forward_pass_and_release_frees
     language.release()
     gc.collect()
     assert weights() is None
+
+
+def test_a_tokenizer_without_a_length_pads_as_far_as_the_text_tower_reads(folder, tmp_path):
+    """SigLIP 2's states none."""
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    settings = json.loads((folder / "tokenizer_config.json").read_text())
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings | {"model_max_length": 10**30}))
+    found, expected = (LanguageModel(path).terms(["dog", "red fire truck"], CPU) for path in (tmp_path, folder))
+    assert found.equal(expected)
 
 
 def test_a_cache_serves_another_process_and_a_damaged_file_is_made_again(folder, tmp_path):

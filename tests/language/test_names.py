@@ -125,15 +125,28 @@ def test_the_language_model_sees_the_images_as_they_were(how):
     assert (torch.stack(language.seen) - 255 * torch.cat(tinted_batches())).abs().max() <= 0.51
 
 
-def test_an_unknown_normalisation_is_guessed_with_a_warning_and_a_wrong_one_is_refused():
+@pytest.mark.parametrize(("mean", "std"), [(MEAN, STD), (0.5, 0.5), (0.13, 0.31)])
+def test_an_undeclared_normalisation_is_found_by_the_bytes_that_it_gives(mean, std):
+    pixels = torch.randint(256, (64, 3, 8, 8), generator=torch.Generator().manual_seed(0))
+    language = Counting()
+    named([transforms.Normalize(mean, std)(pixels / 255)], language)
+    assert torch.stack(language.seen).equal(pixels.byte())
+
+
+def test_a_normalisation_that_nothing_shows_is_refused_and_so_is_a_wrong_one():
     loader, language = tinted_loader(batch_size=160, change=transforms.Normalize(MEAN, STD)), Counting()
-    with pytest.warns(HintWarning, match="pass normalisation="):
-        named(loader, language)
-    assert (torch.stack(language.seen) - 255 * torch.cat(tinted_batches())).abs().mean() < 3
+    with pytest.raises(ConfigurationError, match="pass normalisation="):
+        named(loader)
+    named(loader, language, normalisation=(MEAN, STD))
+    assert (torch.stack(language.seen) - 255 * torch.cat(tinted_batches())).abs().max() < 1
     with pytest.raises(ConfigurationError, match="does not fit the images"):
         named(loader, normalisation=(0.5, 0.5))
-    with pytest.warns(HintWarning, match="as if nothing had normalised"):
+    with pytest.raises(ConfigurationError, match="as if nothing had normalised"):
         named(tinted_loader(), normalisation=(0.5, 0.5))
+    named(tinted_loader(), normalisation=(0, 1))
+    bright = tinted_loader()
+    bright.dataset.transform = transforms.Normalize(0.5, 0.5)
+    named(bright, normalisation=(0.5, 0.5))
 
 
 def test_few_images_get_a_warning():
@@ -185,7 +198,7 @@ tiny.fit(sys.argv[1], [tiny.hint(names=True)], num_sanity_val_steps=0)
 
 def test_without_the_extra_all_else_works_and_names_fail_before_training_with_the_command(tmp_path):
     ran = subprocess.run([sys.executable, "-c", WITHOUT, tmp_path], capture_output=True, text=True, check=False)
-    assert "Concepts in net.late" in ran.stdout
+    assert "probe accuracy" in ran.stdout
     assert ran.stderr.strip().endswith("Run: pip install 'hint-lightning[language]'")
 
 

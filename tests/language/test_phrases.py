@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from hint_lightning import ConceptHierarchy, HintWarning, LayerResult, explain
-from hint_lightning.language.presence import answers, shares, standing
+from hint_lightning.language.describer import answers, shares, standing
 from hint_lightning.reporting.hint import report
 from hint_lightning.synthetic.colour_words import ColourWords, tinted_batches
 from tests.language.planted import colour_copier, tinted_loader

@@ -127,3 +127,10 @@ def test_voc_trains_and_is_measured(voc_folder, build, trainer, batch_size, tran
     assert 0 <= result.metrics["map_50"] <= 1
     assert result.metrics["corloc_best_proposal"] > 0.5
     assert all(picture.draw().width > 100 for picture in callback.report(callback.history[-1]).pictures.values())
+
+
+def test_class_names_follow_the_sources_table():
+    class Source(list):
+        class_to_idx = {"heron": 1, "otter": 0}  # noqa: RUF012
+
+    assert RegionDataset(Source()).classes == ["otter", "heron"]

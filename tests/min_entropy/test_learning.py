@@ -30,7 +30,7 @@ def test_the_demo_runs_briefly(tmp_path, capsys):
     assert f"{metrics['corloc']:.1%}" in capsys.readouterr().out
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_several_objects_or_none(trainer):
     torch.manual_seed(0)
     model = MinEntropyClassifier(scene_backbone(), 4, extent=0.5, learning_rate=1e-2, backbone_learning_rate=1e-2)
@@ -54,7 +54,7 @@ def test_the_voc_example(voc_folder, run_example):
     assert RegionHistory.load(voc_folder / "logs")[-1].result.per_class["images"].sum() == 12
 
 
-@pytest.mark.slow
+@pytest.mark.release
 @pytest.mark.parametrize("place", [0, 1], ids=["pets", "tiny-imagenet-20"])
 def test_the_benchmark(run_documented, place):
     tiny = ["--size", 96, "--every", 25, "--epochs", 1, "--seeds", 1]

@@ -6,6 +6,8 @@ with flags that shorten them; the demos, in their methods' tests; and the README
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -67,3 +69,12 @@ def test_troubleshooting_quotes_real_messages():
     headings = re.findall(r"^### (.*)", PAGES["docs/troubleshooting.md"], re.M)
     assert len(headings) > 20
     assert [part for heading in headings for part in heading.split("...") if part.strip() not in source] == []
+
+
+@pytest.mark.release
+def test_the_built_reference_shows_its_examples_as_code(tmp_path):
+    pytest.importorskip("mkdocstrings")
+    subprocess.run([sys.executable, "-m", "mkdocs", "build", "--quiet", "--site-dir", tmp_path], cwd=ROOT, check=True)
+    page = (tmp_path / "reference" / "index.html").read_text()
+    assert len(re.findall(r"<pre[^>]*>(?:<[^>]+>)*&gt;&gt;&gt;", page)) > 80
+    assert "<blockquote>" not in page  # which is what Markdown makes of a prompt

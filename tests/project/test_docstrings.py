@@ -5,12 +5,14 @@ import inspect
 import re
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 import torch
 
+from tests.compatibility.public import reference
+
 ROOT = Path(__file__).parents[2]
-PUBLIC = ["", ".metrics", ".hint", ".shortcuts", ".concepts", ".language", ".bottleneck", ".causal", ".min_entropy"]
 # Examples in these packages may use their module's names. All others start with none, and import what they use.
 WITH_MODULE_NAMES = ("bottleneck", "causal", "min_entropy")
 # Users read these in results and never build them. Their attributes are described instead.
@@ -37,8 +39,7 @@ def _examples():
 
 
 def _public():
-    modules = [import_module(f"hint_lightning{name}") for name in PUBLIC]
-    members = {name: getattr(module, name) for module in modules for name in module.__all__}
+    members = {path.rpartition(".")[2]: resolve_name(path) for path in reference()}
     return {name: own for name, own in members.items() if inspect.isfunction(own) or inspect.isclass(own)}
 
 

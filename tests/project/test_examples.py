@@ -43,12 +43,9 @@ def test_an_attack_brings_in_the_target_concept(shared_data, run_example):
     assert attacked[2] > clean[2]
 
 
+@pytest.mark.release
 @pytest.mark.parametrize(
-    "tables",
-    [
-        pytest.param(["boxes", "neurons"], marks=pytest.mark.slow, id="brief"),
-        pytest.param(["boxes", "neurons", "ablation", "ablation-100"], marks=pytest.mark.release, id="full"),
-    ],
+    "tables", [["boxes", "neurons"], ["boxes", "neurons", "ablation", "ablation-100"]], ids=["brief", "full"]
 )
 def test_the_papers_tables(run_documented, tables):
     output = run_documented("benchmarks/paper.py", "--images", 96, "--rows", 300, "--tables", *tables)
@@ -122,18 +119,48 @@ def test_the_speed_benchmark(shared_data, run_example):
 
 
 @pytest.mark.release
+def test_a_long_run_of_resnet50_stays_under_a_gigabyte(run_documented):
+    assert float(re.search(r"300 epochs: (\d+) MB", run_documented("benchmarks/disk.py"))[1]) < 1000
+
+
+@pytest.mark.release
+def test_the_accelerators_benchmark(run_example):
+    small = [
+        "--models",
+        "resnet18",
+        "--concepts",
+        "default",
+        "--side",
+        "32",
+        "--batch",
+        "8",
+        "--steps",
+        "2",
+        "--images",
+        "64",
+    ]
+    assert "the callback adds" in run_example("benchmarks/accelerator.py", *small)
+
+
+@pytest.mark.release
 def test_the_explorers_benchmark(run_example):
     assert run_example("benchmarks/explorer.py", "--snapshots", 2, "--repeats", 1).count("first view") == 3
 
 
-@pytest.mark.slow
+@pytest.mark.release
+def test_the_overhead_benchmark_runs_briefly(run_documented):
+    output = run_documented("benchmarks/overhead.py", "--images", 32, "--rounds", 1, "--parts", "short", "segments")
+    assert output.count("in all") == 3
+
+
+@pytest.mark.release
 def test_the_speed_benchmark_runs_briefly(run_documented):
     small = ["--images", 4, "--rounds", 1, "--parts", "collecting", "pictures"]
     output = run_documented("benchmarks/performance.py", *small)
     assert all(words in output for words in ("captum", "HINT, three layers", "handing them over"))
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_readability_benchmark_runs_briefly(run_documented):
     small = ["--every", 5, "--runs", 2, "--parts", "frozen", "shuffled", "intervals", "peers", "cost"]
     output = run_documented("benchmarks/readability.py", *small)
@@ -142,7 +169,7 @@ def test_the_readability_benchmark_runs_briefly(run_documented):
     assert re.search(r"[1-9]\d* bytes an image", output)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_reliance_benchmark_runs_briefly(run_documented):
     small = ["--images", 12, "--concepts", 1, "--rounds", 1, "--steps", 2, "--circuit-images", 4, "--top", 2]
     parts = ["--parts", "neurons", "edges", "--models", "resnet50"]
@@ -162,11 +189,23 @@ def test_the_reliance_benchmark(shared_data, run_example):
 
 
 @pytest.mark.release
+def test_the_freezing_benchmark(run_documented):
+    output = run_documented("benchmarks/freezing.py", "--recipes", "all", "upto3", "--nulls", 40)
+    assert re.findall(r"^all layer[34]: (\w+)", output, re.M) == ["weaker"] * 6
+    assert re.findall(r"^upto3 layer3: (\w+)", output, re.M) == ["alike"] * 3
+    for ours, theirs in re.findall(r"ours (\S+), scikit-learn ([\d.]+)", output):
+        assert float(ours) == pytest.approx(float(theirs), abs=0.03)
+    own = list(map(float, re.findall(r"own accuracy on these images is ([\d.]+)%", output)))
+    assert min(own[1::2]) > max(own[::2])
+    assert [int(count) <= 2 for count in re.findall(r"(\d+) of 40 runs", output)] == [True] * 2
+
+
+@pytest.mark.release
 def test_the_readability_benchmark(shared_data, run_example):
     output = run_example("benchmarks/readability.py", shared_data / "tiny-imagenet-20")
     assert int(re.search(r"hard: .*'weaker': (\d+).*stronger: \[\]", output)[1]) >= 16
-    rises = re.findall(r"emerged; scikit-learn's probe goes from (\S+) to (\S+)", output)  # a lost one may come back
-    assert len(rises) == sum(map(int, re.findall(r"'emerged': (\d+)", output)))
+    rises = re.findall(r"ed; scikit-learn's probe goes from (\S+) to (\S+)", output)
+    assert len(rises) == sum(map(int, re.findall(r"'(?:emerged|returned)': (\d+)", output)))
     assert all(float(after) > float(before) + 0.05 for before, after in rises)
     assert len(re.findall(r"gentle(?!.*weaker)", output)) == 3
     assert len(re.findall(r"planted (.*): found \1;", output)) == 3
@@ -175,15 +214,17 @@ def test_the_readability_benchmark(shared_data, run_example):
 
 
 @pytest.mark.slow
-def test_the_examples_beyond_class_labels_run_briefly(shared_data, run_example, run_documented):
-    assert re.search(
-        r"^· blue-gray .* 0\.[89]\d \(", run_example("attributes.py", shared_data / "ph2", "--epochs", 1), re.M
-    )
-    assert re.search(r"^sky .* 0\.9\d \(", run_documented("segments.py", "--epochs", 1, "--every", 12), re.M)
-    assert "from the start to epoch 0, " in run_documented("self_supervised.py", "--steps", 1)
+def test_the_examples_beyond_class_labels_run_briefly(shared_data, tmp_path, run_example, run_documented):
+    attributes = run_example("attributes.py", shared_data / "ph2", "--epochs", 1)
+    segments = run_documented("segments.py", "--epochs", 1, "--every", 12)
+    assert all("mean average precision" in " ".join(output.split()) for output in (attributes, segments))
+    runs = {folder.name: load_history(folder)[-1].result for folder in (tmp_path / "logs").iterdir()}
+    assert runs["attributes"].score("blue-gray").readability >= 0.8
+    assert runs["segments"].score("sky").readability >= 0.9
+    assert "From the start to epoch 0, " in run_documented("self_supervised.py", "--steps", 1)
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_names_benchmark_runs_briefly(run_documented):
     output = run_documented("benchmarks/names.py", "--stand-in", "--every", 90)
     assert re.search(r"^shuffled images .* 0 +0$", output, re.M)
@@ -200,11 +241,8 @@ def test_the_names_benchmark(run_documented):
     assert [abs(float(a) - float(b)) <= 0.05 for a, b in re.findall(r"(0\.\d+) / (0\.\d+)", output)] == [True] * 18
 
 
-@pytest.mark.parametrize(
-    "every",
-    [pytest.param(8, marks=pytest.mark.slow), pytest.param(1, marks=pytest.mark.release)],
-    ids=["brief", "full"],
-)
+@pytest.mark.release
+@pytest.mark.parametrize("every", [8, 1], ids=["brief", "full"])
 def test_the_benchmark_beyond_class_labels(run_documented, every):
     parts = ["attributes", "maps"] + ["no_head", "cost"] * (every == 1)
     output = run_documented("benchmarks/beyond_classes.py", "--every", every, "--parts", *parts)

@@ -11,15 +11,15 @@ from torch import nn
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, HintCallback, explain, load_history
 from hint_lightning.callbacks.base import ObservingCallback
-from hint_lightning.core.batches import Batch
-from hint_lightning.core.history import BaseHistory
-from hint_lightning.core.observer import Observer
-from hint_lightning.core.snapshot import Record
+from hint_lightning.data.batches import Batch
+from hint_lightning.data.run_pass import Observer
 from hint_lightning.hint import Targets
 from hint_lightning.hint.regions import Regions
 from hint_lightning.reporting import methods
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 from hint_lightning.reporting.report import Picture, Report
+from hint_lightning.storage.history import BaseHistory
+from hint_lightning.storage.snapshot import Record
 from tests import tiny
 
 

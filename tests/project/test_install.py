@@ -74,8 +74,8 @@ def test_the_wheel_holds_every_file_and_runs_the_demo_the_tab_and_the_report(tmp
         assert files <= set(wheel.namelist())
     programs = install(path, tmp_path)
     printed = call(programs / "hint-lightning", "demo", "--logdir", "logs", "--epochs", 2, folder=tmp_path)
-    assert "concepts got stronger" in printed
-    assert re.search(r"^round +stronger", printed, re.M)
+    assert re.search(r"^  net.stage3 .* stronger", printed, re.M)
+    assert re.search(r"^- In net.stage3, \d+ of 17 got stronger", printed, re.M)
     check_tab_and_report(programs, tmp_path)
 
 
@@ -89,6 +89,6 @@ def test_a_git_url_does_too(clone, tmp_path):
 @pytest.mark.release
 def test_the_readmes_commands_pass_in_a_fresh_clone_and_a_new_environment(clone):
     demo, tests = (line for language, line in steps("README.md") if language == "bash")
-    assert "concepts got stronger" in call("bash", "-c", demo, folder=clone)
+    assert "net.stage3 got stronger" in call("bash", "-c", demo, folder=clone)
     check_tab_and_report(clone / ".venv" / "bin", clone)
     assert " passed" in call("bash", "-c", tests, folder=clone)

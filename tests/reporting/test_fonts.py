@@ -8,7 +8,7 @@ from hint_lightning.reporting import fonts
 from hint_lightning.reporting.drawing import label, text
 from tests import tiny
 
-NAMES = ["猫", "犬", "ねこ", "dog 犬", "robin", "bus"]
+NAMES = ["猫", "犬", "ねこ", "dog 犬", "wren", "tram"]
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import io
 import locale
 import os
 import sys
+import threading
 
 import markdown
 import pytest
@@ -12,7 +13,7 @@ from lightning.pytorch.loggers import CSVLogger, Logger, MLFlowLogger, TensorBoa
 from PIL import Image, ImageChops
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from hint_lightning import ConceptHierarchy, load_history
+from hint_lightning import ConceptHierarchy, ShortcutCallback, load_history
 from hint_lightning.reporting.drawing import heat_map
 from hint_lightning.reporting.loggers import log_report
 from hint_lightning.reporting.report import Picture, Report, Table
@@ -35,13 +36,22 @@ def test_tensorboard_gets_everything_on_the_users_own_steps(tmp_path):
     steps = [event.step for event in events.Scalars("val_loss")]
     for name in ("shapley", "shapley_sankey", "masks", "history", "reliance", "reliance_history"):
         assert [event.step for event in events.Images(f"hint/net.late/{name}")] == steps
-    for tag in ("hint/seconds", "hint/selectivity", "hint/net.early/f1/pug"):
+    for tag in ("hint/seconds", "hint/selectivity", "hint/net.early/f1"):
         assert [event.step for event in events.Scalars(tag)] == steps
-    values = [event.value for event in events.Scalars("hint/net.late/selectivity/dog")]
-    assert values == pytest.approx([snapshot.result.score("dog").selectivity for snapshot in hint.history])
+    values = [event.value for event in events.Scalars("hint/net.late/readability/dog")]
+    snapshots = [hint.history.baseline, *hint.history]
+    assert values == pytest.approx([snapshot.result.score("dog").readability for snapshot in snapshots])
+    by_concept = [tag for tag in events.Tags()["scalars"] if tag.endswith("/dog")]
+    assert sorted(by_concept) == ["hint/net.early/readability/dog", "hint/net.late/readability/dog"]
+    assert min(tag for tag in events.Tags()["scalars"] if tag.startswith("hint/")).startswith("hint/_headline/")
+    tags = "hint/_headline/readability/net.early", "hint/net.early/readability"
+    headline, original = ([(event.step, event.value) for event in events.Scalars(tag)] for tag in tags)
+    assert headline == original
     table = events.Tensors("hint/net.late/top_neurons/text_summary")[-1].tensor_proto.string_val[0].decode()
     assert len(table.splitlines()) == 4 + 10
-    assert "hint/net.late/emergence/text_summary" in events.Tags()["tensors"]
+    tables = [e.tensor_proto.string_val[0].decode() for e in events.Tensors("hint/net.late/emergence/text_summary")]
+    assert [text.partition(",")[0] for text in tables] == ["Epoch 0", "Epoch 1", "Epoch 2", "End of training"]
+    assert all(f"from the start to epoch {epoch}," in text for epoch, text in enumerate(tables[:3]))
     widths = [Image.open(io.BytesIO(e.encoded_image_string)).width for e in events.Images("hint/net.late/history")]
     assert min(widths) > 300
 
@@ -60,7 +70,7 @@ def test_a_chart_keeps_its_colours_and_outlives_a_later_picture_that_fails(tmp_p
 
 def test_names_stay_text_in_tags_and_pictures(tmp_path):
     events = logged(tmp_path, tiny.hint(hierarchy=ConceptHierarchy.flat(NAMES), strict=True), max_epochs=1)
-    tags = [tag.split("/") for tag in events.Tags()["scalars"] if tag.startswith("hint/net.late/f1/")]
+    tags = [tag.split("/") for tag in events.Tags()["scalars"] if tag.startswith("hint/net.late/readability/")]
     assert [tag[3:] for tag in tags] == [[name.replace("/", "\N{DIVISION SLASH}")] for name in NAMES]
 
 
@@ -89,7 +99,7 @@ class Scalars(Logger):
 def test_a_logger_without_a_folder_gets_the_scalars(tmp_path):
     logger = Scalars()
     tiny.fit(tmp_path, [tiny.hint(hierarchy=ConceptHierarchy.flat(NAMES), strict=True)], logger=logger, max_epochs=1)
-    assert "hint/net.late/selectivity/<script>" in logger.metrics
+    assert "hint/net.late/readability/<script>" in logger.metrics
     assert len(load_history(tmp_path / "remote" / "abc")) == 1
 
 
@@ -108,12 +118,12 @@ def test_names_that_cannot_be_encoded_are_escaped(tmp_path, monkeypatch, encodin
     loggers += [TensorBoardLogger(tmp_path)] * (encoding == "cp1252")
     tiny.fit(tmp_path, [hint], logger=loggers, max_epochs=1)
     header = next(csv.reader((tmp_path / "csv/version_0/metrics.csv").read_text().splitlines()))
-    assert {f"hint/net.late/f1/{name}" for name in expected} <= set(header)
+    assert {f"hint/net.late/readability/{name}" for name in expected} <= set(header)
     assert all(name in terminal.buffer.getvalue().decode(encoding) for name in expected[:2])
     assert load_history(tmp_path)[0].result.concepts == ODD_NAMES
     for logger in loggers[1:]:
         tags = EventAccumulator(logger.log_dir).Reload().Tags()["scalars"]
-        assert {"hint/net.late/f1/猫", "hint/net.late/f1/a\N{DIVISION SLASH}b"} <= set(tags)
+        assert {"hint/net.late/readability/猫", "hint/net.late/readability/a\N{DIVISION SLASH}b"} <= set(tags)
 
 
 def logged_to(logger, folder):
@@ -126,20 +136,21 @@ def logged_to(logger, folder):
     return report
 
 
-def test_mlflows_file_store_gets_every_value_picture_and_table(tmp_path, monkeypatch):
+def test_mlflows_file_store_gets_every_value_chart_and_table(tmp_path, monkeypatch):
     for name in ("MLFLOW_DISABLE_TELEMETRY", "DO_NOT_TRACK", "MLFLOW_ALLOW_FILE_STORE"):
         monkeypatch.setenv(name, "true")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store := f"file:{tmp_path}/mlruns")  # MLflow sets it for good otherwise
     report = logged_to(logger := MLFlowLogger(tracking_uri=store), tmp_path)
     stored = logger.experiment.get_run(logger.run_id).data.metrics
-    assert stored["hint/net.late/f1"] == report.scalars["net.late/f1"]
-    assert stored["hint/net.late/f1 - _732b"] == report.scalars["net.late/f1/猫"]
+    assert stored["hint/net.late/readability"] == report.scalars["net.late/readability"]
+    assert stored["hint/net.late/readability - _732b"] == report.scalars["net.late/readability/猫"]
     found = [value for key, value in stored.items() if key.startswith("hint/") and key != "hint/seconds"]
     assert sorted(found) == sorted(value for value in report.scalars.values() if value == value)
-    assert [len(list(tmp_path.rglob(f"00000002.{suffix}"))) for suffix in ("png", "md")] == [6, 1]
+    assert [len(list(tmp_path.rglob(f"00000002.{suffix}"))) for suffix in ("png", "md")] == [5, 2]
+    assert not list(tmp_path.rglob("masks"))
 
 
-def test_offline_wandb_gets_every_value_picture_and_table(tmp_path, monkeypatch):
+def test_offline_wandb_gets_every_value_chart_and_table(tmp_path, monkeypatch):
     settings = {
         "MODE": "offline",
         "ERROR_REPORTING": "false",
@@ -162,8 +173,9 @@ def test_offline_wandb_gets_every_value_picture_and_table(tmp_path, monkeypatch)
     records = next(tmp_path.rglob("*.wandb")).read_bytes()
     missing = [tag for tag, value in report.scalars.items() if value == value and f"hint/{tag}".encode() not in records]
     assert len(missing) <= len(records) // 2**15  # a record may be cut in two at the end of a block
-    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/images/**/*.png")}) == 6
-    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/table/**/*.json")}) == 2
+    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/images/**/*.png")}) == 5
+    assert not list(tmp_path.rglob("masks*"))
+    assert len({path.name.rsplit("_", 2)[0] for path in tmp_path.rglob("media/table/**/*.json")}) == 3
 
 
 def test_tables_name_their_epoch_and_a_test_run_is_none(tmp_path):
@@ -173,6 +185,24 @@ def test_tables_name_their_epoch_and_a_test_run_is_none(tmp_path):
     events = EventAccumulator(logger.log_dir, purge_orphaned_data=False).Reload()
     texts = [e.tensor_proto.string_val[0].decode() for e in events.Tensors("hint/net.late/top_neurons/text_summary")]
     assert [text.partition(".")[0] for text in texts] == ["Epoch 0, step 3", "Epoch 1, step 6", "Test run, step 6"]
+
+
+def test_evaluations_after_training_stay_out_of_its_curves(tmp_path):
+    logger = TensorBoardLogger(tmp_path, default_hp_metric=False)
+    callbacks = [tiny.hint(strict=True, baseline=False, regions="image"), ShortcutCallback(strict=True)]
+    trainer = tiny.fit(tmp_path, callbacks, logger=logger)
+    trainer.test(trainer.lightning_module, tiny.loader(), verbose=False)
+    trainer.validate(trainer.lightning_module, tiny.loader(), verbose=False)
+    events = EventAccumulator(logger.log_dir, purge_orphaned_data=False).Reload()
+    for method, name in (("hint", "readability"), ("shortcuts", "seconds")):
+        counts = [len(events.Scalars(f"{method}/{group}{name}")) for group in ("", "test/", "after_training/")]
+        assert counts == [2, 1, 1]
+
+
+def test_a_test_run_without_training_keeps_the_usual_tags(tmp_path):
+    logger = Scalars()
+    tiny.trainer(tmp_path, [tiny.hint(strict=True)], logger=logger).test(tiny.Module(), tiny.loader(), verbose=False)
+    assert "hint/readability" in logger.metrics
 
 
 class CometExperiment:
@@ -195,5 +225,32 @@ def test_comet_gets_pictures_and_tables():
     comet, other = Scalars(), Scalars()
     comet.experiment, other.experiment = CometExperiment(), object()
     report = Report({}, {"masks": Picture(lambda: Image.new("RGB", (3, 2)))}, {"top": Table(["name"], [["dog"]])})
-    log_report([other, comet], report, prefix="hint", step=9)
+    log_report([other, comet], report, prefix="hint", step=9, show_images="everywhere")
     assert comet.experiment.received == [("hint/top", ["name", "dog"], 9), ("hint/masks", (3, 2), 9)]
+
+
+class WandbRun:
+    """W&B plots what has no step against the last step that it was given."""
+
+    def define_metric(self, name, step_metric=None, step_sync=None):
+        pass
+
+
+@pytest.mark.parametrize("experiment", [CometExperiment, WandbRun])
+def test_a_logger_with_one_current_step_never_has_it_set_back(tmp_path, experiment):
+    logger, calls = Scalars(), []
+
+    def note(*args, step, **kwargs):
+        calls.append((step, threading.current_thread()))
+
+    logger.experiment = experiment()
+    if experiment is CometExperiment:
+        logger.experiment.log_image = logger.experiment.log_text = note
+    else:
+        logger.log_image = logger.log_table = note
+    logger.log_metrics = lambda metrics, step: note(step=step) if "loss" in metrics else None
+    tiny.fit(tmp_path, [tiny.hint(strict=True)], logger=logger)
+    steps = [step for step, _ in calls]
+    assert steps == sorted(steps)
+    assert steps.count(2) > 5
+    assert {thread for _, thread in calls} == {threading.current_thread()}

@@ -11,14 +11,14 @@ from PIL import Image, ImageColor
 from torch import nn
 
 from hint_lightning import ConceptHierarchy, ConfigurationError, ablate
-from hint_lightning.core.snapshot import Snapshot
-from hint_lightning.core.store import write_snapshot
 from hint_lightning.hint import trace_circuit
 from hint_lightning.reporting import hint, hint_tables, reliance
 from hint_lightning.reporting.circuit import draw_circuit
 from hint_lightning.reporting.drawing import to_image
 from hint_lightning.reporting.explorer import sheets
 from hint_lightning.reporting.explorer.catalogue import Catalogue
+from hint_lightning.storage.snapshot import Snapshot
+from hint_lightning.storage.store import write_snapshot
 from tests import tiny, wired
 from tests.reporting.test_loggers import NAMES
 

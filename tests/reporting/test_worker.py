@@ -8,7 +8,7 @@ from lightning.pytorch.callbacks import LambdaCallback
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from hint_lightning import HintWarning
-from hint_lightning.callbacks import publishing
+from hint_lightning.callbacks.parts import publisher
 from hint_lightning.reporting import worker
 from tests import tiny
 from tests.contract.conftest import NAMES, Case
@@ -37,10 +37,10 @@ def test_training_goes_on_meanwhile_and_all_have_arrived_when_it_returns(tmp_pat
 
     trainer = tiny.fit(tmp_path, [LambdaCallback(on_train_end=look), *hints], logger=logger)
     assert seen == [(0, True, 4)]  # no picture yet, while scalars and snapshots are there
-    assert logger.steps == [2] * 12 + [5] * 12
+    assert logger.steps == [2] * 10 + [5] * 10
     for count, evaluate in enumerate([trainer.validate, trainer.test], start=3):
         evaluate(trainer.lightning_module, tiny.loader(), verbose=False)
-        assert len(logger.steps) == 12 * count
+        assert len(logger.steps) == 10 * count
     (thread,) = logger.threads
     assert thread is not threading.current_thread()
 
@@ -86,12 +86,12 @@ def test_the_pictures_of_a_run_that_fails_still_arrive(tmp_path):
         tiny.fit(
             tmp_path, [tiny.hint(), stopping_with(FloatingPointError, logger.released.set)], logger=logger, max_epochs=3
         )
-    assert logger.steps == [2] * 6 + [5] * 6
+    assert logger.steps == [2] * 5 + [5] * 5
 
 
 def test_ctrl_c_does_not_wait_for_a_logger_that_hangs(tmp_path, monkeypatch):
     monkeypatch.setattr("signal.signal", lambda *handler: None)  # Lightning would leave Ctrl-C ignored
-    monkeypatch.setattr(publishing, "_SECONDS_AFTER_CTRL_C", 0.1)
+    monkeypatch.setattr(publisher, "_SECONDS_AFTER_CTRL_C", 0.1)
     logger = Held()
     with pytest.raises(SystemExit):
         tiny.fit(tmp_path, [tiny.hint(), stopping_with(KeyboardInterrupt)], logger=logger, max_epochs=3)
@@ -99,7 +99,7 @@ def test_ctrl_c_does_not_wait_for_a_logger_that_hangs(tmp_path, monkeypatch):
     logger.released.set()
     (backlog := worker.Backlog()).add(lambda: None)
     backlog.finish()
-    assert logger.steps == [2] * 6  # what had not begun was given up
+    assert logger.steps == [2] * 5  # what had not begun was given up
 
 
 @pytest.mark.parametrize("name", NAMES)

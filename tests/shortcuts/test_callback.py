@@ -114,7 +114,7 @@ def test_the_demo_tells_the_whole_story(tmp_path, capsys):
     assert "Alarms on the repaired copy: none" in output
 
 
-@pytest.mark.slow
+@pytest.mark.release
 def test_the_benchmark_raises_no_alarm_on_clean_photographs(run_documented):
     brief = ["--parts", "alarms", "--starts", "scratch", "--seeds", 0, "--clean-seeds", 1]
     assert re.search(

@@ -3,9 +3,10 @@ import pytest
 import torch
 from scipy import ndimage
 
-from hint_lightning.core.batches import Batch
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.core.selection import scramble
+from hint_lightning.data.batches import Batch
+from hint_lightning.data.selection import scramble
+from hint_lightning.model.network import Network
 from hint_lightning.shortcuts.editing import cover, grow
 from hint_lightning.shortcuts.matching import EdgeMaps, MarkSearch
 from hint_lightning.shortcuts.options import ShortcutOptions
@@ -23,8 +24,8 @@ def test_the_pool_keeps_what_sorting_the_whole_data_set_would(batch_size, quota)
     labels, lots = np.random.default_rng(0).integers(-1, 5, 90), scramble(quota.seed, np.arange(90))
     turns = np.array([((labels == label) & (lots < lot)).sum() for label, lot in zip(labels, lots, strict=True)])
     order = np.lexsort([lots, turns - quota.head_start * np.isin(labels, quota.favoured)])
-    expected = [row for row in order if labels[row] >= 0 and turns[row] < quota.per_class][: quota.room]
-    pool = ImagePool(Passes(tiny.network(), IMAGES, ShortcutOptions(), None), quota)
+    expected = [row for row in order if labels[row] >= 0 and turns[row] < quota.per_class][: quota.total]
+    pool = ImagePool(Passes(Network(tiny.network()), IMAGES, ShortcutOptions(), None), quota)
     for rows in torch.arange(90).split(batch_size):
         pool.add(Batch(IMAGES[rows], torch.tensor(labels)[rows], masks=IMAGES[rows, 0] > 0.5), rows.numpy())
     kept = pool.gather(Ranks())
@@ -35,7 +36,7 @@ def test_the_pool_keeps_what_sorting_the_whole_data_set_would(batch_size, quota)
 
 
 def test_the_pool_tells_of_other_sizes_and_broken_images():
-    pool = ImagePool(Passes(tiny.network(), IMAGES, ShortcutOptions(), None), Quota(20, 32))
+    pool = ImagePool(Passes(Network(tiny.network()), IMAGES, ShortcutOptions(), None), Quota(20, 32))
     for start, images in enumerate([IMAGES[:2], IMAGES[:2, :, :9], IMAGES[:2] / 0]):
         pool.add(Batch(images, torch.arange(2)), np.arange(2) + 2 * start)
     kept = pool.gather(Ranks())

@@ -134,4 +134,5 @@ def test_only_a_mark_along_most_of_the_border_is_a_frame(rows, expected):
     mask = torch.ones(16, 16, dtype=torch.bool)
     mask[rows, 2:-2] = False
     mask[:, 4:] &= expected  # otherwise a stripe down one side
-    assert Remedy(SimpleNamespace(mark=SimpleNamespace(mask=mask)), None, None, None).is_frame == expected
+    mark = SimpleNamespace(mask=mask, pixels=torch.zeros(3, 16, 16))
+    assert Remedy(SimpleNamespace(mark=mark), None, None, None).is_frame == expected

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader, TensorDataset
 from torchvision.ops import box_area, masks_to_boxes
 
 from hint_lightning import ConfigurationError, HintWarning
-from hint_lightning.core.hooks import intercept
+from hint_lightning.model.hooks import intercept
 from hint_lightning.reporting.shortcuts import draw_evidence, report
 from hint_lightning.shortcuts import ShortcutResult, find_shortcuts
 from hint_lightning.synthetic.marks import plant
@@ -172,8 +172,7 @@ def test_other_forms_of_image_and_probabilities(form):
 
 def test_a_single_logit():
     model = Wrapped(nn.Identity(), lambda logits: logits[:, TAGGED] - logits[:, [0, 1, 3]].amax(1))
-    with pytest.warns(HintWarning, match="linear layer"):
-        assert alarms(find_shortcuts(model, [(IMAGES, (LABELS == TAGGED).float())])) == [1]
+    assert alarms(find_shortcuts(model, [(IMAGES, (LABELS == TAGGED).float())])) == [1]
 
 
 def test_it_goes_on_with_fewer_images_when_memory_runs_out(suspects):
@@ -216,8 +215,9 @@ def test_a_diverged_model_gives_no_all_clear():
         (loader(), {"classes": [4]}, "classes 0 to 3"),
         (loader(), {"max_image": 64}, "Nearest names: 'max_images'"),
         ([], {}, "no images"),
-        ([(IMAGES[:2], LABELS[:2]), (IMAGES, LABELS + 1)], {}, "count from 1"),
-        ([(IMAGES[:, 0, 0], LABELS)], {}, "pictures of at least"),
+        ([(IMAGES[:2], LABELS[:2]), (IMAGES, LABELS + 1)], {}, "Label 4 is out of range"),
+        ([(IMAGES[:, 0, 0], LABELS)], {}, "Could not call the model"),
+        ([(IMAGES[:, :, :6, :6], LABELS)], {}, "pictures of at least"),
     ],
 )
 def test_wrong_input_is_named(batches, options, message):

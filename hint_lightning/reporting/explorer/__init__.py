@@ -1,7 +1,7 @@
 """The explorer: one page, shown as a TensorBoard tab or written as a single file.
 
 The page asks for *parts* of runs by name. `catalogue` finds the runs and hands each request to `hint_run` or
-`companion_run`; `plugin` answers over HTTP, and `offline` writes the answers into the file.
+`method_run`; `plugin` answers over HTTP, and `offline` writes the answers into the file.
 
 TensorBoard imports `plugin` at every start, so neither it nor `catalogue` may import torch.
 """

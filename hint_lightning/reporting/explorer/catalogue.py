@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from hint_lightning.core.errors import ConfigurationError, StoreError, describe, unknown_name
-from hint_lightning.core.store import Series, find_series
 from hint_lightning.reporting.explorer.links import follows_links, link_message, links_to_runs
-from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
+from hint_lightning.reporting.explorer.shown_run import ConfinedSeries, Part, ShownRun
 from hint_lightning.reporting.methods import METHODS
+from hint_lightning.storage.store import Series, find_series
 
 _SEED = re.compile(r"[/_,. -]*(?<![a-z0-9])(?:version|seed)[_=-]?\d+", re.IGNORECASE)
 
@@ -41,8 +41,14 @@ class Entry:
     def describe(self) -> Part:
         """For the page. Runs whose names differ only in a ``version_N`` or a ``seedN`` share a ``group``."""
         group = _SEED.sub("", self.name).strip("/_,. -") or "seeds"
-        known = {name: getattr(self, name) for name in ("id", "name", "folder", "version")}
-        return known | {"method": self.series.method, "group": group}
+        return {
+            "id": self.id,
+            "name": self.name,
+            "folder": self.folder,
+            "version": self.version,
+            "method": self.series.method,
+            "group": group,
+        }
 
 
 class Catalogue:
@@ -51,30 +57,45 @@ class Catalogue:
     Args:
         roots: Folders to search, each with the prefix for its runs' names.
         exact: Whether Shapley matrices get two bytes a value in place of one.
+        images: Whether the parts may hold the user's images.
 
     Attributes:
         skipped: A message for each link to results that the last `scan` did not follow.
     """
 
-    def __init__(self, roots: Mapping[Path, str], *, exact: bool = True) -> None:
+    def __init__(self, roots: Mapping[Path, str], *, exact: bool = True, images: bool = True) -> None:
         self._roots = {root.expanduser().resolve(): prefix for root, prefix in roots.items()}
         self._exact = exact
+        self._images = images
         self._entries: dict[str, Entry] = {}
-        self._opened: dict[str, tuple[str, StoredRun[Any]]] = {}
+        self._opened: dict[str, tuple[str, ShownRun[Any]]] = {}
         self._lock = threading.RLock()
+        self._scanning = threading.Lock()  # else an earlier scan could end later, and put its findings back
         self.skipped: list[str] = []
 
     def scan(self) -> list[Entry]:
         """Search the folders again. The run to show first comes first: HINT's newest."""
-        links = {
-            target: _name(link, root, prefix)
-            for root, prefix in self._roots.items()
-            for link, target in links_to_runs(root, self._roots).items()
-        }
-        roots = self._roots | links if follows_links() else self._roots
-        self.skipped = [link_message(name) for target, name in links.items() if target not in roots]
-        found = (_entry(s, root, prefix) for root, prefix in roots.items() for s in find_series(root))
-        self._entries = _told_apart({entry.id: entry for entry in found if entry.series.method in METHODS})
+        with self._scanning:
+            return self._scan()
+
+    def _scan(self) -> list[Entry]:
+        roots = dict(self._roots)
+        skipped = {}
+        for root, prefix in self._roots.items():
+            for link, target in links_to_runs(root, self._roots).items():
+                if follows_links():
+                    roots[target] = _name(link, root, prefix)
+                else:
+                    skipped[target] = link_message(_name(link, root, prefix))
+        self.skipped = list(skipped.values())
+
+        entries = {}
+        for root, prefix in roots.items():
+            for series in find_series(root):
+                if series.method in METHODS:
+                    entry = _entry(series, root, prefix)
+                    entries[entry.id] = entry
+        self._entries = _with_unique_names(entries)
         return sorted(self._entries.values(), key=lambda entry: (entry.series.method != "hint", -entry.modified))
 
     def listing(self) -> Part:
@@ -97,7 +118,7 @@ class Catalogue:
             except Exception as error:  # a file can be damaged in any way, and the rest must still show
                 return {"problem": f"This result cannot be shown ({describe(error)})."}
 
-    def open(self, run_id: str) -> StoredRun[Any]:
+    def open(self, run_id: str) -> ShownRun[Any]:
         """Give a run as it was at the last `scan`. The first call imports torch."""
         entry = self._entries.get(run_id)
         if entry is None:
@@ -106,17 +127,18 @@ class Catalogue:
             version, run = self._opened.get(run_id) or (entry.version, self._new_run(entry.series))
             if version != entry.version:
                 run.refresh()
+            run.shows_images = self._images
             self._opened[run_id] = entry.version, run
             return run
 
-    def _new_run(self, series: ConfinedSeries) -> StoredRun[Any]:
+    def _new_run(self, series: ConfinedSeries) -> ShownRun[Any]:
         if series.method == "hint":
             from hint_lightning.reporting.explorer.hint_run import HintRun
 
             return HintRun(series, exact=self._exact)
-        from hint_lightning.reporting.explorer.companion_run import CompanionRun
+        from hint_lightning.reporting.explorer.method_run import MethodRun
 
-        return CompanionRun(series)
+        return MethodRun(series)
 
 
 def _entry(found: Series, root: Path, prefix: str) -> Entry:
@@ -124,8 +146,10 @@ def _entry(found: Series, root: Path, prefix: str) -> Entry:
     folder = Path(series.directory)
     if folder != root and folder.name == series.method:  # the folder that a callback makes inside its logger's
         folder = folder.parent
-    name, circuits = _name(folder, root, prefix), replace(series, method="circuit").files()
-    states = [_state(Path(path)) for path in [*series.files(), series.baseline_file(), *circuits] if path]
+    name = _name(folder, root, prefix)
+    circuits = replace(series, method="circuit").files()
+    files = [*series.files(), *series.baseline_files(), *circuits]
+    states = [_time_and_size(Path(path)) for path in files if path]
     return Entry(
         id=_digest(found),
         name=f"{name} ({series.name})" if series.name else name,
@@ -140,16 +164,18 @@ def _name(folder: Path, root: Path, prefix: str) -> str:
     return "/".join(filter(None, [prefix, *folder.relative_to(root).parts])) or root.name
 
 
-def _told_apart(entries: dict[str, Entry]) -> dict[str, Entry]:
+def _with_unique_names(entries: dict[str, Entry]) -> dict[str, Entry]:
     """Number the runs of one name and method, since a link to the page knows a run by those."""
     seen = Counter[tuple[str, str]]()
     for entry in entries.values():
-        seen[key := (entry.name, entry.series.method)] += 1
-        entries[entry.id] = entry if seen[key] == 1 else replace(entry, name=f"{entry.name} #{seen[key]}")
+        key = entry.name, entry.series.method
+        seen[key] += 1
+        if seen[key] > 1:
+            entries[entry.id] = replace(entry, name=f"{entry.name} #{seen[key]}")
     return entries
 
 
-def _state(path: Path) -> tuple[float, int]:
+def _time_and_size(path: Path) -> tuple[float, int]:
     try:
         status = path.stat()
     except OSError:  # a resumed run moves files

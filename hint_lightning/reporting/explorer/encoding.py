@@ -1,4 +1,4 @@
-"""Numbers, arrays and pictures as the text that the page reads; ``static/unpack.js`` is the other half."""
+"""Numbers, arrays and pictures as the text that the page reads; ``static/state/parts.js`` is the other half."""
 
 import base64
 import io
@@ -12,8 +12,8 @@ from torch import Tensor
 
 
 def number(value: float) -> float | None:
-    """Keep four significant digits. JSON has no NaN, so that becomes None."""
-    return float(f"{value:.4g}") if math.isfinite(value) else None
+    """Keep the nine digits that restore a float32, so that the page rounds only once. NaN becomes None, for JSON."""
+    return float(f"{value:.9g}") if math.isfinite(value) else None
 
 
 def packed(values: Tensor) -> dict[str, Any]:

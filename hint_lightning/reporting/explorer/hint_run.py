@@ -1,29 +1,39 @@
 """A HINT run's parts. Scores, events and comparisons all come from `hint_lightning.hint`; this only packs them."""
 
 import base64
+import itertools
 from collections.abc import Mapping
 
 import torch
 from torch import Tensor
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.core.snapshot import Snapshot
 from hint_lightning.hint import Circuit, Curves, History, LayerResult, compare_runs
-from hint_lightning.hint.associations import shared_neurons, top_rows
-from hint_lightning.hint.comparison import compare_curves
-from hint_lightning.hint.emergence import PRESENT
-from hint_lightning.hint.names import NeuronName, NeuronNames
-from hint_lightning.hint.reliance import RANKINGS
-from hint_lightning.hint.saved_circuits import saved_circuits
+from hint_lightning.hint.circuits.files import saved_circuits
+from hint_lightning.hint.history.comparison import compare_curves
+from hint_lightning.hint.history.emergence import PRESENT
+from hint_lightning.hint.history.profiles import sum_up
+from hint_lightning.hint.measures.reliance import RANKINGS
+from hint_lightning.hint.naming.neuron_name import NeuronName, NeuronNames
+from hint_lightning.hint.result.associations import shared_neurons, top_rows
 from hint_lightning.reporting.explorer import sheets
 from hint_lightning.reporting.explorer.encoding import number, packed
 from hint_lightning.reporting.explorer.layer_overview import layer_overview
-from hint_lightning.reporting.explorer.stored_run import ConfinedSeries, Part, StoredRun
+from hint_lightning.reporting.explorer.shown_run import ConfinedSeries, Part, ShownRun
+from hint_lightning.storage.snapshot import Snapshot
 
 _TOP = 10
+_SCORES_NOT_SHOWN = {
+    "fit_images",
+    "noise_turnover",
+    "readability_among_siblings_high",
+    "readability_among_siblings_low",
+    "readability_trials",
+    "trials",
+}
 
 
-class HintRun(StoredRun[History]):
+class HintRun(ShownRun[History]):
     """The parts from ``frame`` to ``crops`` are of one layer in one snapshot. The others span the run."""
 
     parts = ("overview", "frame", "matrix", "reliance", "pictures", "crops", "circuit", "comparison", "seeds")
@@ -37,6 +47,9 @@ class HintRun(StoredRun[History]):
         super().refresh()
         self._curves.clear()
 
+    def read_all(self) -> None:
+        _ = self.history.layers  # which keeps what the curves need of each snapshot
+
     def curves(self, layer: str) -> Curves:
         """A layer's scores over the run."""
         if layer not in self._curves:
@@ -45,13 +58,19 @@ class HintRun(StoredRun[History]):
 
     def overview(self) -> Part:
         """Each layer's concepts, curves and verdicts, and which circuits there are."""
+        timeline = self.timeline()
         layers = [
-            layer_overview(layer, self.curves(layer), self.history.curves(layer, baseline=True))
+            layer_overview(layer, self.curves(layer), self.history.curves(layer, baseline=True), timeline)
             for layer in self.history.layers
         ]
         circuits, problems = self._circuits()
-        listed = [{"concept": circuit.concept, "snapshot": snapshot} for snapshot, circuit in circuits]
-        return self.outline(problems) | {"layers": layers, "threshold": PRESENT, "circuits": listed}
+        listed = [{"concept": circuit.concept, "snapshot": timeline.place_of(index)} for index, circuit in circuits]
+        return self.outline(problems) | {
+            "layers": layers,
+            "threshold": PRESENT,
+            "circuits": listed,
+            "summary": _summary(self.history),
+        }
 
     def frame(self, snapshot: Snapshot[LayerResult], layer: str) -> Part:
         """Each concept's scores, its top neurons by Shapley value and by reliance, and every neuron's name."""
@@ -84,12 +103,14 @@ class HintRun(StoredRun[History]):
         result = self._result(snapshot, layer)
         rankings = ["shapley", "reliance"] if result.has_reliance else ["shapley"]
         concepts = [concept] if concept else result.concepts
-        wanted = [int(neuron or -1), *(n for c in concepts for by in rankings for n in result.top_neurons(c, by=by))]
-        return {
-            "gallery": result.gallery and sheets.gallery(result.gallery) | {"names": result.gallery_labels},
-            "crops": sheets.crops(result.crops, wanted),
-            **sheets.mistakes(result, list(map(result.column, concepts))),
-        }
+        neurons = [int(neuron)] if neuron else []
+        for name, ranking in itertools.product(concepts, rankings):
+            neurons += result.top_neurons(name, by=ranking)
+        gallery = None
+        if result.gallery:
+            gallery = sheets.gallery(result.gallery) | {"names": result.gallery_labels}
+        mistakes = sheets.mistakes(result, [result.column(name) for name in concepts])
+        return {"gallery": gallery, "crops": sheets.crops(result.crops, neurons), **mistakes}
 
     def crops(self, snapshot: Snapshot[LayerResult], layer: str, neuron: str = "") -> Part:
         """The crops of one neuron, or of all."""
@@ -99,7 +120,8 @@ class HintRun(StoredRun[History]):
     def circuit(self, place: str) -> Part:
         """One of the overview's circuits. Without names of its own, it takes those of its snapshot."""
         index, circuit = self._circuits()[0][int(place)]
-        snapshot, layers = self.history[index], []
+        snapshot = self.history[index]
+        layers = []
         for layer, neurons in circuit.nodes.items():
             watched = _watched_as(layer, list(snapshot))
             names = circuit.names.get(layer) or (snapshot[watched].names if watched else {})
@@ -109,7 +131,7 @@ class HintRun(StoredRun[History]):
                     "watched": watched,
                     "nodes": [[neuron, number(circuit.reliance[layer][neuron])] for neuron in neurons],
                     "names": _names({neuron: names[neuron] for neuron in neurons if neuron in names}),
-                    "crops": sheets.crops(circuit.crops.get(layer), neurons),
+                    "crops": sheets.crops(circuit.crops.get(layer), neurons) if self.shows_images else None,
                 }
             )
         edges = [edge._asdict() | {"weight": number(edge.weight)} for edge in circuit.edges]
@@ -117,31 +139,40 @@ class HintRun(StoredRun[History]):
 
     def comparison(self, layer: str, other: "HintRun", other_layer: str) -> Part:
         """How another run differs, for each concept that both have."""
-        found = compare_curves(
-            self.history.curves(layer, baseline=True), other.history.curves(other_layer, baseline=True)
-        )
-        return {
-            "concepts": [
-                {"name": c.concept, "timing": c.timing, "strength": c.strength, "reason": c.reason} for c in found
-            ]
-        }
+        mine = self.history.curves(layer, baseline=True)
+        theirs = other.history.curves(other_layer, baseline=True)
+        concepts = [
+            {
+                "name": found.concept,
+                "timing": found.timing_in_words,
+                "strength": found.strength,
+                "reason": found.reason,
+                "cause": found.change and found.change.reason.partition(":")[0],
+            }
+            for found in compare_curves(mine, theirs)
+        ]
+        return {"concepts": concepts}
 
     def seeds(self, layer: str, a: list["HintRun"], b: list["HintRun"]) -> Part:
         """Whether two groups of runs differ by more than their seeds do, for each concept."""
         table = compare_runs({"A": [run.history for run in a], "B": [run.history for run in b]}, layer)
-        return {
-            "concepts": [
-                {"name": name, "verdict": verdict, "reason": reason, "best": best if verdict == "different" else None}
-                for name, verdict, reason, best in table[["verdict", "reason", "best"]].itertuples()
-            ]
-        }
+        concepts = []
+        for name, verdict, reason, best in table[["verdict", "reason", "best"]].itertuples():
+            concept = {"name": name, "verdict": verdict, "reason": reason}
+            if verdict == "different":
+                concept["best"] = best
+            if verdict == "unknown":
+                concept["cause"] = reason.rpartition(": ")[2]  # what comes before are this concept's own numbers
+            concepts.append(concept)
+        return {"concepts": concepts}
 
     def _circuits(self) -> tuple[list[tuple[int, Circuit]], list[str]]:
         return saved_circuits(self._series, self.history.stamps)
 
     def _coded(self, result: LayerResult, sizes: Tensor, signs: Tensor) -> Part:
         """Concepts by neurons, as ``size = peak * (code / steps) ** 2``. The square gives small values finer steps."""
-        peaks, steps = sizes.amax(0), torch.iinfo(self._matrix_type).max
+        peaks = sizes.amax(0)
+        steps = torch.iinfo(self._matrix_type).max
         codes = (sizes / peaks).sqrt() * torch.where(signs < 0, -steps, steps)
         return {
             "neurons": result.neurons,
@@ -158,6 +189,23 @@ class HintRun(StoredRun[History]):
         return snapshot[layer]
 
 
+def _summary(history: History) -> Part | None:
+    """The closing text's part about whole layers."""
+    summary = sum_up(history, with_concepts=False)
+    if summary is None:
+        return None
+    layers = []
+    for name, change in summary.layers.items():
+        values = {key: number(value) if isinstance(value, float) else value for key, value in vars(change).items()}
+        layers.append({"name": name, **values})
+    return {
+        "finding": summary.about_layers(),
+        "layers": layers,
+        "measure": summary.end.measure if summary.end else None,
+        "remarks": list(filter(None, [summary.about_head(), " ".join(summary.advice())])),
+    }
+
+
 def _names(names: Mapping[int, NeuronName]) -> str:
     """As they are stored, which is compressed JSON. Unpacking a wide layer's would slow every step of the slider."""
     return base64.b64encode(NeuronNames.from_names(names).packed.numpy().tobytes()).decode()
@@ -171,7 +219,8 @@ def _watched_as(layer: str, watched: list[str]) -> str | None:
 
 def _score(result: LayerResult, concept: str) -> Part:
     score = result.score(concept)
-    values = {name: number(value) if isinstance(value, float) else value for name, value in vars(score).items()}
+    shown = {name: value for name, value in vars(score).items() if name not in _SCORES_NOT_SHOWN}
+    values = {name: number(value) if isinstance(value, float) else value for name, value in shown.items()}
     if ablation := result.ablations.get(concept):
         values |= {"accuracy_lost": number(ablation.lost), "random_lost": number(ablation.random_lost)}
         values["ablated_by"] = RANKINGS[ablation.by]
@@ -183,8 +232,9 @@ def _relied_on(result: LayerResult) -> list[list[list[float | None]]] | None:
     if not result.has_reliance:
         return None
     best = top_rows(result.reliance, _TOP)
-    rows, values = best.T.tolist(), result.reliance.gather(0, best).T.tolist()
-    return [
-        [[result.neurons[row], number(value)] for row, value in zip(*column, strict=True) if value > 0]
-        for column in zip(rows, values, strict=True)
-    ]
+    values = result.reliance.gather(0, best)
+    lists = []
+    for rows, reliances in zip(best.T.tolist(), values.T.tolist(), strict=True):
+        pairs = zip(rows, reliances, strict=True)
+        lists.append([[result.neurons[row], number(value)] for row, value in pairs if value > 0])
+    return lists

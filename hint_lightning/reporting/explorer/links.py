@@ -10,7 +10,8 @@ from pathlib import Path
 from hint_lightning.reporting.methods import METHODS
 
 FOLLOW = "HINT_LIGHTNING_FOLLOW_LINKS"
-_MOST_FOLDERS, _SECONDS_REMEMBERED = 200, 30  # a link may lead to a whole data set
+_MOST_FOLDERS = 200  # a link may lead to a whole data set
+_SECONDS_REMEMBERED = 30
 
 
 def follows_links() -> bool:
@@ -21,13 +22,14 @@ def follows_links() -> bool:
 def links_to_runs(root: Path, roots: Collection[Path]) -> dict[Path, Path]:
     """Map each link under ``root`` that leads to results outside all ``roots`` to its target."""
     links = (Path(folder, name) for folder, names, _ in os.walk(root) for name in sorted(names))
-    targets = {link: link.resolve() for link in links if link.is_symlink()}
     now = int(time.monotonic() // _SECONDS_REMEMBERED)
-    return {
-        link: target
-        for link, target in targets.items()
-        if not any(map(target.is_relative_to, roots)) and not root.is_relative_to(target) and _has_results(target, now)
-    }
+    found = {}
+    for link in filter(Path.is_symlink, links):
+        target = link.resolve()
+        is_inside = any(target.is_relative_to(folder) for folder in roots)
+        if not is_inside and not root.is_relative_to(target) and _has_results(target, now):
+            found[link] = target
+    return found
 
 
 def link_message(name: str) -> str:
@@ -40,5 +42,6 @@ def link_message(name: str) -> str:
 
 @lru_cache(maxsize=256)
 def _has_results(folder: Path, when: int) -> bool:
+    """``when`` only makes the remembered answer expire."""
     names = (name for _, _, files in islice(os.walk(folder), _MOST_FOLDERS) for name in files)
     return any(name.endswith(".safetensors") and name.startswith(tuple(METHODS)) for name in names)

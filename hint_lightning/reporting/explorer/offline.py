@@ -5,6 +5,7 @@ import html
 import itertools
 import json
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,13 +14,14 @@ from string import Template
 from typing import Any
 
 from hint_lightning.core.errors import ConfigurationError, StoreError, listing
-from hint_lightning.core.files import write_atomically
 from hint_lightning.reporting.explorer import STATIC
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 from hint_lightning.reporting.explorer.encoding import packed_json
-from hint_lightning.reporting.explorer.stored_run import Part
+from hint_lightning.reporting.explorer.shown_run import Part
+from hint_lightning.storage.files import write_atomically
 
 MOST_COMPARISONS = 1000
+_IMPORTED_PATH = re.compile(r'(?<= from ")\.[\w./]+\.js(?=";)')
 
 Request = tuple[str, dict[str, Any]]
 
@@ -34,6 +36,7 @@ class Written:
         problems: A message for each file that cannot be read, and each link that was not followed.
         left_out: How many parts of each kind did not fit.
         beyond_cap: How many comparisons there were beyond `MOST_COMPARISONS`.
+        holds_images: Whether it shows any of the user's images.
     """
 
     runs: int
@@ -41,21 +44,23 @@ class Written:
     problems: list[str]
     left_out: Counter[str]
     beyond_cap: int = 0
+    holds_images: bool = False
 
 
-def write_report(logdirs: Sequence[Path], output: Path, *, max_mb: float = 50) -> Written:
+def write_report(logdirs: Sequence[Path], output: Path, *, max_mb: float = 50, images: bool = True) -> Written:
     """Write every run under some folders into one page.
 
     Curves and events always go in. If the rest does not fit into ``max_mb``, it is kept for evenly spread snapshots,
-    and the page shows the nearest one.
+    and the page shows the nearest one. ``images=False`` leaves out all that shows the user's images.
     """
-    catalogue = Catalogue(_named(logdirs), exact=False)
+    catalogue = Catalogue(_folder_names(logdirs), exact=False, images=images)
     runs = catalogue.listing()
     if not runs["runs"]:
         raise StoreError(" ".join([f"Found no results under {listing(map(str, logdirs))}.", *runs["skipped"]]))
     overviews = {run["id"]: catalogue.part("overview", {"run": run["id"]}) for run in runs["runs"]}
+    comparisons = [*_seed_comparisons(runs["runs"], overviews), *_run_comparisons(overviews)]
+
     head, _, tail = _page().rpartition("</body>")
-    comparisons = [*_groups_of_seeds(runs["runs"], overviews), *_comparisons(overviews)]
     blocks = [head.encode(), _block(("runs", {}), runs | {"most_comparisons": MOST_COMPARISONS})]
     blocks += [_block(("overview", {"run": run}), overview) for run, overview in overviews.items()]
     ending = f"</body>{tail}".encode()
@@ -66,33 +71,46 @@ def write_report(logdirs: Sequence[Path], output: Path, *, max_mb: float = 50) -
             "Raise --max-mb, or give fewer runs."
         )
     left_out: Counter[str] = Counter()
+    holds_images = False
     for requests in _by_priority(overviews, comparisons[:MOST_COMPARISONS]):
         for place, request in enumerate(requests):
-            block = _block(request, catalogue.part(*request))
+            part = catalogue.part(*request)
+            block = _block(request, part)
             if len(block) > room:
                 left_out.update(name for name, _ in requests[place:])
                 break
             blocks.append(block)
             room -= len(block)
+            holds_images = holds_images or _holds_images(part)
     content = b"".join([*blocks, ending])
     write_atomically(output, content)
-    problems = [f"{run['name']}: {text}" for run in runs["runs"] for text in _problems(overviews[run["id"]])]
+
+    problems = list(runs["skipped"])
+    for run in runs["runs"]:
+        problems += [f"{run['name']}: {text}" for text in _problems(overviews[run["id"]])]
     return Written(
-        len(overviews), len(content), [*runs["skipped"], *problems], left_out, len(comparisons[MOST_COMPARISONS:])
+        runs=len(overviews),
+        size=len(content),
+        problems=problems,
+        left_out=left_out,
+        beyond_cap=len(comparisons[MOST_COMPARISONS:]),
+        holds_images=holds_images,
     )
 
 
 def spread(count: int) -> list[int]:
     """Order ``range(count)`` so that every prefix covers it evenly: the last, the first, the middle, the quarters..."""
-    order, gaps = [count - 1, 0][:count], [(0, count - 1)]
+    order = [count - 1, 0][:count]
+    gaps = [(0, count - 1)]
     for low, high in gaps:
         if high - low > 1:
-            order.append(middle := (low + high) // 2)
+            middle = (low + high) // 2
+            order.append(middle)
             gaps += [(low, middle), (middle, high)]
     return order
 
 
-def _named(logdirs: Sequence[Path]) -> dict[Path, str]:
+def _folder_names(logdirs: Sequence[Path]) -> dict[Path, str]:
     """Name each folder by what sets its path apart."""
     for logdir in logdirs:
         if not logdir.expanduser().is_dir():
@@ -102,31 +120,42 @@ def _named(logdirs: Sequence[Path]) -> dict[Path, str]:
     return {folder: "/".join(folder.relative_to(common).parts) for folder in folders}
 
 
+def _holds_images(value: object) -> bool:
+    """Say whether a part has a picture in it that is not a chart."""
+    if isinstance(value, dict):
+        return not value.get("is_chart") and any(map(_holds_images, value.values()))
+    if isinstance(value, list):
+        return any(map(_holds_images, value))
+    return isinstance(value, str) and value.startswith("data:image/")
+
+
 def _problems(overview: Part) -> list[str]:
     return [overview["problem"]] if "problem" in overview else overview["problems"]
 
 
 def _by_priority(overviews: dict[str, Part], comparisons: list[Request]) -> list[list[Request]]:
     """Group the requests: what the page opens with, then the small parts, then the large ones."""
-    ranked = sorted(
-        (item for run, overview in overviews.items() for item in _snapshot_requests(run, overview)),
-        key=lambda item: item[0],
-    )
-    later = [request for rank, request in ranked if rank]
-    first = [request for rank, request in ranked if not rank]
-    circuits = [
-        ("circuit", {"run": run, "place": place})
-        for run, overview in overviews.items()
-        for place in reversed(range(len(overview.get("circuits", ()))))
-    ]
+    ranked: list[tuple[int, Request]] = []
+    circuits: list[Request] = []
+    for run, overview in overviews.items():
+        ranked += _snapshot_requests(run, overview)
+        places = range(len(overview.get("circuits", ())))
+        circuits += [("circuit", {"run": run, "place": place}) for place in reversed(places)]
+    ranked.sort(key=lambda item: item[0])
+    first = [request for rank, request in ranked if rank == 0]
     every_crop = [("crops", query) for name, query in first if name == "pictures"]  # the others have the top neurons'
+
+    def later(*names: str) -> list[Request]:
+        return [request for rank, request in ranked if rank > 0 and request[0] in names]
+
     return [
         first,
         comparisons,
         circuits,
-        [request for request in later if request[0] == "frame"],
+        later("frame"),
         every_crop,
-        *([r for r in later if r[0] in names] for names in (["matrix", "reliance"], ["pictures", "report"])),
+        later("matrix", "reliance"),
+        later("pictures", "report"),
     ]
 
 
@@ -137,24 +166,30 @@ def _snapshot_requests(run: str, overview: Part) -> Iterator[tuple[int, Request]
         for rank, snapshot in _ranked(stamps, overview["snapshots"]):
             yield rank, ("report", {"run": run, "snapshot": snapshot})
     for layer in overview.get("layers", ()):
-        names = ["frame", "matrix", *["reliance"] * layer["has_reliance"], "pictures"]
+        names = ["frame", "matrix", "pictures"]
+        if layer["has_reliance"]:
+            names.insert(2, "reliance")
         for (rank, snapshot), name in itertools.product(_ranked(stamps, layer["snapshots"]), names):
             yield rank, (name, {"run": run, "layer": layer["name"], "snapshot": snapshot})
 
 
 def _ranked(stamps: Sequence[Part], on_curves: Sequence[int]) -> Iterable[tuple[int, int]]:
-    last = [index for index in on_curves if not stamps[index]["is_apart"]][-1:] or on_curves[-1:]
-    return enumerate(index for index in dict.fromkeys([*last, *spread(len(stamps))]) if not stamps[index]["failure"])
+    """Rank the snapshots that have results: the newest of training, and then the others, evenly spread."""
+    of_training = [index for index in on_curves if not stamps[index]["is_apart"]]
+    newest = (of_training or on_curves)[-1:]
+    order = dict.fromkeys([*newest, *spread(len(stamps))])
+    return enumerate(index for index in order if not stamps[index]["failure"])
 
 
-def _comparisons(overviews: dict[str, Part]) -> Iterator[Request]:
+def _run_comparisons(overviews: dict[str, Part]) -> Iterator[Request]:
     """Pair every layer of every run with every other; layers of one name come first."""
     layers = [(run, layer["name"]) for run, overview in overviews.items() for layer in overview.get("layers", ())]
-    for mine, theirs in sorted(itertools.permutations(layers, 2), key=lambda pair: pair[0][1] != pair[1][1]):
-        yield "comparison", {"run": mine[0], "layer": mine[1], "other": theirs[0], "other_layer": theirs[1]}
+    pairs = sorted(itertools.permutations(layers, 2), key=lambda pair: pair[0][1] != pair[1][1])
+    for (run, layer), (other, other_layer) in pairs:
+        yield "comparison", {"run": run, "layer": layer, "other": other, "other_layer": other_layer}
 
 
-def _groups_of_seeds(runs: list[Part], overviews: dict[str, Part]) -> Iterator[Request]:
+def _seed_comparisons(runs: list[Part], overviews: dict[str, Part]) -> Iterator[Request]:
     """Pair the groups that the runs' names give, in each layer. A verdict needs two seeds on each side."""
     groups: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for run in sorted(runs, key=lambda run: run["id"]):
@@ -166,21 +201,26 @@ def _groups_of_seeds(runs: list[Part], overviews: dict[str, Part]) -> Iterator[R
 
 
 def _block(request: Request, part: Part) -> bytes:
-    key, mark = html.escape(json.dumps(request)), " data-problem" * ("problem" in part)
-    return f'<script type="text/plain" data-request="{key}"{mark}>{packed_json(part)}</script>\n'.encode()
+    key = html.escape(json.dumps(request))
+    flag = " data-problem" if "problem" in part else ""
+    return f'<script type="text/plain" data-request="{key}"{flag}>{packed_json(part)}</script>\n'.encode()
 
 
 def _page() -> str:
     """Fill in the template. Modules become ``data:`` URLs, which can import each other only by a mapped name."""
-    modules = {
-        f"explorer/{path.name}": _script_url(path.read_text(encoding="utf-8").replace('from "./', 'from "explorer/'))
-        for path in sorted(STATIC.glob("*.js"))
-    }
+    modules = {_module_name(path): _module_url(path) for path in sorted(STATIC.rglob("*.js"))}
     return Template((STATIC / "offline.html").read_text(encoding="utf-8")).substitute(
-        style="\n".join(path.read_text(encoding="utf-8") for path in sorted(STATIC.glob("*.css"))),
+        style="\n".join(path.read_text(encoding="utf-8") for path in sorted(STATIC.rglob("*.css"))),
         modules=json.dumps({"imports": modules}),
     )
 
 
-def _script_url(source: str) -> str:
+def _module_name(path: Path) -> str:
+    return f"explorer/{path.resolve().relative_to(STATIC.resolve()).as_posix()}"
+
+
+def _module_url(path: Path) -> str:
+    """Write a script as a URL, with mapped names in place of the relative paths that it imports."""
+    source = path.read_text(encoding="utf-8")
+    source = _IMPORTED_PATH.sub(lambda found: _module_name(path.parent / found[0]), source)
     return f"data:text/javascript;base64,{base64.b64encode(source.encode()).decode()}"

@@ -37,10 +37,10 @@ class ConceptsPlugin(TBPlugin):
 
     def get_plugin_apps(self) -> dict[str, Callable[..., Any]]:
         """Give the routes."""
-        routes: dict[str, Callable[[Request], Response]] = {
-            f"/static/{path.name}": partial(_serve_file, path) for path in STATIC.iterdir() if path.suffix in _TYPES
-        }
-        routes |= {"/plotly.js": _serve_plotly, "/data/runs": self._serve_runs, "/data/*": self._serve_part}
+        routes: dict[str, Callable[[Request], Response]] = {"/data/runs": self._serve_runs, "/data/*": self._serve_part}
+        for path in STATIC.rglob("*"):
+            if path.suffix in _TYPES:
+                routes[f"/static/{path.relative_to(STATIC).as_posix()}"] = partial(_serve_file, path)
         return {route: Request.application(serve) for route, serve in routes.items()}
 
     def _warm_up(self) -> None:
@@ -64,14 +64,12 @@ def log_directories(logdir: str | None, spec: str | None) -> dict[Path, str]:
     folders: dict[Path, str] = {}
     for item in filter(None, (spec or "").split(",")):
         name, _, path = item.partition(":")
-        folders |= {Path(path): name} if path and not Path(item).is_absolute() else {Path(item): ""}
+        if path and not Path(item).is_absolute():
+            folders[Path(path)] = name
+        else:
+            folders[Path(item)] = ""
     return folders
 
 
 def _serve_file(path: Path, request: Request) -> Response:
     return Respond(request, path.read_bytes(), _TYPES[path.suffix])
-
-
-def _serve_plotly(request: Request) -> Response:
-    """An earlier release served plotly.js here. The page draws its own charts, so the script is empty."""
-    return Respond(request, "", "text/javascript")

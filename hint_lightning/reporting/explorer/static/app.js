@@ -1,29 +1,35 @@
 // Holds the user's choices, and draws the page again whenever they or the runs change.
-import { NOWHERE } from "./address.js";
-import { companionPage } from "./companion.js";
-import { fill, h, hold } from "./dom.js";
-import { keepingFocus } from "./focus.js";
-import { hintPage } from "./hint.js";
-import { messages } from "./messages.js";
-import { partLoader } from "./parts.js";
-import { withKeys } from "./runs.js";
-import { INITIAL, buildScene, placeOf, unmet } from "./scene.js";
-import { toolbar } from "./toolbar.js";
-import { hideTooltip, tooltip } from "./tooltip.js";
+
+import { DEFAULT_PLACE } from "./state/address.js";
+import { partLoader } from "./state/parts.js";
+import { addKeys } from "./state/runs.js";
+import { buildScene, INITIAL_STATE, missingChoices, placeOf } from "./state/scene.js";
+import { fill, h, keepFocus } from "./ui/dom.js";
+import { messages } from "./ui/messages.js";
+import { toolbar } from "./ui/toolbar.js";
+import { hideTooltip, tooltip } from "./ui/tooltips.js";
+import { hintPage } from "./views/hint.js";
+import { methodPage } from "./views/method.js";
+import { wholeLayers } from "./views/whole_layers.js";
 
 /**
  * Start the explorer in the document's body.
  *
  * `get(part, query)` fetches a part, and `address` is an `addressBar`. Each piece of the page is
- * `{ element, draw(scene) }`, and calls `update` with the choices that the user changed. Among those, `snapshot` is an
- * index into the stamps that are shown.
+ * `{ element, draw(scene) }`, and calls `update` with the choices that the user changed.
  */
 export function start({ get, address, dark }) {
   const load = partLoader(get);
-  let state = { ...INITIAL, ...address.read(), isLinked: true, dark };
-  let [shown, drawing, stale, moved] = [null, false, false, false];
+  let state = { ...INITIAL_STATE, ...address.read(), isLinked: true, dark };
+  let shown = null;
+  let isDrawing = false;
+  let isStale = false;
+  let isNewStep = false;
 
-  const [bar, notices, hint, companion] = [toolbar, messages, hintPage, companionPage].map((make) => make(update));
+  const bar = toolbar(update, pinnedLink);
+  const notices = messages(update, refresh);
+  const hint = hintPage(update);
+  const method = methodPage(update);
   const page = h("div", { className: "page" }, h("p", { className: "empty" }, "Reading the results…"));
   const root = h("div", { className: "explorer", ariaBusy: "true" }, bar.element, notices.element, page, tooltip);
   document.documentElement.dataset.theme = dark ? "dark" : "light";
@@ -35,19 +41,31 @@ export function start({ get, address, dark }) {
     hideTooltip();
     bar.draw(scene);
     notices.draw(scene);
-    const piece = scene.layer ? hint : scene.report ? companion : null;
-    if (!piece) return fill(page, h("p", { className: "empty" }, emptyText(scene)));
-    hold(page, piece.element);
-    return piece.draw(scene);
+    if (!scene.layer && !scene.report) {
+      const withoutLabels = scene.overview && !scene.absence && wholeLayers(scene, update);
+      fill(page, withoutLabels || h("p", { className: "empty" }, emptyText(scene)));
+      return;
+    }
+    const piece = scene.layer ? hint : method;
+    if (page.firstChild !== piece.element) fill(page, piece.element);
+    piece.draw(scene);
   }
 
-  function update({ snapshot, ...choices }) {
-    // Resting on the newest snapshot means following a live run, however the user got there.
-    if (snapshot !== undefined) choices.epoch = snapshot === shown.newest ? null : shown.stamps[snapshot].key;
-    if (!Object.keys(choices).some((name) => name in NOWHERE)) return redraw(choices);
-    moved = true;
-    const settled = state.isLinked && shown && unmet(shown).length ? placeOf(shown) : {};
-    return redraw({ ...settled, isLinked: false, ...choices });
+  /**
+   * Take in the user's choices. Among them, `snapshot` is an index into the stamps that are shown. A change of place is
+   * a step that Back undoes, unless `isSameStep` says that it goes on with the last one, as a drag or typing does.
+   */
+  function update({ snapshot, isSameStep = false, ...choices }) {
+    if (snapshot !== undefined) {
+      // Resting on the newest snapshot means following a live run, however the user got there.
+      choices.epoch = snapshot === shown.newest ? null : shown.stamps[snapshot].key;
+    }
+    const isMove = Object.keys(choices).some((name) => name in DEFAULT_PLACE);
+    if (!isMove) return redraw(choices);
+    if (!isSameStep) isNewStep = true;
+    const givenUp = {};
+    for (const [name] of state.isLinked && shown ? missingChoices(shown) : []) givenUp[name] = DEFAULT_PLACE[name];
+    return redraw({ ...givenUp, isLinked: false, ...choices });
   }
 
   // Choices made while a drawing is under way wait for it, and only the last of them is drawn.
@@ -57,53 +75,64 @@ export function start({ get, address, dark }) {
       page.scrollTop = 0;
     }
     state = { ...state, ...choices };
-    stale = true;
-    if (drawing || !state.runs) return;
-    drawing = true;
+    isStale = true;
+    if (isDrawing || !state.runs) return;
+    isDrawing = true;
     root.ariaBusy = "true";
     try {
-      while (stale) {
-        stale = false;
+      while (isStale) {
+        isStale = false;
         shown = await buildScene(state, load);
-        if (!stale) settle();
-        keepingFocus(() => draw({ ...shown, superseded: stale }));
+        if (!isStale) rememberPlace();
+        keepFocus(() => draw({ ...shown, superseded: isStale }));
       }
     } finally {
-      drawing = false;
+      isDrawing = false;
       root.ariaBusy = "false";
     }
   }
 
-  /** Fix the runs that were chosen by default, so that one which starts later does not take the page over. */
-  function settle() {
+  /** Write the URL, and fix the runs that were chosen by default, so that a later one does not take the page over. */
+  function rememberPlace() {
     const place = placeOf(shown);
     for (const name of ["run", "other", "a", "b"]) state[name] ??= place[name];
-    if (shown.run && !unmet(shown).length) address.write(place, moved);
-    moved = false;
+    if (shown.overview && !shown.absence && !missingChoices(shown).length) {
+      if (isNewStep) address.push(place);
+      else address.replace(place);
+    }
+    isNewStep = false;
   }
 
-  async function poll() {
-    const found = await get("runs", {}).catch(() => null);
+  /** A link to what is shown. Unlike the URL, it names the snapshot even if that is the newest. */
+  function pinnedLink() {
+    return address.urlOf({ ...placeOf(shown), epoch: shown.stamps[shown.snapshot]?.key ?? null });
+  }
+
+  /** Look for new runs and snapshots, and ask again for what could not be loaded. */
+  async function refresh() {
+    const listing = await get("runs", {}).catch(() => null);
     const next = {
-      runs: found ? withKeys(found.runs) : (state.runs ?? []),
-      skipped: found?.skipped ?? state.skipped,
-      unreachable: !found,
+      runs: listing ? addKeys(listing.runs) : (state.runs ?? []),
+      skipped: listing?.skipped ?? state.skipped,
+      unreachable: !listing,
     };
     const differs = ([name, value]) => JSON.stringify(value) !== JSON.stringify(state[name]);
-    if (Object.entries(next).some(differs)) await redraw(next);
+    if (Object.entries(next).some(differs) || (listing && shown?.failedRequest)) await redraw(next);
   }
 
   addEventListener("resize", () => redraw({}));
   address.listen((place) => {
     bar.stop();
-    moved = false;
+    isNewStep = false;
     redraw({ ...place, isLinked: true });
   });
-  poll();
-  return { update, poll };
+  refresh();
+  return { update, refresh };
 }
 
-function emptyText({ state, run, stamps, snapshot }) {
+function emptyText({ state, run, absence, failedRequest, stamps, snapshot }) {
+  if (failedRequest || (state.unreachable && !run)) return "The results could not be loaded.";
+  if (absence) return absence;
   if (!run && state.skipped.length) return "There are no results inside the log directory itself.";
   if (!run) return "No results yet. They appear here once a HintCallback has finished a validation run.";
   const failure = stamps[snapshot]?.failure;

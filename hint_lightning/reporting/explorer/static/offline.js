@@ -1,7 +1,8 @@
 // The entry point of the single file, which holds each part in a script element of its own.
-import { addressBar } from "./address.js";
+
 import { start } from "./app.js";
-import { unpackJson } from "./unpack.js";
+import { addressBar } from "./state/address.js";
+import { unpackJson } from "./state/parts.js";
 
 const TOO_LARGE = "This was left out to keep the file small. Give fewer runs, or raise --max-mb.";
 const OTHER_GROUPS =
@@ -19,14 +20,15 @@ for (const element of document.querySelectorAll("script[data-request]")) {
   const key = keyOf(part, query);
   if (!stored.has(key)) stored.set(key, []);
   stored.get(key).push({ snapshot: query.snapshot ?? 0, element });
-  comparisons += part === "comparison" || part === "seeds";
+  if (part === "comparison" || part === "seeds") comparisons++;
 }
 
 // A file with a size limit may lack a snapshot's part; the nearest sound one stands in, and says which it is.
 async function get(part, query) {
   const distance = (item) => Math.abs(item.snapshot - (query.snapshot ?? 0));
   const isUsable = (item) => distance(item) === 0 || !("problem" in item.element.dataset);
-  const [nearest] = (stored.get(keyOf(part, query)) ?? []).filter(isUsable).sort((a, b) => distance(a) - distance(b));
+  const usable = (stored.get(keyOf(part, query)) ?? []).filter(isUsable);
+  const [nearest] = usable.sort((a, b) => distance(a) - distance(b));
   return nearest ? unpackJson(nearest.element.textContent) : { problem: await whyMissing(part) };
 }
 

@@ -1,7 +1,8 @@
 // The entry point inside TensorBoard, which shows this page in a frame and calls `render`.
-import { addressBar } from "./address.js";
+
 import { start } from "./app.js";
-import { h } from "./dom.js";
+import { addressBar } from "./state/address.js";
+import { h } from "./ui/dom.js";
 
 const POLL_MILLISECONDS = 3000;
 
@@ -14,14 +15,14 @@ async function get(part, query) {
   return response.json();
 }
 
-function load(element) {
+function addToHead(element) {
   document.head.append(element);
   return new Promise((onload, onerror) => Object.assign(element, { onload, onerror }));
 }
 
 export async function render() {
   const sheets = ["theme.css", "layout.css", "widgets.css", "charts.css"];
-  await Promise.all(sheets.map((name) => load(h("link", { rel: "stylesheet", href: address(name) }))));
+  await Promise.all(sheets.map((name) => addToHead(h("link", { rel: "stylesheet", href: address(`styles/${name}`) }))));
 
   const host = window.parent.document.body;
   const isDark = () => host.classList.contains("dark-mode");
@@ -31,6 +32,6 @@ export async function render() {
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MILLISECONDS));
     const inView = !document.hidden && window.frameElement?.checkVisibility() !== false;
-    if (inView) await app.poll();
+    if (inView) await app.refresh();
   }
 }

@@ -1,0 +1,1 @@
+"""Names for neurons, in words."""

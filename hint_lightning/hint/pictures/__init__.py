@@ -1,0 +1,1 @@
+"""The pixels that a result keeps: thumbnails, crops, masks and mistakes."""

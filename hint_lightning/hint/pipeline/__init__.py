@@ -1,0 +1,1 @@
+"""From options and batches to evidence, and from evidence to results."""

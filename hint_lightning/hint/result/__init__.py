@@ -1,0 +1,1 @@
+"""One layer's result, and how it is stored."""

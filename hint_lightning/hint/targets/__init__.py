@@ -1,0 +1,1 @@
+"""The kinds of label. Each says which class holds at which position."""

@@ -1,0 +1,69 @@
+"""A layer's features on a user's own images, for drawing maps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from operator import itemgetter
+
+from torch import Tensor, nn
+
+from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.data.batches import Inputs, each_input, split_inputs
+from hint_lightning.data.subclasses import Subclass, plain
+from hint_lightning.model.call import LogitsFn, ModelCall
+from hint_lightning.model.guess import with_guessed_call
+from hint_lightning.model.layout.axes import Size, input_size
+from hint_lightning.model.layout.layouts import Layout, unordered_note
+from hint_lightning.model.network import Network
+
+_BATCH = 16
+
+
+def map_size(layer: str, layout: Layout, grid: Size, input_shape: Sequence[int]) -> Size:
+    """The size of a layer's maps on a batch of that shape, or an error that says why it has none."""
+    size = input_size(input_shape, layout.inputs)
+    if layout.is_unordered:
+        raise ConfigurationError(unordered_note(layer))
+    if len(grid) > len(size) and grid != (1, 1):
+        raise ConfigurationError(f"Layer {layer!r} has more axes of positions than the input, so it has no maps on it.")
+    return size
+
+
+def checked_images(inputs: Inputs, layout: Layout) -> Tensor:
+    """The images among a user's inputs, or an error if those are not a batch."""
+    parts = list(inputs) if isinstance(inputs, tuple | list) and inputs else [inputs]
+    shapes = [tuple(part.shape) if isinstance(part, Tensor) else () for part in parts]
+    first = shapes[0]
+    has_axes = len(first) == len(layout.inputs) + 1 if layout.inputs else len(first) >= 3
+    if not has_axes or not first[0] or any(shape[:1] != first[:1] for shape in shapes):
+        found = ", ".join(str(shape or type(part).__name__) for shape, part in zip(shapes, parts, strict=True))
+        axes = ", ".join(layout.inputs) or "channels, H, W"
+        raise ConfigurationError(f"images must be a batch, such as (images, {axes}); got {found}.")
+    return split_inputs(inputs)[0]
+
+
+def network_for(
+    model: nn.Module, inputs: Inputs, layers: Sequence[str], call: ModelCall | None, logits_fn: LogitsFn | None
+) -> Network:
+    """Choose how a result calls a model on new images.
+
+    Args:
+        model: The user's.
+        inputs: A batch.
+        layers: The result's.
+        call: The one that the result was measured with, unless it comes from disk.
+        logits_fn: The user's, which goes first.
+    """
+    subclass = Subclass.of(split_inputs(inputs)[0])
+    if logits_fn is None and call is not None and not call.follows_forward:
+        return Network(model, replace(call, subclass=subclass or call.subclass))
+    network = Network(model, ModelCall(logits_fn=logits_fn, subclass=subclass))
+    return with_guessed_call(network, each_input(inputs, plain), layers)
+
+
+def layer_features(network: Network, inputs: Inputs, layer: str, layout: Layout) -> Iterator[Tensor]:
+    """Yield ``(images, neurons, *grid)`` features on the model's device, a few images at a time."""
+    inputs = each_input(inputs, plain)
+    for start in range(0, len(split_inputs(inputs)[0]), _BATCH):
+        with network.observing():
+            features = network.features(each_input(inputs, itemgetter(slice(start, start + _BATCH))), {layer: layout})
+        yield features[layer]

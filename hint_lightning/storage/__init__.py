@@ -1,0 +1,1 @@
+"""Snapshots and histories, and the files that hold them."""
