@@ -24,9 +24,9 @@ if TYPE_CHECKING:
         trace_circuit,
     )
     from hint_lightning.hint.circuits.files import save_circuit
-    from hint_lightning.hint.naming.neuron_name import NeuronName
-    from hint_lightning.hint.naming.standalone import name_neurons
     from hint_lightning.language import LanguageModel
+    from hint_lightning.language.naming.neuron_name import NeuronName
+    from hint_lightning.language.naming.standalone import name_neurons
     from hint_lightning.reporting.circuit import draw_circuit
     from hint_lightning.reporting.concept_maps import draw_concept_maps
     from hint_lightning.reporting.figures import plot_history
@@ -95,8 +95,8 @@ _HOMES = {
         "trace_circuit",
     ],
     "hint.circuits.files": ["save_circuit"],
-    "hint.naming.standalone": ["name_neurons"],
-    "hint.naming.neuron_name": ["NeuronName"],
+    "language.naming.standalone": ["name_neurons"],
+    "language.naming.neuron_name": ["NeuronName"],
     "language": ["LanguageModel"],
     "reporting.circuit": ["draw_circuit"],
     "reporting.concept_maps": ["draw_concept_maps"],

@@ -104,7 +104,7 @@ MUTANTS = [
            "np.sqrt(2 / counts.min(0))", "np.sqrt(1 / counts.min(0))", "hint/test_seeds"),
     Mutant("hint/history/seeds", "the spread of seeds lacks Bessel's correction",
            "ddof=1", "ddof=0", "hint/test_seeds"),
-    Mutant("hint/naming/fitting", "held-out images help to choose the name that they score",
+    Mutant("language/naming/fitting", "held-out images help to choose the name that they score",
            "other.T, alpha=-1)", "other.T, alpha=0)", "language/test_naming"),
     Mutant("language/describer", "the terms count among the unrelated words",
            "std_mean(similarities[:, len(terms) :]", "std_mean(similarities", "language/test_phrases"),

@@ -159,6 +159,13 @@ def trace(model, images, *, layouts=None, has_head=True):
     return network.with_trace(images, layouts).trace
 
 
+def placed(model, images, layer, *, layouts=None):
+    """A layer's layout with its geometry, and the warning if it has none."""
+    layout = trace(model, images, layouts=layouts, has_head=False)[layer].layout
+    found, notes = Network(model).placed(images, {layer: layout}, layouts)
+    return found[layer], notes.get(layer)
+
+
 def accumulator(model, loader, options):
     return Accumulator(Network(model), Planner(options), Feed.alone(loader, options.count_images))
 

@@ -17,7 +17,7 @@ from playwright.sync_api import Browser, Frame, Page
 from torch import nn
 
 from hint_lightning import ConceptHierarchy, History, Snapshot, explain
-from hint_lightning.hint.naming.neuron_name import NeuronName, NeuronNames
+from hint_lightning.language.naming.neuron_name import NeuronName, NeuronNames
 from hint_lightning.reporting.explorer.offline import write_report
 from hint_lightning.storage.snapshot import Stamp
 from hint_lightning.storage.store import Series

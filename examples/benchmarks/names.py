@@ -24,11 +24,11 @@ from torchvision.datasets import ImageFolder
 
 from hint_lightning import ConceptHierarchy, HintWarning, LanguageModel, NeuronName, explain, image_folder, name_neurons
 from hint_lightning.data.folders import MEAN, STD
-from hint_lightning.hint.naming.evidence import NameEvidence
-from hint_lightning.hint.naming.fitting import fit_names
 from hint_lightning.hint.pipeline import analysis
 from hint_lightning.hint.pipeline.language_tally import LanguageTally
 from hint_lightning.language.describer import Describer
+from hint_lightning.language.naming.evidence import NameEvidence
+from hint_lightning.language.naming.fitting import fit_names
 from hint_lightning.language.vocabulary import with_everyday_terms
 from hint_lightning.reporting.report import Cell, Table
 from hint_lightning.synthetic.colour_words import ColourWords

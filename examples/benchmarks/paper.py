@@ -14,15 +14,16 @@ from pathlib import Path
 import authors
 import photographs
 import torch
-from photographs import DEVICE, IMAGENET, LAYER, SIDE, Split, is_concept, region_classes, tail
+from photographs import DEVICE, IMAGENET, LAYER, SIDE, Photo, Split, is_concept, region_classes, tail
 from scipy.stats import sem
 from sklearn.metrics import average_precision_score
 from torch import Tensor
 
 from hint_lightning import LayerResult, ablate, explain
-from hint_lightning.data.boxes import best_box_iou, largest_component_boxes
+from hint_lightning.data.boxes import area, best_box_iou, largest_component_boxes
 from hint_lightning.data.colours import resize
-from hint_lightning.hint.measures.localization import boxes_from_maps, concept_boxes
+from hint_lightning.hint.measures.boxes import boxes_from_maps, concept_boxes
+from hint_lightning.model.layout.geometry import Geometry
 from hint_lightning.reporting.hint_tables import ablations
 from hint_lightning.reporting.report import Table
 
@@ -41,33 +42,37 @@ CONCEPTS = {
 WHOLE, SIZE = "n00003553", (SIDE, SIDE)
 
 
-def box_table(result: LayerResult, test: Split, name: str) -> Table:
-    """Box accuracy on the odd images, which no setting was tuned on, and on the even ones."""
+def box_table(result: LayerResult, test: Split, photos: list[Photo], name: str) -> Table:
+    """Box accuracy on the odd images, which nothing was tuned on, on the even ones, on both, and on small objects."""
+    concept = CONCEPTS.get(name, WHOLE)
+    geometry = photographs.layouts(photos[0])[LAYER].geometry
+    batches = list(zip(test.batches(), photographs.scenes(photos, test, concept), strict=True))
+    is_small = area(test.boxes).amax(1) < SIDE**2 / 4
 
     def hits(boxes: Tensor) -> list[Tensor]:
         right = 100.0 * (best_box_iou(boxes.cpu(), test.boxes) > 0.5)
-        return [right[1::2], right[::2]]
+        return [right[1::2], right[::2], right, right[is_small]]
 
     def accuracy(halves: list[Tensor]) -> list[float]:
         return [float(half.mean()) for half in halves]
 
     rows = []
     for share, theirs in zip(SHARES, PAPER[name], strict=True):
-        classifier = result.refit(CONCEPTS.get(name, WHOLE), share)
-        ours = hits(torch.cat([concept_boxes(classifier, features.to(DEVICE), SIZE) for features, _ in test.batches()]))
+        classifier = result.refit(concept, share)
+        ours = hits(torch.cat([concept_boxes(classifier, own[0].to(DEVICE), geometry, s) for own, s in batches]))
         rows.append([f"HINT, {share:.0%} of the neurons", *accuracy(ours), theirs])
     cams = class_activation_maps(test)
     by_cut = [hits(largest_component_boxes(cams > cut)) for cut in torch.arange(0.05, 0.55, 0.05)]
     best = [max(half, key=torch.mean) for half in zip(*by_cut, strict=True)]
-    rows.append(["CAM, best threshold for each half", *accuracy(best), None])
-    rows.append(["CAM, boxed at our four cuts", *accuracy(hits(boxes_from_maps(cams, SIZE))), None])
+    rows.append(["CAM, best threshold for each column", *accuracy(best), None])
+    rows.append(["CAM, boxed at our cuts", *accuracy(hits(boxes_from_maps(cams, Geometry(), SIZE))), None])
     rows.append(["whole image", *accuracy(hits(torch.tensor([0, 0, SIDE, SIDE]).expand(len(cams), 4))), None])
     leads = [hint - cam for hint, cam in zip(ours, best, strict=True)]
     rows.append([f"lead of {SHARES[-1]:.0%} over the best CAM", *accuracy(leads), None])
     rows.append(["its standard error, paired by image", *map(sem, leads), None])
     cells = [[name, *(None if value is None else f"{value:.1f}" for value in values)] for name, *values in rows]
-    caption = f"Box accuracy (%) of {name}, on {len(cams)} images."
-    return Table(["method", "test half", "tuning half", "paper"], cells, caption)
+    caption = f"Box accuracy (%) of {name}, on {len(cams)} images, {int(is_small.sum())} with only small objects."
+    return Table(["method", "test half", "tuning half", "both", "small", "paper"], cells, caption)
 
 
 @torch.no_grad()
@@ -125,12 +130,13 @@ def main() -> None:
     parts = photographs.find_photos(options.data, options.boxes)
     if options.test_on:
         parts = parts[0], photographs.find_photos(options.test_on, options.boxes)[1]
-    fit, test = (photographs.encode(photographs.spread(part, options.images), options.cache) for part in parts)
+    parts = [photographs.spread(part, options.images) for part in parts]
+    fit, test = (photographs.encode(part, options.cache) for part in parts)
     birds = photographs.is_cub(options.test_on or options.data)
     concepts = [CONCEPTS["animal"]] if birds else [WHOLE, *CONCEPTS.values()]
     result = explain(tail(), fit.batches(), layers=LAYER, hierarchy=IMAGENET, concepts=concepts).result
     tables = {
-        "boxes": lambda: box_table(result, test, "animal" if birds else "whole"),
+        "boxes": lambda: box_table(result, test, parts[1], "animal" if birds else "whole"),
         "neurons": lambda: neuron_table(result, fit, test, options.rows),
         "ablation": lambda: ablation_table(result, test, 20),
         "ablation-100": lambda: ablation_table(result, test, 100),

@@ -21,6 +21,7 @@ from tqdm.auto import tqdm
 
 from hint_lightning import ConceptHierarchy
 from hint_lightning.data.folders import MEAN, STD
+from hint_lightning.hint.measures.boxes import Scene, class_evidence
 from hint_lightning.hint.regions import responsible_regions
 from hint_lightning.hint.saliency import LayerReader
 from hint_lightning.model.layout.layouts import Layout
@@ -130,6 +131,24 @@ def encode(photos: list[Photo], cache_folder: Path | None = None) -> Split:
         path.parent.mkdir(parents=True, exist_ok=True)
         save_file(vars(split), path)
     return split
+
+
+def layouts(photo: Photo) -> dict[str, Layout]:
+    """Where `LAYER` and the last stage lie on the photographs."""
+    both = dict.fromkeys([LAYER, "layer4"], Layout("channels_first"))
+    return Network(resnet50()).placed(read(photo)[0][None], both)[0]
+
+
+def scenes(photos: list[Photo], split: Split, concept: str) -> list[Scene]:
+    """What `locate` looks at beside `LAYER`, for each of a split's batches."""
+    network = Network(tail())
+    last_stage = layouts(photos[0])["layer4"]
+    classes = IMAGENET.membership([IMAGENET.resolve(concept)]).T
+    found = []
+    for number, (features, _) in enumerate(split.batches()):
+        images = torch.stack([read(photo)[0] for photo in photos[16 * number : 16 * number + 16]])
+        found.append(Scene.of(images, "", class_evidence(network, features, "layer4", last_stage, classes)))
+    return found
 
 
 def region_classes(split: Split) -> Tensor:

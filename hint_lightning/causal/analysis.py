@@ -41,6 +41,7 @@ from hint_lightning.model.step.reader import StepReader
 
 _MAPPED_IMAGES = 256
 _LARGE_GAP = 0.25
+_MAP_SIDE = 32
 
 
 def explain_causes(
@@ -264,8 +265,8 @@ class _Study:
             flips=flips,
             arrows=arrow_strengths(graph, layer).float(),
             examples=examples,
-            example_maps=_bytes(strongest / strongest.amax(dim=(2, 3), keepdim=True)),
-            shown_maps=_bytes(maps[: len(self.pictured.shown)].transpose(0, 1)),
+            example_maps=_as_shown(strongest / strongest.amax(dim=(2, 3), keepdim=True), site),
+            shown_maps=_as_shown(maps[: len(self.pictured.shown)].transpose(0, 1), site),
         )
 
     def names(self, layer: LayerConcepts, known: KnownConcepts) -> tuple[list[str | None], Tensor]:
@@ -292,8 +293,12 @@ def _everything(sample: Sample) -> Tensor:
     return torch.arange(len(sample.images), device="cpu")
 
 
-def _bytes(maps: Tensor) -> Tensor:
-    return (maps.nan_to_num(0) * 255).round().byte()
+def _as_shown(maps: Tensor, site: Site) -> Tensor:
+    """Turn maps in [0, 1] into bytes that lie evenly on the thumbnails."""
+    maps = maps.nan_to_num(0)
+    if site.layout.is_drawn and len(site.grid) == 2:
+        maps = site.layout.geometry.upright(maps, _MAP_SIDE)
+    return (maps * 255).round().byte()
 
 
 def _typical_peaks(maps: Tensor, high: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class LayerConcepts:
         flips: The share of held-out predictions that zeroing changes.
         arrows: The strength of the arrows to the next layer or the prediction, ``(concepts, children)``.
         examples: The strongest images of each concept, as indices of the result's thumbnails, ``(concepts, n)``.
-        example_maps: Its maps on them, each scaled to its own peak, as bytes ``(concepts, n, h, w)``.
+        example_maps: Its maps on them, each scaled to its own peak, as ``(concepts, n, h, w)`` bytes that lie evenly.
         shown_maps: Its maps on the result's first thumbnails, which are held-out images, scaled to ``peaks``.
     """
 
@@ -76,14 +76,15 @@ class LayerConcepts:
         """Take the layer apart for storing."""
         tensors = {field.name: getattr(self, field.name) for field in fields(self) if field.type is Tensor}
         tensors |= {f"weights/{key}": tensor for key, tensor in self.weights.items()}
-        site = {**asdict(self.site), "layout": str(self.site.layout)}
-        return Record({"site": site, "names": list(self.names)}, tensors)
+        layout = self.site.layout
+        site = {**asdict(self.site), "layout": str(layout)}
+        return Record({"site": site, "geometry": layout.geometry.to_json(), "names": list(self.names)}, tensors)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
         """Put it together again."""
         site = dict(record.meta["site"])
-        site["layout"] = Layout.parse(site["layout"])
+        site["layout"] = Layout.parse(site["layout"], record.meta.get("geometry"))
         site["grid"] = tuple(site["grid"])
         tensors = {field.name: record.tensors[field.name] for field in fields(cls) if field.type is Tensor}
         return cls(site=Site(**site), weights=record.under("weights"), names=tuple(record.meta["names"]), **tensors)

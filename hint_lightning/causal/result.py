@@ -12,9 +12,8 @@ from hint_lightning.causal.graph import CausalGraph, Concept, Node
 from hint_lightning.causal.layer import LayerConcepts, scale_maps
 from hint_lightning.causal.network import SplicedNetwork, batches
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.data.colours import stretch
 from hint_lightning.model.call import LogitsFn, ModelCall
-from hint_lightning.model.maps import map_size, network_for
+from hint_lightning.model.maps import geometry_on, network_for
 from hint_lightning.storage.history import BaseHistory
 from hint_lightning.storage.snapshot import Record
 
@@ -152,13 +151,13 @@ class CausalResult:
         layer, index = self._find(concept)
         parts = self._batches(images)
         site = layer.site
-        size = map_size(site.layer, site.layout, site.grid, images.shape)
         network = self._splice(model, images, logits_fn)
+        geometry = geometry_on(network.original, images, site.layer, site.layout, site.grid)
         with network.original.observing(), torch.no_grad():
             maps = torch.cat([site.to_maps(network.run(batch).codes[site.layer]) for batch in parts])
         grid = () if site.grid == (1, 1) else site.grid
         scaled = scale_maps(maps, layer.peaks, clip=clip)[:, index]
-        return stretch(scaled.reshape(len(maps), *grid), size).to(images.device)
+        return geometry.draw(scaled.reshape(len(maps), *grid), geometry.size).to(images.device)
 
     def intervene(
         self, model: nn.Module, images: Tensor, zero: Iterable[Concept] = (), *, logits_fn: LogitsFn | None = None

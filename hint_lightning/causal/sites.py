@@ -1,6 +1,6 @@
 """Choose and check the layers where concepts are found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor
 
@@ -70,7 +70,8 @@ def find_sites(
         raise ConfigurationError(f"layers names the same layer twice: {listing(names)}.")
     sites = [_site(name, traced, options.concepts_at(name)) for name in sorted(names, key=places.__getitem__)]
     check_size({site.layer: site.concepts for site in sites}, max(2, traced.logits))
-    return sites, network, [*head.notes, *(note for name in names for note in traced[name].notes)]
+    layouts, notes = network.placed(images, {site.layer: site.layout for site in sites}, options.layouts)
+    return [replace(site, layout=layouts[site.layer]) for site in sites], network, [*head.notes, *notes.values()]
 
 
 def _site(name: str, traced: Trace, concepts: int | None) -> Site:

@@ -1,10 +1,13 @@
 """Keep the package's own work out of the user's random numbers, gradients and modes."""
 
+import pickle
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+import numpy as np
 import torch
 
 _RAISES = 2  # torch's mode in which an operation without a deterministic kernel is an error
@@ -50,6 +53,23 @@ def _any_kernel_allowed() -> Iterator[None]:
             yield
     finally:
         torch.set_deterministic_debug_mode(_RAISES)
+
+
+def random_state(device: torch.device) -> bytes:
+    """The state of the global random generators. It differs after any of them has been drawn from."""
+    tensors = [torch.get_rng_state()]
+    if device.type != "cpu":
+        tensors.append(torch.get_device_module(device).get_rng_state(device))
+    return pickle.dumps([random.getstate(), np.random.get_state(), [own.numpy() for own in tensors]])
+
+
+def skip_random_numbers(count: int, device: torch.device) -> None:
+    """Inside `isolated`, move the global generators on, so that a model draws other numbers."""
+    for _ in range(count):
+        random.random()
+        np.random.random()
+        torch.rand(1, device="cpu")
+        torch.rand(1, device=device)
 
 
 def has_left_inference_mode() -> bool:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError, describe, listing
+from hint_lightning.data.annotations import as_boxes, as_masks
 from hint_lightning.data.subclasses import Subclass, plain
 
 BatchFn = Callable[[Any], Any]
@@ -36,6 +36,7 @@ class Batch:
         features: Layers' ``(images, neurons, *grid)`` outputs, where they were read in the user's own step.
         averages: Their ``(images, neurons)`` means over positions and views, likewise.
         left_out: Marks the images that this step did not give to the model, if there are any.
+        odd_masks: ``(images,)``: marks the masks that had no single meaning; see `as_masks`.
     """
 
     images: Tensor
@@ -47,6 +48,7 @@ class Batch:
     features: Mapping[str, Tensor] = field(default_factory=dict)
     averages: Mapping[str, Tensor] = field(default_factory=dict)
     left_out: np.ndarray | None = None
+    odd_masks: Tensor | None = None
 
     @property
     def inputs(self) -> Inputs:
@@ -102,6 +104,7 @@ class Batch:
             features={layer: change(tensor) for layer, tensor in self.features.items()},
             averages={layer: change(tensor) for layer, tensor in self.averages.items()},
             left_out=None,
+            odd_masks=None if self.odd_masks is None else change(self.odd_masks),
         )
 
 
@@ -175,9 +178,9 @@ def read_batch(batch: Any, batch_fn: BatchFn | None = None) -> Batch:
             f"Pass batch_fn=lambda batch: (images, labels), returning two tensors, or ((images, other), labels) "
             f"for a model with a second input."
         )
-    boxes = (_as_boxes(value, images) for value in [named(holders, BOXES), *rest])
-    masks = (_as_masks(value, images) for value in [named(holders, _MASKS), *rest])
-    found = Batch(images, labels, _first(boxes), _first(masks), tuple(extras), Subclass.of(images))
+    boxes = _first(as_boxes(value, images) for value in [named(holders, BOXES), *rest])
+    masks, odd_masks = _first(as_masks(value, images) for value in [named(holders, _MASKS), *rest]) or (None, None)
+    found = Batch(images, labels, boxes, masks, tuple(extras), Subclass.of(images), odd_masks=odd_masks)
     return found._each(plain)
 
 
@@ -252,30 +255,6 @@ def named(containers: Sequence[Any], names: Sequence[str]) -> Any:
 
 def _first(values: Any) -> Any:
     return next((value for value in values if value is not None), None)
-
-
-def _as_boxes(value: Any, images: Tensor) -> Tensor | None:
-    if isinstance(value, list | tuple) and value and all(isinstance(v, Tensor) and v.shape[1:] == (4,) for v in value):
-        value = pad_sequence(list(value), batch_first=True)
-    if isinstance(value, Tensor) and value.ndim in (2, 3) and len(value) == len(images) and value.shape[-1] == 4:
-        return (value[:, None] if value.ndim == 2 else value).float()
-    return None
-
-
-def _as_masks(value: Any, images: Tensor) -> Tensor | None:
-    if not isinstance(value, Tensor):
-        return None
-    value = plain(value)
-    size = value.shape[-2:]
-    is_channels_last = images.ndim == 4 and size == images.shape[1:3] and images.shape[3] <= 4 < images.shape[1]
-    if value.shape[:-2] not in ((len(images),), (len(images), 1)) or not (
-        size == images.shape[-2:] or is_channels_last
-    ):
-        return None
-    is_mask = ((value >= 0) & (value <= 1) | value.isnan()).all() | (not value.is_floating_point())
-    if value.device.type == "cpu" and not is_mask:  # asking an accelerator would wait for it; there the masks are empty
-        return None
-    return ((value > 0.5) & is_mask).reshape(len(images), *size)
 
 
 def outline(batch: Any) -> str:

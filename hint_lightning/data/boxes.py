@@ -8,11 +8,16 @@ from torch import Tensor
 
 def largest_component_boxes(masks: Tensor) -> Tensor:
     """Box the largest connected part of each ``(images, H, W)`` mask: xyxy, max exclusive, zeros if it is empty."""
+    return strongest_part_boxes(masks.float(), masks)
+
+
+def strongest_part_boxes(maps: Tensor, masks: Tensor) -> Tensor:
+    """`largest_component_boxes`, where a pixel counts with the square of its value in ``maps``."""
     boxes = np.zeros((len(masks), 4), dtype=np.float32)
-    for box, mask in zip(boxes, masks.cpu().numpy(), strict=True):
-        parts, count = ndimage.label(mask, structure=np.ones((3, 3)))
+    for box, own in zip(boxes, maps.square().masked_fill(~masks, 0).cpu().numpy(), strict=True):
+        parts, count = ndimage.label(own > 0, structure=np.ones((3, 3)))
         if count:
-            rows, columns = ndimage.find_objects(parts)[np.bincount(parts.ravel())[1:].argmax()]
+            rows, columns = ndimage.find_objects(parts)[np.bincount(parts.ravel(), own.ravel())[1:].argmax()]
             box[:] = columns.start, rows.start, columns.stop, rows.stop
     return torch.from_numpy(boxes).to(masks.device)
 

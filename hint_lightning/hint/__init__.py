@@ -12,14 +12,14 @@ from hint_lightning.hint.history.order import Order
 from hint_lightning.hint.history.seeds import compare_runs
 from hint_lightning.hint.measures.ablation import Ablation
 from hint_lightning.hint.measures.fit import ConceptClassifier
-from hint_lightning.hint.naming.neuron_name import NeuronName
-from hint_lightning.hint.naming.standalone import name_neurons
 from hint_lightning.hint.pipeline.standalone import ablate, explain
 from hint_lightning.hint.result.associations import Link, SharedNeuron
 from hint_lightning.hint.result.layer_result import LayerResult
 from hint_lightning.hint.result.score import Score
 from hint_lightning.hint.stats.changes import Change
 from hint_lightning.hint.targets.base import Targets
+from hint_lightning.language.naming.neuron_name import NeuronName
+from hint_lightning.language.naming.standalone import name_neurons
 
 __all__ = [
     "Ablation",

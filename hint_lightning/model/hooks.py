@@ -22,6 +22,10 @@ from hint_lightning.model.functions import graph_nodes
 Edit = Callable[[Tensor], Tensor]
 
 
+class EndPass(Exception):
+    """Ends a forward pass early, from a hook."""
+
+
 def plain_name(layer: str) -> str:
     """Drop the wrappers that ``torch.compile`` and FSDP add to a dotted path."""
     return ".".join(part for part in layer.split(".") if part not in WRAPPERS)

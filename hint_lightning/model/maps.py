@@ -12,20 +12,29 @@ from hint_lightning.data.subclasses import Subclass, plain
 from hint_lightning.model.call import LogitsFn, ModelCall
 from hint_lightning.model.guess import with_guessed_call
 from hint_lightning.model.layout.axes import Size, input_size
-from hint_lightning.model.layout.layouts import Layout, unordered_note
+from hint_lightning.model.layout.geometry import Geometry
+from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.model.network import Network
 
 _BATCH = 16
 
 
-def map_size(layer: str, layout: Layout, grid: Size, input_shape: Sequence[int]) -> Size:
-    """The size of a layer's maps on a batch of that shape, or an error that says why it has none."""
-    size = input_size(input_shape, layout.inputs)
-    if layout.is_unordered:
-        raise ConfigurationError(unordered_note(layer))
+def geometry_on(network: Network, inputs: Inputs, layer: str, layout: Layout, grid: Size) -> Geometry:
+    """Where a result's layer lies on a batch, or an error that says why it has no maps.
+
+    The stored geometry serves for inputs of the size that it was measured on. Others are measured now.
+    """
+    size = input_size(split_inputs(inputs)[0].shape, layout.inputs)
     if len(grid) > len(size) and grid != (1, 1):
         raise ConfigurationError(f"Layer {layer!r} has more axes of positions than the input, so it has no maps on it.")
-    return size
+    if layout.geometry.size != size and not layout.is_unordered:
+        layout = network.placed(each_input(inputs, plain), {layer: layout}, [layer])[0][layer]
+    if layout.is_unordered:
+        raise ConfigurationError(
+            f"The positions of layer {layer!r} are not in the input's order, or have no fixed places on it, so it has "
+            f"no maps or boxes. Choose another layer."
+        )
+    return replace(layout.geometry, size=size)
 
 
 def checked_images(inputs: Inputs, layout: Layout) -> Tensor:
@@ -60,10 +69,16 @@ def network_for(
     return with_guessed_call(network, each_input(inputs, plain), layers)
 
 
-def layer_features(network: Network, inputs: Inputs, layer: str, layout: Layout) -> Iterator[Tensor]:
-    """Yield ``(images, neurons, *grid)`` features on the model's device, a few images at a time."""
+def in_batches(inputs: Inputs) -> Iterator[Inputs]:
+    """Yield a user's inputs as plain tensors, a few images at a time."""
     inputs = each_input(inputs, plain)
     for start in range(0, len(split_inputs(inputs)[0]), _BATCH):
+        yield each_input(inputs, itemgetter(slice(start, start + _BATCH)))
+
+
+def layer_features(network: Network, inputs: Inputs, layer: str, layout: Layout) -> Iterator[Tensor]:
+    """Yield ``(images, neurons, *grid)`` features on the model's device, for each of `in_batches`."""
+    for batch in in_batches(inputs):
         with network.observing():
-            features = network.features(each_input(inputs, itemgetter(slice(start, start + _BATCH))), {layer: layout})
+            features = network.features(batch, {layer: layout})
         yield features[layer]

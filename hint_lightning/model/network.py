@@ -1,6 +1,6 @@
 """The user's model, and how to call it. This is the only code that runs one."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from hint_lightning.core.devices import is_out_of_memory
 from hint_lightning.core.errors import NotMeasuredError
+from hint_lightning.core.isolation import random_state, skip_random_numbers
 from hint_lightning.data.batches import Inputs, pair_of, split_inputs
 from hint_lightning.model import hooks
 from hint_lightning.model.arguments import Images
@@ -20,16 +21,14 @@ from hint_lightning.model.head import Head, find_head
 from hint_lightning.model.kernels import ChannelsLastKernels
 from hint_lightning.model.layout.layers import Trace
 from hint_lightning.model.layout.layouts import Layout, unpadded
+from hint_lightning.model.layout.placing import NoMaps, place_layers
+from hint_lightning.model.layout.responses import See
 from hint_lightning.model.layout.trace import trace
 from hint_lightning.model.scope import observing
 from hint_lightning.model.weights import copy_weights
 
 T = TypeVar("T")
 Precision = Callable[[], AbstractContextManager[Any]]
-
-
-class _Reached(Exception):
-    """Ends a forward pass early."""
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ class Network:
         run = self.output if self.head is None else self.logits
         with self.observing():
             pair = self.to_model(pair_of(inputs))
-            found = trace(self.model, run, pair, layouts=layouts, has_head=self.head is not None)
+            found = trace(self.model, run, self.watch, pair, layouts=layouts, has_head=self.head is not None)
         return replace(self, trace=found)
 
     def with_fastest_memory_format(self, images: Tensor, axes: str, trial: Callable[["Network"], object]) -> "Network":
@@ -165,6 +164,36 @@ class Network:
         except Exception:  # the model's own code may refuse in any way
             return False
         return all(map(_agree, found, expected))
+
+    def placed(
+        self, inputs: Inputs, layouts: Mapping[str, Layout], stated: Collection[str] | None = None
+    ) -> tuple[dict[str, Layout], dict[str, str]]:
+        """Measure where some layers' cells lie on a batch.
+
+        Args:
+            inputs: A batch.
+            layouts: The layers.
+            stated: Those whose layout the user gave.
+
+        Returns:
+            The layouts with their geometry, and a warning for each layer that has none.
+        """
+        known = {layer: NoMaps.UNMATCHED for layer, layout in layouts.items() if layout.is_unordered}
+        wanted = {layer: layout for layer, layout in layouts.items() if layer not in known and layout.kind != "flat"}
+        found = {}
+        if wanted and self.obstacle is None:
+            modules = hooks.find_modules(self.model, [*wanted, *(stated or ())])
+            given = [layer for layer in wanted if any(modules[layer] is modules[name] for name in stated or ())]
+            found = place_layers(self.model, self.watch, self.to_model(pair_of(inputs)), wanted, given)
+        placed = dict(layouts)
+        notes = {}
+        for layer, geometry in (found | known).items():
+            if isinstance(geometry, NoMaps):
+                placed[layer] = replace(layouts[layer], is_unordered=True)
+                notes[layer] = geometry.note(layer)
+            else:
+                placed[layer] = replace(layouts[layer], geometry=geometry)
+        return placed, notes
 
     def described(self) -> tuple[Head, Trace]:
         """The head and the trace of a classifier that has been given both."""
@@ -249,7 +278,7 @@ class Network:
         def keep(layer: str, output: Tensor) -> Tensor:
             outputs.setdefault(layer, output.detach())
             if len(outputs) == len(layouts):
-                raise _Reached
+                raise hooks.EndPass
             return output.clone()  # an in-place operation may follow
 
         edits = {layer: partial(keep, layer) for layer in layouts}
@@ -257,7 +286,7 @@ class Network:
             torch.no_grad(),
             hooks.detector_padding(self.model.modules()) as shares,
             hooks.intercept(self.model, edits),
-            suppress(_Reached),
+            suppress(hooks.EndPass),
         ):
             self.output(inputs)
             hooks.pick_call(min(layouts.keys() - outputs.keys()), 0)  # it words the error
@@ -269,6 +298,21 @@ class Network:
         """Run the model inside `observing`, without gradients, and show ``see`` each module's path and output."""
         with self.observing(), torch.no_grad(), hooks.watch_all(self.model, see):
             self.output(inputs)
+
+    def watch(self, inputs: Inputs, see: See, *, draw: int = 0) -> bool:
+        """`each_output`, for a measurement that may end the pass. Say whether the model drew random numbers.
+
+        Passes with the same ``draw`` get the same random numbers.
+        """
+        with self.observing(), torch.no_grad(), hooks.detector_padding(self.model.modules()) as shares:
+            skip_random_numbers(draw, self.device)
+            before = random_state(self.device)
+            with (
+                hooks.watch_all(self.model, lambda path, output: see(path, output, shares[0] if shares else ())),
+                suppress(hooks.EndPass),
+            ):
+                self.output(inputs)
+            return random_state(self.device) != before
 
     def modules_run(self, inputs: Inputs) -> set[str]:
         """The paths of the modules that a pass runs, aliases included."""

@@ -3,7 +3,7 @@
 from PIL import Image
 
 from hint_lightning.hint import Circuit
-from hint_lightning.hint.naming.neuron_name import neuron_label
+from hint_lightning.language.naming.neuron_name import neuron_label
 from hint_lightning.reporting.canvas import Canvas
 from hint_lightning.reporting.drawing import MUTED, label, shortened, text, titled, to_image
 

@@ -13,9 +13,9 @@ from hint_lightning.data.colours import resize
 from hint_lightning.hint import Curves, History, LayerResult
 from hint_lightning.hint.history.layer_changes import has_diverged, layer_similarity
 from hint_lightning.hint.measures.localization import METRICS
-from hint_lightning.hint.naming.neuron_name import neuron_label
 from hint_lightning.hint.result.profile import Profile
 from hint_lightning.hint.stats.image_scores import have_same_images
+from hint_lightning.language.naming.neuron_name import neuron_label
 from hint_lightning.reporting import hint_tables
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlays, to_image
 from hint_lightning.reporting.hint_tables import indented

@@ -12,7 +12,7 @@ from hint_lightning.hint.history.order import emergence_order
 from hint_lightning.hint.history.profiles import sum_up
 from hint_lightning.hint.measures.ablation import FILLS
 from hint_lightning.hint.measures.reliance import RANKINGS
-from hint_lightning.hint.naming.neuron_name import neuron_label
+from hint_lightning.language.naming.neuron_name import neuron_label
 from hint_lightning.reporting.findings import findings
 from hint_lightning.reporting.names import model_labelled
 from hint_lightning.reporting.report import Cell, Table, tag_part

@@ -12,8 +12,8 @@ from hint_lightning.hint import Curves, LayerResult
 from hint_lightning.hint.history.emergence import PRESENT, levels
 from hint_lightning.hint.history.onset import is_known, is_used
 from hint_lightning.hint.measures.reliance import NO_RELIANCE, RANKINGS
-from hint_lightning.hint.naming.neuron_name import neuron_label
 from hint_lightning.hint.pictures.crops import Crops, PackedCrops
+from hint_lightning.language.naming.neuron_name import neuron_label
 from hint_lightning.reporting.drawing import LINE, MUTED, image_grid, label, text, titled, to_image, with_key
 from hint_lightning.reporting.hint_tables import indented
 from hint_lightning.storage.snapshot import time_unit

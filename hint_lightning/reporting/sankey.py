@@ -9,7 +9,7 @@ from matplotlib.colors import to_hex
 from PIL import Image
 
 from hint_lightning.hint import LayerResult, Link
-from hint_lightning.hint.naming.neuron_name import neuron_label
+from hint_lightning.language.naming.neuron_name import neuron_label
 from hint_lightning.reporting.canvas import Canvas
 from hint_lightning.reporting.drawing import INK, LINE, label, titled
 from hint_lightning.reporting.names import model_labelled

@@ -41,6 +41,7 @@ class Passes:
 
     Attributes:
         layer: The layer whose reliance is measured.
+        geometry: Where its cells lie.
         names: A name for each class.
         notes: Warnings about the model.
         network: With its head.
@@ -60,12 +61,14 @@ class Passes:
         self._ndim = pair.ndim
         if not is_picture(self._layout.inputs) or min(self.pictures(pair).shape[2:]) < _SMALLEST_SIDE:
             raise _not_pictures(images)
-        _check_layer(info, traced)
+        placed, _ = self.network.placed(pair, {self.layer: info.layout}, options.layouts)
+        self.geometry = placed[self.layer].geometry
+        _check_layer(replace(info, layouts=(placed[self.layer],)), traced)
         self.classes = head.classes
         if max(options.classes or [0]) >= self.classes:
             raise ConfigurationError(f"The model has classes 0 to {self.classes - 1}; got classes={options.classes}.")
         self.names = list(names) if names and len(names) == self.classes else list(map(str, range(self.classes)))
-        self.notes = [*head.notes, *info.notes]
+        self.notes = list(head.notes)
         inputs = self._inputs(self.pictures(pair))
         trial = torch.no_grad()(lambda reordered: reordered.logits(inputs))
         self.network = self.network.with_fastest_memory_format(pair, self._layout.inputs, trial)
@@ -150,7 +153,7 @@ def _check_layer(info: LayerInfo, traced: Trace) -> None:
         return layer.has_gradient and _positions(layer) >= 4 and not layer.layout.is_unordered
 
     if not works(info):
-        others = [layer.name for layer in traced.layers if layer.is_cut and works(layer)]
+        others = [layer.name for layer in traced.layers if layer.is_cut and works(layer) and layer.name != info.name]
         advice = f"Layers that work: {listing(others[-4:])}." if others else "This model has no such layer."
         raise ConfigurationError(
             f"Layer {info.name!r} cannot show where in an image the model looks. That needs at least 4 positions, in "

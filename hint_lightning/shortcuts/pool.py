@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hint_lightning.core.devices import from_host, to_host
 from hint_lightning.core.ranks import Ranks
+from hint_lightning.data.annotations import AnnotationCheck
 from hint_lightning.data.batches import Batch, check_label_range
 from hint_lightning.data.boxes import boxes_to_masks
 from hint_lightning.data.colours import resize
@@ -90,6 +91,7 @@ class ImagePool:
         self._largest_label = torch.zeros(1, dtype=torch.long, device=device)
         self._offered = 0
         self._was_resized = False
+        self._annotations = AnnotationCheck()
 
     def add(self, batch: Batch, places: Indices) -> None:
         """Offer a batch, whose images have these places in the data set; -1 for those that do not count."""
@@ -100,6 +102,10 @@ class ImagePool:
         device = self._passes.device
         pictures = self._passes.pictures(batch.images)
         objects = _objects(batch, pictures)
+        if batch.masks is None:
+            self._annotations.add(batch.boxes, None, pictures.shape[2:])
+        else:
+            self._annotations.add(None, batch.odd_masks, pictures.shape[2:])
         labels = _single_labels(batch.labels.to(device), self._passes.classes)
         self._largest_label = self._largest_label.maximum(labels.max())
         is_finite = pictures.sum((1, 2, 3)).isfinite()
@@ -127,7 +133,9 @@ class ImagePool:
             pictures, objects = self._from_all(ranks, np.flatnonzero(is_own), pictures, objects)
 
         left_out, *by_class = counts.view(len(shards), -1).sum(0).tolist()
-        notes = []
+        notes = self._annotations.flaws(ranks).notes
+        if notes:
+            objects.zero_()
         if left_out:
             notes.append(
                 f"{left_out} of {left_out + sum(by_class)} images have no label, several labels, or pixels that are "

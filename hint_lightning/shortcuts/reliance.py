@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from hint_lightning.core.devices import to_host
-from hint_lightning.data.colours import resize
+from hint_lightning.model.layout.geometry import Geometry
 from hint_lightning.shortcuts.editing import squares
 from hint_lightning.shortcuts.passes import Passes
 
@@ -57,7 +57,7 @@ def measure_reliance(passes: Passes, pictures: Tensor, labels: Tensor, objects: 
 
     def measure(rows: slice) -> tuple[Tensor, ...]:
         logits, features, gradient = passes.gradients(pictures[rows], labels[rows])
-        return _summarise(logits, (features - mean) * gradient, objects[rows])
+        return _summarise(logits, (features - mean) * gradient, objects[rows], passes.geometry)
 
     columns = zip(*passes.in_parts(pictures, measure), strict=True)
     is_finite, *fields = to_host([torch.cat(parts) for parts in columns])
@@ -66,17 +66,18 @@ def measure_reliance(passes: Passes, pictures: Tensor, labels: Tensor, objects: 
     return RelianceMaps(*fields)
 
 
-def _summarise(logits: Tensor, reliance: Tensor, objects: Tensor) -> tuple[Tensor, ...]:
+def _summarise(logits: Tensor, reliance: Tensor, objects: Tensor, geometry: Geometry) -> tuple[Tensor, ...]:
     """From ``(images, neurons, h, w)`` reliance: whether each image's is finite, and the fields of `RelianceMaps`."""
     maps = reliance.sum(1, keepdim=True)
     grid = reliance.shape[2:]
     positive = maps.clamp_min(0)
-    smooth = functional.avg_pool2d(resize(positive, (_GRID, _GRID)), 7, stride=1, padding=3, count_include_pad=False)
+    drawn = geometry.draw(positive[:, 0], (_GRID, _GRID))[:, None]
+    smooth = functional.avg_pool2d(drawn, 7, stride=1, padding=3, count_include_pad=False)
     peaks, places = smooth.flatten(1).max(1)
     centres = (torch.stack([places // _GRID, places % _GRID], dim=1) + 0.5) / _GRID
-    inside = resize(squares(centres, (_GRID, _GRID))[:, None], grid)
+    inside = geometry.on_grid(squares(centres, (_GRID, _GRID)), grid)[:, None]
     neurons = (reliance * inside).sum((2, 3))
-    background = 1 - resize(objects[:, None], grid)
+    background = 1 - geometry.on_grid(objects, grid)[:, None]
     outside = (positive * background).sum((1, 2, 3)) / positive.sum((1, 2, 3))
     area = (~objects).float().mean((1, 2))
     is_finite = (logits.sum(1) + maps.sum((1, 2, 3))).isfinite()

@@ -7,7 +7,7 @@ from dataclasses import replace
 import torch
 
 from hint_lightning import ConceptHierarchy, History, Snapshot, explain, load_history, save_circuit, trace_circuit
-from hint_lightning.hint.naming.neuron_name import NeuronName, NeuronNames
+from hint_lightning.language.naming.neuron_name import NeuronName, NeuronNames
 from hint_lightning.shortcuts.result import Exhibit, ShortcutHistory, ShortcutResult, Suspect
 from hint_lightning.storage.snapshot import Stamp
 from hint_lightning.storage.store import Series

@@ -4,7 +4,7 @@ import pytest
 
 from hint_lightning import ConfigurationError, History, load_history, save_circuit, trace_circuit
 from hint_lightning.hint.circuits.files import saved_circuits
-from hint_lightning.hint.naming.neuron_name import NeuronName
+from hint_lightning.language.naming.neuron_name import NeuronName
 from tests import tiny
 
 

@@ -4,8 +4,8 @@ import torch
 from sklearn.feature_selection import r_regression
 from sklearn.linear_model import LinearRegression
 
-from hint_lightning.hint.naming.evidence import NameEvidence
-from hint_lightning.hint.naming.fitting import fit_names
+from hint_lightning.language.naming.evidence import NameEvidence
+from hint_lightning.language.naming.fitting import fit_names
 
 TERMS = tuple(f"term {number}" for number in range(300))
 

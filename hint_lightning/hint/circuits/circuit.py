@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from hint_lightning.hint.naming.neuron_name import NeuronName
 from hint_lightning.hint.pictures.crops import Crops, PackedCrops
+from hint_lightning.language.naming.neuron_name import NeuronName
 
 if TYPE_CHECKING:
     import pandas

@@ -9,8 +9,8 @@ from torch import Tensor
 from hint_lightning.core.errors import ConfigurationError, StoreError
 from hint_lightning.hint.circuits.circuit import Circuit, Edge
 from hint_lightning.hint.history.history import History
-from hint_lightning.hint.naming.neuron_name import NeuronNames
 from hint_lightning.hint.pictures.crops import Crops
+from hint_lightning.language.naming.neuron_name import NeuronNames
 from hint_lightning.storage.files import Place
 from hint_lightning.storage.snapshot import Record, Snapshot, Stamp
 from hint_lightning.storage.store import Series, StoredFile, read_snapshot, write_snapshot

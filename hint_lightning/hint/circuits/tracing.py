@@ -23,17 +23,17 @@ from hint_lightning.data.feed import Feed
 from hint_lightning.data.labels import checked_slots, class_slots, unlabelled_notes
 from hint_lightning.data.run_pass import Findings, NoImagesError, Observer, run_pass
 from hint_lightning.data.selection import Indices, Selection
+from hint_lightning.data.thumbnails import Thumbnails
 from hint_lightning.hint.circuits.circuit import Circuit, Edge
 from hint_lightning.hint.circuits.edges import check_chain, edge_sums
 from hint_lightning.hint.measures.reliance import ClassGroups, EffectSums, EffectTally, Use
-from hint_lightning.hint.naming.neuron_name import NeuronName
 from hint_lightning.hint.pictures.crops import Crops, PackedCrops, Peaks
-from hint_lightning.hint.pictures.thumbnails import Thumbnails
 from hint_lightning.hint.pipeline.image_choice import ImageChoice
 from hint_lightning.hint.result.layer_result import LayerResult
 from hint_lightning.hint.saliency import LayerReader
 from hint_lightning.hint.stats.image_scores import FEWEST_IMAGES
 from hint_lightning.hint.targets.class_labels import ClassLabels
+from hint_lightning.language.naming.neuron_name import NeuronName
 from hint_lightning.model.call import LogitsFn, check_access
 from hint_lightning.model.hooks import find_modules, plain_name
 from hint_lightning.model.layout.axes import as_pictures, input_size
@@ -193,8 +193,9 @@ class _Tracer:
         hierarchy, notes = ClassLabels("norm", 0.5).hierarchy(given, names, max(2, traced.logits))
         self.hierarchy = hierarchy.restricted_to([concept])
         self._classes = len(hierarchy.classes)
-        self.notes = [*notes, *head.notes, *(note for info in infos.values() for note in info.notes)]
-        self._reader = LayerReader(network, {name: info.layout for name, info in infos.items()}, "gradient")
+        placed, unplaced = network.placed(follower.example, {name: infos[name].layout for name in infos}, layouts)
+        self.notes = [*notes, *head.notes, *unplaced.values()]
+        self._reader = LayerReader(network, placed, "gradient")
         self._channels = {name: (info.maps or (0,))[0] for name, info in infos.items()}
         self._axes = next(iter(infos.values())).layout.inputs
         check_chain(network, pair_of(follower.example), list(infos), traced.obstacle)
@@ -292,7 +293,10 @@ class _Tracer:
             totals = [total + part.to(self._device).double() for total, part in zip(totals, sums, strict=True)]
             for layer in drawn:
                 maps = features[layer][:, from_host(np.array(nodes[layer]), batch.images.device)].to(self._device)
-                peaks[layer].update(maps, from_host(ordinals, self._device), maps.isfinite().flatten(1).all(1))
+                geometry = self._reader.layouts[layer].geometry.at(input_size(batch.images.shape, self._axes))
+                peaks[layer].update(
+                    maps, from_host(ordinals, self._device), maps.isfinite().flatten(1).all(1), geometry
+                )
         if drawn:
             for ordinals, batch in self._kept:
                 thumbnails.update(as_pictures(batch.images, self._axes), ordinals, np.arange(len(batch)))

@@ -1,36 +1,38 @@
-"""From a concept's map to a box, and scores of both against the user's annotations."""
+"""Score concepts' maps and boxes against the user's annotations."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from hint_lightning.core.devices import from_host, to_host
 from hint_lightning.core.ranks import Ranks
+from hint_lightning.data.annotations import Flaws
 from hint_lightning.data.batches import Batch
-from hint_lightning.data.boxes import boxes_to_masks, largest_component_boxes
-from hint_lightning.data.colours import resize, shrink
+from hint_lightning.data.boxes import boxes_to_masks
+from hint_lightning.data.colours import shrink
+from hint_lightning.hint.measures.boxes import Scene, boxes_from_maps, object_maps
 from hint_lightning.hint.measures.fit import ConceptClassifier
 from hint_lightning.hint.pictures.gallery import KeptImage
-from hint_lightning.model.layout.axes import Size, input_size, is_picture
+from hint_lightning.model.layout.axes import input_size, is_picture
 
 METRICS = ("box_accuracy", "mask_iou", "pointing_game")
 SIDE = 112
-CUTS = (0.2, 0.3, 0.4, 0.5)
-_SPREADING_ROUNDS = 2
-_LARGEST_GRID = 32
 
 
 @dataclass(frozen=True)
 class Annotation:
-    """One image's true ``(objects, 4)`` boxes and ``(H, W)`` mask, either of which may be missing, at ``size``."""
+    """One image's true ``(objects, 4)`` boxes and ``(H, W)`` mask, either of which may be missing, at ``size``.
+
+    Its boxes are scored only once it has been given the image's ``scene``.
+    """
 
     size: tuple[int, int]
     boxes: Tensor | None
     mask: Tensor | None
+    scene: Scene | None = None
 
     @classmethod
     def of(cls, batch: Batch, row: int, axes: str = "") -> "Annotation | None":
@@ -43,46 +45,9 @@ class Annotation:
         mask = None if batch.masks is None else shrink(batch.masks[None, None, row], SIDE)[0, 0] > 0.5
         return cls((max(1, round(height * scale)), max(1, round(width * scale))), boxes, mask)
 
-
-def soft_masks(classifier: ConceptClassifier, margins: Tensor) -> Tensor:
-    """Soft masks of where each concept is likelier than not at even odds. They keep one strong part from ruling."""
-    return (2 * (margins + (classifier.cutoffs - classifier.priors).to(margins)[:, None, None])).sigmoid()
-
-
-def spread(maps: Tensor, features: Tensor) -> Tensor:
-    """Average each position of the maps with those that look like it, so that they cover whole objects.
-
-    A classifier fires on an object's telling parts. The rest of the object resembles them more than the ground does.
-
-    Args:
-        maps: ``(images, maps, h, w)``.
-        features: Standardised, ``(images, neurons, h, w)``. Their positive cosines are the weights. Only the
-            most alike third of the positions counts, or a wide ground would drown a small object.
-    """
-    maps = shrink(maps, _LARGEST_GRID)
-    unit = functional.normalize(shrink(features, _LARGEST_GRID).flatten(2), dim=1)
-    cosines = (unit.mT @ unit).relu_()
-    least = cosines.topk(math.ceil(cosines.shape[1] / 3), dim=1).values[:, -1:]
-    weights = functional.normalize(cosines * (cosines >= least), p=1, dim=1)
-    values = maps.flatten(2)
-    for _ in range(_SPREADING_ROUNDS):
-        values = values @ weights
-    return values.view_as(maps)
-
-
-def boxes_from_maps(maps: Tensor, size: Size) -> Tensor:
-    """Box each ``(images, h, w)`` map in an image of that ``size``: the mean box of its largest part at `CUTS`."""
-    maps = resize(maps[:, None], size)[:, 0]
-    low = maps.amin((1, 2), keepdim=True)
-    high = maps.amax((1, 2), keepdim=True)
-    return torch.stack([largest_component_boxes(maps - low > cut * (high - low)) for cut in CUTS]).mean(0)
-
-
-def concept_boxes(classifier: ConceptClassifier, features: Tensor, size: Size) -> Tensor:
-    """Box the concept of a refitted classifier, given a layer's ``(images, channels, h, w)`` features."""
-    selected = features[:, list(classifier.neurons)]
-    maps = soft_masks(classifier, classifier.margins(selected))
-    return boxes_from_maps(spread(maps, classifier.standardised(selected))[:, 0], size)
+    def without(self, flaws: Flaws) -> "Annotation":
+        """Drop the parts that came in an unclear form."""
+        return replace(self, boxes=None if flaws.boxes else self.boxes, mask=None if flaws.masks else self.mask)
 
 
 def score_localization(
@@ -101,14 +66,14 @@ def score_localization(
     for (image, truth), concepts in zip(images, own, strict=True):
         on_device += _mapped(image, truth, concepts, classifier)
     found = to_host(on_device)
-    for index, ((_, truth), concepts) in enumerate(zip(images, own, strict=True)):
-        margins, maps, true_boxes, true_mask = found[4 * index : 4 * index + 4]
+    for index, ((image, truth), concepts) in enumerate(zip(images, own, strict=True)):
+        margins, maps, pictures, true_boxes, true_mask = found[5 * index : 5 * index + 5]
         target = true_mask if true_mask.any() else boxes_to_masks(true_boxes, truth.size)
         for place in (~margins.isnan().any((1, 2))).nonzero()[:, 0].tolist():
-            enlarged = resize(margins[None, None, place], truth.size)[0]
+            enlarged = image.geometry.draw(margins[None, place], truth.size, outside=-math.inf)
             points.update(enlarged, target)
             if truth.boxes is not None:
-                boxes.update(boxes_from_maps(maps[None, place], truth.size), true_boxes)
+                boxes.update(boxes_from_maps(maps[None, place], image.geometry, truth.size, pictures), true_boxes)
             if truth.mask is not None:
                 masks.update(enlarged > 0, true_mask)
             for row, metric in enumerate([boxes, masks, points]):
@@ -119,13 +84,14 @@ def score_localization(
 
 
 def _mapped(image: KeptImage, truth: Annotation, concepts: Tensor, classifier: ConceptClassifier) -> list[Tensor]:
-    """Some concepts' margins and spread maps, and the true boxes and mask. What is missing is empty."""
+    """Some concepts' margins and object maps, the picture, and the true boxes and mask. What is missing is empty."""
     features = image.features[None]
     columns = from_host(concepts.numpy(), image.features.device)
-    margins = classifier.margins(features)
+    margins = classifier.margins(features)[:, columns]
     nothing = margins.new_zeros(1, 0, 4)
     mask = nothing if truth.mask is None else truth.mask[None]
-    if truth.boxes is None or not len(concepts):
-        return [margins[0, columns], nothing, nothing, mask]
-    maps = spread(soft_masks(classifier, margins)[:, columns], classifier.standardised(features))
-    return [margins[0, columns], maps[0], truth.boxes[None], mask]
+    if truth.boxes is None or truth.scene is None or not len(concepts):
+        return [margins[0], nothing, nothing, nothing, mask]
+    own = replace(classifier, cutoffs=classifier.cutoffs[columns], priors=classifier.priors[columns])
+    maps = object_maps(own, margins, features, image.geometry, truth.scene)
+    return [margins[0], maps[0], truth.scene.pictures, truth.boxes[None], mask]

@@ -10,7 +10,8 @@ from PIL import Image
 from torch import Tensor
 
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint.pictures.thumbnails import Thumbnails
+from hint_lightning.data.thumbnails import Thumbnails
+from hint_lightning.model.layout.geometry import Geometry
 
 PER_NEURON = 4
 SIDE = 32
@@ -78,16 +79,16 @@ class Peaks:
         # The last axis: the activation, the image's number, and the patch's centre and side as shares of the image.
         self._best = torch.full((PER_NEURON, neurons, 5), -torch.inf, dtype=torch.float64, device=device)
 
-    def update(self, features: Tensor, ordinals: Tensor, usable: Tensor) -> None:
+    def update(self, features: Tensor, ordinals: Tensor, usable: Tensor, geometry: Geometry) -> None:
         """Look through ``(images, neurons, h, w)`` features."""
-        height, width = features.shape[2:]
+        grid = features.shape[2:]
         peak, position = torch.nn.functional.adaptive_max_pool2d(features, 1, return_indices=True)
         peak = torch.where(usable[:, None], peak.flatten(1).double(), -torch.inf)
         position = position.flatten(1)
         side = 1.0
-        if height * width > 1:
-            side = min(0.75, max(0.35, 3 / min(height, width)))  # three cells, within limits
-        centre = (position // width + 0.5) / height, (position % width + 0.5) / width
+        if grid.numel() > 1:
+            side = min(0.75, max(0.35, 3 * geometry.cell_side(grid)))  # three cells, within limits
+        centre = geometry.centres(position, grid)
         found = torch.stack([peak, ordinals[:, None].expand_as(peak), *centre, torch.full_like(peak, side)], dim=2)
         both = torch.cat([self._best, found])
         self._best = both.gather(0, both[:, :, :1].topk(PER_NEURON, dim=0).indices.expand(-1, -1, 5))

@@ -10,27 +10,33 @@ from torch import Tensor
 from hint_lightning.core.devices import to_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.colours import resize, shrink
-from hint_lightning.hint.pictures.thumbnails import Thumbnails
+from hint_lightning.data.thumbnails import Thumbnails
+from hint_lightning.model.layout.geometry import Geometry
 
 CANDIDATES = 48
 IMAGES = 10
 _GRID = 28
+_UNSEEN = -16.0  # the margin of what the model crops away
 
 Margins = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class KeptImage:
-    """A held-out image's ``(slots,)`` labels, ``(neurons, h, w)`` features and ``(h, w)`` responsible region."""
+    """A held-out image's ``(slots,)`` labels, ``(neurons, h, w)`` features and ``(h, w)`` responsible region.
+
+    ``geometry`` says where those lie on it.
+    """
 
     labels: Tensor
     features: Tensor
     region: Tensor
+    geometry: Geometry
 
 
 @dataclass(frozen=True)
 class Gallery:
-    """A few held-out images and what a layer sees in them.
+    """A few held-out images and what a layer sees in them. The maps lie evenly on the images.
 
     Attributes:
         images: ``(images, 3, H, W)`` bytes.
@@ -105,8 +111,9 @@ def _stacked(tiles: list[Tensor]) -> Tensor:
 
 def _maps(image: KeptImage, margins: Margins) -> Tensor:
     """``(1 + concepts, h, w)``: the responsible region, and then each concept's margins."""
-    maps = torch.cat([image.region[None, None].float(), margins(image.features[None]).float()], dim=1)
-    return shrink(maps, _GRID)[0]
+    region = image.geometry.upright(image.region[None].float(), _GRID)
+    concepts = image.geometry.upright(margins(image.features[None])[0].float(), _GRID, _UNSEEN)
+    return shrink(torch.cat([region, concepts])[None], _GRID)[0]
 
 
 def _varied(holds: Mapping[int, Tensor], *, with_absence: bool) -> list[int]:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.ranks import Ranks
-from hint_lightning.hint.pictures.thumbnails import Thumbnails
+from hint_lightning.data.thumbnails import Thumbnails
 from hint_lightning.hint.stats.image_scores import FEWEST_IMAGES, ImageScores, by_cluster, placements
 
 PER_SIDE = 4

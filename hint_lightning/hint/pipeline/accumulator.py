@@ -19,25 +19,28 @@ from hint_lightning.data.labels import class_slots, refuse_rival_labels, unlabel
 from hint_lightning.data.run_pass import NoImagesError, Observer
 from hint_lightning.data.selection import Indices, Selection
 from hint_lightning.data.signatures import SignatureTally
+from hint_lightning.data.thumbnails import Thumbnails
 from hint_lightning.hint.measures.ablation import AblationTally
 from hint_lightning.hint.measures.localization import Annotation
 from hint_lightning.hint.measures.pooled import MAX_IMAGES, image_marks
 from hint_lightning.hint.measures.reliance import ClassGroups
-from hint_lightning.hint.pictures.thumbnails import Thumbnails
 from hint_lightning.hint.pipeline.analysis import analyse
 from hint_lightning.hint.pipeline.evidence import Chosen, LayerEvidence, LayerTally, RunEvidence
 from hint_lightning.hint.pipeline.image_choice import ImageChoice
 from hint_lightning.hint.pipeline.kinds import code_notes
 from hint_lightning.hint.pipeline.language_tally import LanguageTally
 from hint_lightning.hint.pipeline.options import ReadBatch
+from hint_lightning.hint.pipeline.placement import Placement
 from hint_lightning.hint.pipeline.plan import Plan, Planner
 from hint_lightning.hint.pipeline.profiling import ProfileTally, make_profile
 from hint_lightning.hint.pipeline.repeats import repeat_notes, with_copies_joined
+from hint_lightning.hint.pipeline.truths import Truths
 from hint_lightning.hint.result.layer_result import LayerResult
 from hint_lightning.hint.saliency import LayerReader
 from hint_lightning.hint.targets.base import Placed
 from hint_lightning.hint.targets.no_labels import NoLabels
 from hint_lightning.model.layout.axes import as_pictures, input_size, is_picture, position_axes
+from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.model.network import Network
 from hint_lightning.model.step.follower import Follower
 from hint_lightning.model.step.reader import StepReader
@@ -67,6 +70,9 @@ class _MicroBatch:
     """
 
     batch: Batch
+    chosen: Chosen
+    truths: list[Annotation | None]
+    layouts: dict[str, Layout]
     placed: dict[str, Placed]
     averages: dict[str, Tensor]
     stage_averages: dict[str, Tensor]
@@ -148,14 +154,15 @@ class Accumulator(Observer):
             groups=np.concatenate(groups) if groups else None,
         )
         joined = self._language.look(joined, chosen)
-        truths = [Annotation.of(own.batch, row, self._axes) for own in waiting for row in range(len(own.batch))]
+        truths = [truth for own in waiting for truth in self._truths.read(own.batch)]
         order = chosen.held_out.argsort(kind="stable")  # the fit images first
 
         def place(part: slice) -> _MicroBatch:  # it adds nothing up, so no image counts twice if memory runs out
-            return self._place(joined.take(order[part]), chosen.ordinals[order[part]])
+            rows = order[part]
+            return self._place(joined.take(rows), chosen.take(rows), [truths[row] for row in rows])
 
-        for part, found in self._network.in_micro_batches(len(order), len(order), place):
-            self._add_up(found, chosen.take(order[part]), [truths[row] for row in order[part]])
+        for _, found in self._network.in_micro_batches(len(order), len(order), place):
+            self._add_up(found)
 
     def evidence(self, ranks: Ranks) -> RunEvidence:
         """End the pass, and merge what the ranks have gathered. This is a collective call."""
@@ -171,8 +178,12 @@ class Accumulator(Observer):
             self._copies = self._signatures.copies(ranks)
             layers = {layer: self._tallies.pop(layer).evidence(ranks) for layer in plan.layers}
             names = self._language.evidence(self._copies, ranks)
+        plan, placement_notes = self._placement.merged(plan, ranks)
+        layers, annotation_notes = self._truths.checked(layers, ranks)
         notes = [
             *plan.notes,
+            *placement_notes,
+            *annotation_notes,
             *self._language.notes(names, ranks),
             *sorted(self._reader.notes),
             *self._follower.closing_notes(),
@@ -257,10 +268,11 @@ class Accumulator(Observer):
         self._axes = plan.input_axes
         self._targets = plan.chosen_targets(options)
         self._network = replace(self._follower.network, head=plan.head, channels_last=plan.channels_last)
-        placed = {name: plan.stages[name] for name in plan.placed}
+        self._placement = Placement(self._network, plan, options.layouts, is_needed=self._targets.by_position)
+        self._truths = Truths(self._network, plan)
         self._stage_layouts = plan.stages
         self._stages = ProfileTally(list(plan.stages), self._classes, self._device)
-        self._reader = LayerReader(self._network, placed, options.saliency, options.seed, plan.views)
+        self._reader = LayerReader(self._network, {}, options.saliency, options.seed, plan.views)
         self._reader.start = plan.start
         self._ablation_network = None
         if options.ablation and plan.head is not None:
@@ -294,26 +306,31 @@ class Accumulator(Observer):
         positions = math.prod(input_size(batch.images.shape, self._axes))
         return min(self._largest_batch, pixels // positions, self._network.most_images)
 
-    def _place(self, batch: Batch, ordinals: Indices) -> _MicroBatch:
+    def _place(self, batch: Batch, chosen: Chosen, truths: list[Annotation | None]) -> _MicroBatch:
         images = batch.images if batch.features else self._network.to_model(batch.images)
         moved = replace(batch, images=images, labels=batch.labels.to(images.device))
         unread = {name: layout for name, layout in self._stage_layouts.items() if name not in batch.averages}
-        reader = replace(self._reader, known=moved, averages={}, passing=unread, means={})
+        layouts, last_stage = self._placement.on(self._follower.example if self._follower.has_windows else batch.inputs)
+        reader = replace(self._reader, layouts=layouts, known=moved, averages={}, passing=unread, means={})
         with self._network.observing() if self._targets.uses_head else nullcontext():
-            placed = self._targets.place(reader, moved, ordinals, self._classes)
+            placed = self._targets.place(reader, moved, chosen.ordinals, self._classes)
         averages = reader.averages
         for layer, mean in batch.averages.items():
             if self._follower.has_views or layer in reader.views:
                 averages[layer] = mean
         return _MicroBatch(
             batch=batch,
+            chosen=chosen,
+            truths=self._truths.with_scenes(truths, batch, chosen, last_stage),
+            layouts=layouts,
             placed={layer: Placed(*parts) for layer, parts in placed.items()},
             averages=averages,
             stage_averages={**batch.averages, **reader.passed_means(images)},
         )
 
-    def _add_up(self, found: _MicroBatch, chosen: Chosen, truths: list[Annotation | None]) -> None:
+    def _add_up(self, found: _MicroBatch) -> None:
         batch = found.batch
+        chosen = found.chosen
         with full_precision(self._device):
             if (worst := self._targets.worst(batch.labels, self._classes)) is not None:
                 self._faults[:1].clamp_(min=worst.to(self._faults))
@@ -327,7 +344,8 @@ class Accumulator(Observer):
                 if effects is not None and name in batch.averages and name not in found.averages:
                     self._compare_with_step(features, effects.means[:, 0], batch.averages[name])
                 regions = replace(regions, labels=regions.labels.clamp_max(self._classes - 1))
-                tally.update(features.to(self._device), regions, chosen, truths, found.averages.get(name))
+                layout = found.layouts[name]
+                tally.update(features.to(self._device), regions, chosen, found.truths, layout, found.averages.get(name))
                 self._language.add_features(name, features, chosen)
                 if effects is not None:
                     tally.add_effects(effects, regions.labels)

@@ -28,7 +28,6 @@ from hint_lightning.hint.measures.paper_shapley import paper_shapley
 from hint_lightning.hint.measures.readability import readability
 from hint_lightning.hint.measures.samples import Rows
 from hint_lightning.hint.measures.shapley import Shapley, variance_shapley
-from hint_lightning.hint.naming.fitting import fit_names
 from hint_lightning.hint.pictures.gallery import make_gallery
 from hint_lightning.hint.pictures.mistakes import find_mistakes
 from hint_lightning.hint.pipeline.evidence import RunEvidence
@@ -37,6 +36,7 @@ from hint_lightning.hint.result.layer_result import LayerResult
 from hint_lightning.hint.stats import roc
 from hint_lightning.hint.stats.image_scores import FEWEST_IMAGES, ImageScores, parent_columns
 from hint_lightning.hint.targets.phrases import Phrases
+from hint_lightning.language.naming.fitting import fit_names
 
 TOP = 10
 _FEWEST_SIBLINGS = 5
@@ -148,6 +148,7 @@ class _LayerAnalysis:
         return LayerResult(
             layer=self._layer,
             layout=layer.layout,
+            last_stage=self._plan.last_stage,
             grid=layer.maps[1:],
             hierarchy=hierarchy,
             neurons=layer.neurons,

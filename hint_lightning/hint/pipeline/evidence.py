@@ -11,21 +11,22 @@ from torch import Tensor
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.selection import Indices, Selection, scramble
+from hint_lightning.data.thumbnails import Thumbnails
 from hint_lightning.hint.measures.effects import Effects
 from hint_lightning.hint.measures.localization import Annotation
 from hint_lightning.hint.measures.moments import Moments, Statistics
 from hint_lightning.hint.measures.pooled import MAX_IMAGES, Pooled, PooledTally
 from hint_lightning.hint.measures.reliance import ClassGroups, EffectSums, EffectTally
 from hint_lightning.hint.measures.samples import Rows, RowSample, evenly_by_class, half_responsible
-from hint_lightning.hint.naming.evidence import NameEvidence
 from hint_lightning.hint.pictures import gallery
 from hint_lightning.hint.pictures.crops import Peaks
 from hint_lightning.hint.pictures.gallery import KeptImage
-from hint_lightning.hint.pictures.thumbnails import Thumbnails
 from hint_lightning.hint.pipeline.options import Options
 from hint_lightning.hint.pipeline.plan import LayerPlan, Plan
 from hint_lightning.hint.regions import IGNORED, Regions
 from hint_lightning.hint.targets.base import Targets
+from hint_lightning.language.naming.evidence import NameEvidence
+from hint_lightning.model.layout.layouts import Layout
 
 COUNTS = ("probed", "not_finite", "flat", "unlabelled")
 # Limits on held-out images; three fit images come with each.
@@ -114,6 +115,11 @@ class Chosen:
         return self.among(_PICTURED_IMAGES)
 
     @property
+    def for_annotations(self) -> np.ndarray:
+        """Which images may be scored against their true boxes and masks."""
+        return self.held_out & self.among(_ANNOTATED_IMAGES)
+
+    @property
     def for_gallery(self) -> np.ndarray:
         """Which images may be shown with their masks."""
         return self.held_out & self.among(gallery.CANDIDATES)
@@ -153,11 +159,13 @@ class LayerTally:
         regions: Regions,
         chosen: Chosen,
         truths: Sequence[Annotation | None],
+        layout: Layout,
         averages: Tensor | None = None,
     ) -> None:
         """Add a micro-batch's ``(images, channels, h, w)`` features, with the fit images first.
 
-        ``averages`` are the ``(images, channels)`` means over all views, where the features are of one of several.
+        ``layout`` holds their geometry. ``averages`` are the ``(images, channels)`` means over all views, where the
+        features are of one of several.
         """
         features = self._plan.select(features)
         rows = features.flatten(2).mT
@@ -176,13 +184,13 @@ class LayerTally:
             in_image = truth if regions.multi_hot is None else self._truth(regions.multi_hot)
             self._pooled.update(self._averages(means.to(self._device), regions, in_image, chosen))
         pictured = regions.usable & from_host(chosen.pictured, self._device)
-        if self._plan.layout.is_drawn:
-            self._peaks.update(features, from_host(chosen.ordinals, self._device), pictured)
+        if layout.is_drawn:
+            self._peaks.update(features, from_host(chosen.ordinals, self._device), pictured, layout.geometry)
         unlabelled = ((regions.labels if regions.in_image is None else regions.in_image) < 0).all(1)
         unlabelled = unlabelled if regions.labelled is None else ~regions.labelled.any(1)
         self._counts += torch.stack([torch.ones_like(unlabelled), regions.not_finite, regions.flat, unlabelled]).sum(1)
-        if rows.shape[1] > 1 and self._plan.layout.is_drawn:
-            self._keep(features, regions, chosen, truths)
+        if rows.shape[1] > 1 and layout.is_drawn:
+            self._keep(features, regions, chosen, truths, layout)
 
     def add_effects(self, effects: Effects, labels: Tensor) -> None:
         """Add a micro-batch's effects on the logits of its ``(images, slots)`` labels."""
@@ -256,14 +264,17 @@ class LayerTally:
             groups=None if chosen.groups is None else torch.from_numpy(chosen.groups[places]),
         )
 
-    def _keep(self, features: Tensor, regions: Regions, chosen: Chosen, truths: Sequence[Annotation | None]) -> None:
+    def _keep(
+        self, features: Tensor, regions: Regions, chosen: Chosen, truths: Sequence[Annotation | None], layout: Layout
+    ) -> None:
         def kept(index: int) -> KeptImage:
             region = regions.owners[index].any(0).view(features.shape[2:])
-            return KeptImage(regions.labels[index], features[index].to(torch.bfloat16, copy=True), region)
+            own = features[index].to(torch.bfloat16, copy=True)
+            return KeptImage(regions.labels[index], own, region, layout.geometry)
 
         for index in np.flatnonzero(chosen.for_gallery).tolist():
             self._candidates[int(chosen.ordinals[index])] = kept(index)
         if any(truths):
             room = _ANNOTATED_VALUES // (len(self._plan.neurons) * math.prod(self._plan.maps[1:]))
-            wanted = np.flatnonzero(chosen.held_out & chosen.among(min(_ANNOTATED_IMAGES, max(16, room))))
+            wanted = np.flatnonzero(chosen.for_annotations & chosen.among(max(16, room)))
             self._annotated += [(kept(index), truth) for index in wanted.tolist() if (truth := truths[index])]

@@ -13,12 +13,12 @@ from hint_lightning.data.batches import Batch
 from hint_lightning.data.selection import Selection
 from hint_lightning.data.signatures import Copies
 from hint_lightning.hint.measures.pooled import MAX_IMAGES
-from hint_lightning.hint.naming.evidence import NameEvidence, NameTally
-from hint_lightning.hint.naming.fitting import naming_notes
 from hint_lightning.hint.pipeline.evidence import Chosen
 from hint_lightning.hint.pipeline.options import Options
 from hint_lightning.hint.pipeline.plan import Plan
 from hint_lightning.hint.targets.phrases import Phrases
+from hint_lightning.language.naming.evidence import NameEvidence, NameTally
+from hint_lightning.language.naming.fitting import naming_notes
 from hint_lightning.language.vocabulary import with_everyday_terms
 
 

@@ -69,6 +69,7 @@ class Plan:
         channels_last: Whether to lay the images out that way in memory, in which a CPU convolves faster.
         start: The layer at which a replay starts, from the step's own activations; None for a whole pass.
         head: How to get the true logits; None if the model's output is not read.
+        last_stage: The layer whose `class_evidence` guides the boxes, with its layout.
         views: The calls that a layer stands for, where one pass runs it once for each view.
         placed: The layers whose positions get labels: those with the full analysis, or with segments all stages.
         call: How the model was called, in words.
@@ -85,6 +86,7 @@ class Plan:
     channels_last: bool
     start: str | None
     head: Head | None
+    last_stage: tuple[str, Layout] | None
     views: dict[str, list[str]]
     placed: tuple[str, ...]
     call: str
@@ -207,6 +209,9 @@ def make_plan(follower: Follower, options: Options, data: Data) -> Plan:
     assert traced is not None
     names = [plain_name(name) for name in options.layer_names or _default_layers(traced, targets)]
     stages = names if options.layer_names else _all_stages(follower, traced, targets, names)
+    if targets.by_position:
+        traced = _with_order(kind.network, follower, options, stages)
+        stages = [name for name in stages if name in names or not traced[traced.views_of(name)[0]].layout.is_unordered]
     calls = {name: traced.views_of(name) for name in stages}
     subsets = _neuron_subsets(options, names)
     layers = {name: _plan_layer(calls[name], traced, subsets[name], targets) for name in names}
@@ -221,8 +226,6 @@ def make_plan(follower: Follower, options: Options, data: Data) -> Plan:
     else:
         hierarchy = hierarchy.restricted_to(hierarchy.select(options.concepts))
     notes += kind.notes
-    if has_labels:
-        notes += [note for name in names for note in traced[calls[name][0]].notes]
     if has_labels and not is_picture(layers[names[0]].layout.inputs):
         notes.append(
             "The inputs are signals or volumes, so no masks or crops are drawn. concept_maps gives their maps."
@@ -246,6 +249,7 @@ def make_plan(follower: Follower, options: Options, data: Data) -> Plan:
         channels_last=channels_last,
         start=start,
         head=head,
+        last_stage=_last_stage(traced) if head is not None and targets.has_class_labels and has_labels else None,
         views=views,
         call=str(follower.network.call),
         flaw=follower.flaw,
@@ -280,10 +284,29 @@ def _all_stages(follower: Follower, traced: Trace, targets: Targets, analysed: l
     for name in map(plain_name, _default_layers(traced, targets, with_others=True)):
         calls = traced.views_of(name)
         layout = traced[calls[0]].layout
-        can_be_placed = not (targets.by_position and layout.is_unordered)
-        if name in analysed or (can_be_placed and follower.can_give(Wanted({name: layout}, views={name: calls}))):
+        if name in analysed or follower.can_give(Wanted({name: layout}, views={name: calls})):
             stages.append(name)
     return stages
+
+
+def _last_stage(traced: Trace) -> tuple[str, Layout] | None:
+    """The last stage, if it is a picture's one grid of several cells."""
+    with suppress(ConfigurationError):
+        (name,) = last_stages(traced, 1)
+        info = traced[name]
+        if traced.views == 1 and info.layout.is_drawn and math.prod((info.maps or ())[1:]) > 1:
+            return plain_name(name), info.layout
+    return None
+
+
+def _with_order(network: Network, follower: Follower, options: Options, layers: Sequence[str]) -> Trace:
+    """Mark the layers whose positions have no fixed places, as segments cannot label those."""
+    traced = network.trace
+    assert traced is not None
+    infos = [traced[traced.views_of(name)[0]] for name in layers]
+    placed, _ = network.placed(follower.example, {info.name: info.layout for info in infos}, options.layouts)
+    unordered = {name: (layout,) for name, layout in placed.items() if layout.is_unordered}
+    return replace(traced, layers=tuple(replace(i, layouts=unordered.get(i.name, i.layouts)) for i in traced.layers))
 
 
 def _check_size(layers: Mapping[str, LayerPlan], classes: int) -> None:

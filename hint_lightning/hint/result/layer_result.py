@@ -1,6 +1,6 @@
 """What HINT found in one layer at one moment."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral, Real
@@ -13,25 +13,24 @@ from torch import Tensor, nn
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.errors import ConfigurationError, check_choice, check_count, warn
 from hint_lightning.data.batches import Inputs
-from hint_lightning.data.colours import stretch
 from hint_lightning.hint.measures.ablation import Ablation
 from hint_lightning.hint.measures.fit import ConceptClassifier, Fit, prior_logits, rebuild_classifier
-from hint_lightning.hint.measures.localization import concept_boxes
 from hint_lightning.hint.measures.reliance import NO_RELIANCE, RANKINGS, Use
 from hint_lightning.hint.measures.samples import Rows
-from hint_lightning.hint.naming.neuron_name import NeuronName
 from hint_lightning.hint.pictures.crops import Crops, PackedCrops
 from hint_lightning.hint.pictures.gallery import Gallery
 from hint_lightning.hint.pictures.mistakes import Mistakes
 from hint_lightning.hint.result import associations, lighter
+from hint_lightning.hint.result.drawing import LayerOnImages
 from hint_lightning.hint.result.records import fields_in, record_of
 from hint_lightning.hint.result.score import Score
 from hint_lightning.hint.stats.changes import DIVERGED, Change, changes_between
 from hint_lightning.hint.stats.image_scores import ImageScores
+from hint_lightning.language.naming.neuron_name import NeuronName
 from hint_lightning.model.call import LogitsFn, ModelCall
 from hint_lightning.model.layout.axes import Size, is_picture
-from hint_lightning.model.layout.layouts import Layout, folded
-from hint_lightning.model.maps import checked_images, layer_features, map_size, network_for
+from hint_lightning.model.layout.layouts import Layout
+from hint_lightning.model.maps import checked_images, network_for
 from hint_lightning.storage.snapshot import Record
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class LayerResult:
 
     Attributes:
         layer: The layer's name.
-        layout: Which axes of its output hold the neurons and the positions.
+        layout: Which axes of its output hold the neurons and the positions, and where those lie on the input.
         grid: Its height and width, a signal's length, or a volume's three sides. ``(1, 1)`` has scores but no masks.
         hierarchy: The analysed concepts, and how they nest.
         neurons: The channel index of each row of ``shapley`` and `reliance`.
@@ -113,6 +112,7 @@ class LayerResult:
     regions: str = "saliency"
     names: Mapping[int, NeuronName] = field(default_factory=dict)
     phrases: tuple[str, ...] = ()
+    last_stage: tuple[str, Layout] | None = None  # the layer that guides `locate`, if the model is a classifier
 
     @property
     def concepts(self) -> list[str]:
@@ -285,8 +285,8 @@ class LayerResult:
             logits_fn: Needed again for a result from disk, if the analysis had one.
 
         Returns:
-            ``(images, H, W)`` in [0, 1], on the images' device. The mask is where it exceeds 0.5. A signal's maps are
-            ``(images, length)``, and a volume's or a video's ``(images, D, H, W)``.
+            ``(images, H, W)`` in [0, 1], on the images' device. The mask is where it exceeds 0.5, and what the model
+            crops away is 0. A signal's maps are ``(images, length)``, and a volume's ``(images, D, H, W)``.
 
         Example:
             >>> from hint_lightning import explain
@@ -298,9 +298,7 @@ class LayerResult:
             >>> masks.shape, masks.flatten(1).any(1).tolist()
             (torch.Size([4, 16, 16]), [True, True, False, False])
         """
-        (size, device, batches), classifier = self._features(model, images, logits_fn), self.refit(concept, top)
-        margins = [classifier(folded(part)).reshape(len(part), *part.shape[2:]).to(device) for part in batches]
-        return stretch(torch.cat(margins), size).sigmoid()
+        return self._on_images(model, images, logits_fn).maps(self.refit(concept, top))
 
     def locate(
         self,
@@ -326,8 +324,8 @@ class LayerResult:
         """
         if not is_picture(self.layout.inputs):
             raise ConfigurationError("Boxes need pictures. For signals and volumes, use concept_maps.")
-        (size, device, batches), classifier = self._features(model, images, logits_fn), self.refit(concept, top)
-        return torch.cat([concept_boxes(classifier, part, size).to(device) for part in batches])
+        classes = self.hierarchy.membership([self.hierarchy.resolve(concept)])[:, 0]
+        return self._on_images(model, images, logits_fn).boxes(self.refit(concept, top), self.last_stage, classes)
 
     def to_dataframe(self, k: int | None = None) -> "pandas.DataFrame":
         """Give a table with one row for each concept and neuron: its Shapley value, reliance and the concept's scores.
@@ -395,15 +393,11 @@ class LayerResult:
             )
         return self._ranked_rows(column)[:count].sort().values
 
-    def _features(
-        self, model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None
-    ) -> tuple[Size, torch.device, Iterator[Tensor]]:
-        """The size and the device that the maps should have, and the layer's features."""
+    def _on_images(self, model: nn.Module, inputs: Inputs, logits_fn: LogitsFn | None) -> LayerOnImages:
         if self.grid == (1, 1):
             raise ConfigurationError(
                 f"Layer {self.layer!r} has no spatial axes, so it has scores but no maps or boxes."
             )
-        images = checked_images(inputs, self.layout)
-        size = map_size(self.layer, self.layout, self.grid, images.shape)
+        checked_images(inputs, self.layout)
         network = network_for(model, inputs, [self.layer], self.call, logits_fn)
-        return size, images.device, layer_features(network, inputs, self.layer, self.layout)
+        return LayerOnImages.of(network, inputs, self.layer, self.layout, self.grid)

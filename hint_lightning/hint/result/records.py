@@ -14,12 +14,12 @@ from hint_lightning.hint.measures.ablation import Ablation
 from hint_lightning.hint.measures.fit import Fit, describe_classifier
 from hint_lightning.hint.measures.reliance import Use
 from hint_lightning.hint.measures.samples import Rows
-from hint_lightning.hint.naming.neuron_name import NeuronNames
 from hint_lightning.hint.pictures.crops import Crops, PackedCrops
 from hint_lightning.hint.pictures.gallery import Gallery
 from hint_lightning.hint.pictures.mistakes import Mistakes
 from hint_lightning.hint.result.score import ScoreColumns
 from hint_lightning.hint.stats.image_scores import ImageScores
+from hint_lightning.language.naming.neuron_name import NeuronNames
 from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.storage.snapshot import Record
 
@@ -50,6 +50,7 @@ def record_of(result: Any) -> Record:
         "seed": result.seed,
         "gallery_labels": result.gallery_labels,
         "layout": str(result.layout),
+        "geometry": result.layout.geometry.to_json(),
         "hierarchy": result.hierarchy.to_json(),
         "classifier": classifier,
         "scores": list(result.scores),
@@ -57,6 +58,9 @@ def record_of(result: Any) -> Record:
         "phrases": result.phrases,
         "ablations": {concept: asdict(ablation) for concept, ablation in result.ablations.items()},
     }
+    if result.last_stage is not None:
+        name, layout = result.last_stage
+        meta["last_stage"] = [name, str(layout), layout.geometry.to_json()]
     tensors = {
         "shapley": result.shapley,
         "shapley_error": result.shapley_error,
@@ -85,7 +89,7 @@ def fields_in(record: Record) -> dict[str, Any]:
         "method": meta["method"],
         "seed": meta["seed"],
         "classifier": meta["classifier"],
-        "layout": Layout.parse(meta["layout"]),
+        "layout": Layout.parse(meta["layout"], meta.get("geometry")),
         "grid": tuple(meta["grid"]),
         "hierarchy": _hierarchy(json.dumps(meta["hierarchy"])),
         "neurons": tuple(tensors["neurons"].tolist()),
@@ -97,6 +101,9 @@ def fields_in(record: Record) -> dict[str, Any]:
         "regions": meta.get("regions", "saliency"),
         "phrases": tuple(meta.get("phrases", ())),
     }
+    if "last_stage" in meta:
+        name, *layout = meta["last_stage"]
+        arguments["last_stage"] = name, Layout.parse(*layout)
     if "names" in tensors:
         arguments["names"] = NeuronNames(tensors["names"])
     for prefix, kind in _PARTS.items():

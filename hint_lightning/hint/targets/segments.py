@@ -29,6 +29,7 @@ from hint_lightning.hint.targets.painting import (
     painted,
     without_padding,
 )
+from hint_lightning.model.layout.geometry import Geometry, Span
 from hint_lightning.model.layout.layouts import folded
 
 _VOTERS = 5  # pixels along each side of a position
@@ -155,7 +156,11 @@ class Segments(Targets):
             counts = pixels.new_zeros(len(pixels), classes + 2).scatter_(1, pixels + 2, 1)
             presence = counts[:, 2:].char().where(counts[:, 1:].any(1, keepdim=True), -1)
             return in_whole_images(reader, batch.images, presence)
-        return {layer: _placed(features, masks, classes) for layer, features in reader.grids(batch.images).items()}
+        placed = {}
+        for layer, features in reader.grids(batch.images).items():
+            geometry = reader.layouts[layer].geometry.without_offsets()  # a cell keeps its label through training
+            placed[layer] = _placed(features, masks, classes, geometry)
+        return placed
 
 
 def _label_in(items: list[Any]) -> Any:
@@ -163,10 +168,11 @@ def _label_in(items: list[Any]) -> Any:
     return label if isinstance(label, Tensor) else named([label], _LABEL_KEYS)
 
 
-def _placed(features: Tensor, masks: Tensor, classes: int) -> tuple[Tensor, Regions]:
+def _placed(features: Tensor, masks: Tensor, classes: int, geometry: Geometry) -> tuple[Tensor, Regions]:
     if features.ndim - 1 != masks.ndim:
+        geometry = Geometry()
         features = features.flatten(2, 1 + features.ndim - masks.ndim)  # a signal's layer has a height of 1
-    votes = folded(_votes(masks, features.shape[2:], classes))
+    votes = folded(_votes(masks, features.shape[2:], classes, geometry))
     winners = votes.to(statistics_device(votes.device)).mode(1, keepdim=True).values.to(votes.device)  # MPS has none
     features = thinned(folded(features))
     winners = thinned(winners).flatten(1)
@@ -181,16 +187,25 @@ def _placed(features: Tensor, masks: Tensor, classes: int) -> tuple[Tensor, Regi
     return features, Regions(owners, slots, ~finite, torch.zeros_like(finite), usable, labelled)
 
 
-def _votes(masks: Tensor, grid: Sequence[int], classes: int) -> Tensor:
+def _votes(masks: Tensor, grid: Sequence[int], classes: int, geometry: Geometry) -> Tensor:
     """The classes of a few evenly spread pixels of each position, as ``(images, pixels, *grid)``."""
+    spans = geometry.spans_of(tuple(grid), len(grid))
+    unused = iter(set(range(len(grid))) - {span.axis for span in spans if span is not None})
+    placed = [span or Span(next(unused), 1) for span in spans]
     shape = [len(masks)]
-    for axis, cells in enumerate(grid, 1):
-        voters = min(_VOTERS, math.ceil(masks.shape[axis] / cells))
-        places = (np.arange(cells * voters) + 0.5) * masks.shape[axis] / (cells * voters)
-        masks = masks.index_select(axis, from_host(places.astype(np.int64), masks.device))
+    for axis, span in enumerate(placed, 1):
+        side = masks.shape[axis]
+        cells = grid[span.axis]
+        voters = min(_VOTERS, math.ceil(side / cells))
+        places = span.place((np.arange(cells * voters) + 0.5) / (cells * voters)) * side
+        masks = masks.index_select(axis, from_host((places + 1e-6).clip(0, side - 1).astype(np.int64), masks.device))
+        masks = masks if axis > 1 else _classes(masks, classes)
+        is_padding = ((places < 0) | (places >= side)).reshape(-1, *[1] * (len(grid) - axis))
+        if is_padding.any():
+            masks = masks.masked_fill(from_host(is_padding, masks.device), IGNORED)
         shape += [cells, voters]
-    votes = masks.reshape(shape).permute(0, *range(2, len(shape), 2), *range(1, len(shape), 2))
-    return _classes(votes.flatten(1, len(grid)), classes)
+    cell_axes = [1 + 2 * place for place in np.argsort([span.axis for span in placed]).tolist()]
+    return masks.reshape(shape).permute(0, *range(2, len(shape), 2), *cell_axes).flatten(1, len(grid))
 
 
 def _classes(masks: Tensor, classes: int) -> Tensor:

@@ -1,13 +1,13 @@
 """What is known of a model's layers: their shapes, layouts and places in the network."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from torch import nn
 
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.model.hooks import find_modules, pick_call, split_call
 from hint_lightning.model.layout.axes import Size
-from hint_lightning.model.layout.layouts import Layout, unordered_note
+from hint_lightning.model.layout.layouts import Layout
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,6 @@ class LayerInfo:
         maps: ``(neurons, *grid)``, or None without a single layout.
         is_cut: Whether everything that the logits know of the image passes through this output.
         has_gradient: Whether the logits depend on its positions.
-        is_doubtful: Whether a row of tokens was never seen to lie on the input, or a given layout was seen not to.
         view: Which of an image's views it is of; see `Trace`.
     """
 
@@ -33,19 +32,7 @@ class LayerInfo:
     maps: Size | None
     is_cut: bool
     has_gradient: bool
-    is_doubtful: bool = False
     view: int = 0
-
-    @property
-    def notes(self) -> list[str]:
-        """Warnings about its maps."""
-        if not self.is_doubtful:
-            return [unordered_note(self.name)] if self.layout.is_unordered else []
-        ordered = replace(self.layout, is_unordered=False)
-        return [
-            f"The positions of layer {self.name!r} could not be matched to parts of the input as '{ordered}', so it "
-            f"has scores but no maps, boxes or pictures. If you know its layout, give it with layouts=."
-        ]
 
     @property
     def layout(self) -> Layout:

@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from hint_lightning.core.errors import ConfigurationError, check_choice
 from hint_lightning.model.layout.axes import POSITIONS, Size, input_size, is_picture
+from hint_lightning.model.layout.geometry import Geometry
 
 _AXES = {"channels_first": (3, 4, 5), "channels_last": (3, 4, 5), "tokens": (3,), "tokens_first": (3,), "flat": (2,)}
 _TEXT = re.compile(r"(.*?)(?: as ([1-9]\d*(?:x[1-9]\d*){1,2}))?(?: on (\w+))?( unordered)?", re.DOTALL)
@@ -26,7 +28,8 @@ class Layout:
         extra_tokens: Class and register tokens in front of the patches.
         patches: The grid that a row of patches forms, where it does not have the input's proportions.
         inputs: The input's axes; see `input_axes`.
-        is_unordered: Whether the positions were found not to follow the input's order, so that no map can be drawn.
+        is_unordered: Whether the positions have no fixed places on the input, so that no map can be drawn.
+        geometry: Otherwise where they lie, once `Network.placed` has measured it. `str` leaves it out.
     """
 
     kind: str
@@ -34,9 +37,10 @@ class Layout:
     patches: Size = ()
     inputs: str = ""
     is_unordered: bool = False
+    geometry: Geometry = field(default=Geometry(), compare=False)
 
     @classmethod
-    def parse(cls, text: str) -> "Layout":
+    def parse(cls, text: str, geometry: dict[str, Any] | None = None) -> "Layout":
         """Read a layout as `str` writes it: ``"channels_last"``, ``"tokens:1"``, ``"tokens:0 as 2x7x7 on cdhw"``."""
         start, patches, inputs, unordered = _parts(str(text))
         kind, _, extra = start.partition(":")
@@ -48,7 +52,8 @@ class Layout:
             )
         if inputs and inputs.replace("c", "", 1) not in POSITIONS.values():
             raise ConfigurationError(f"An input's axes are 't', 'hw' or 'dhw', with a 'c' for channels; got {text!r}.")
-        return cls(kind, int(extra or 0), tuple(map(int, re.findall(r"\d+", patches))), inputs, bool(unordered))
+        grid = tuple(map(int, re.findall(r"\d+", patches)))
+        return cls(kind, int(extra or 0), grid, inputs, bool(unordered), Geometry.from_json(geometry))
 
     def __str__(self) -> str:
         text = self.kind
@@ -143,14 +148,6 @@ def unpadded(features: Tensor, shares: Sequence[float]) -> Tensor:
         weights = places.frac().view(-1, *[1] * (features.ndim - 1 - axis))
         features = before.lerp(after, weights.to(features.dtype))
     return features
-
-
-def unordered_note(layer: str) -> str:
-    """Say what follows from positions out of order."""
-    return (
-        f"The positions of layer {layer!r} are not in the input's order, so it has scores but no maps, boxes or "
-        f"pictures. Choose a layer where the model has put them back, or state its layout with layouts= to draw them."
-    )
 
 
 def every_layout(shape: Sequence[int], images: int, size: Size, *, grids: Collection[Size]) -> list[Layout]:

@@ -8,7 +8,6 @@ from torch import nn
 
 from hint_lightning.model.layout.axes import Size, input_size
 from hint_lightning.model.layout.layouts import Layout, every_layout, likely_layouts
-from hint_lightning.model.layout.responses import Verdict
 
 _GRID_MAKERS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.MaxPool1d, nn.AvgPool1d, nn.AdaptiveAvgPool1d)
 _CHANNELS_FIRST = {
@@ -20,11 +19,10 @@ _CHANNELS_FIRST = {
 
 @dataclass(frozen=True)
 class Reading:
-    """One way to read an output: its layout, the ``(neurons, *grid)`` that gives, and what the evidence says of it."""
+    """One way to read an output: the ``(neurons, *grid)`` that it gives, and whether its cells lie on the input."""
 
-    layout: Layout
     maps: Size
-    verdict: Verdict
+    is_placed: bool
 
 
 class LayoutChooser:
@@ -44,7 +42,6 @@ class LayoutChooser:
         for module, shape in outputs:
             self._neuron_axes.setdefault(shape, set()).update(self._axes_by_type(module, shape))
         self._latest: dict[Size, Layout] = {}  # by shape, the last layout on the main path that had evidence
-        self._confirmed: set[Size] = set()
 
     def candidates(self, module: nn.Module, shape: Size) -> list[Layout]:
         """The layouts worth testing."""
@@ -54,36 +51,28 @@ class LayoutChooser:
         own = self._axes_by_type(module, shape)
         return [layout for layout in layouts if layout.neuron_axis in own] or layouts
 
+    def needs_evidence(self, shape: Size, candidates: list[Layout]) -> bool:
+        """Say whether a shape leaves room for doubt. Three axes always do, as their neurons may come first."""
+        return len(candidates) > 1 and (len(shape) == 3 or len(self._likely(shape, candidates)) > 1)
+
     def choose(self, shape: Size, readings: Mapping[Layout, Reading], *, is_main: bool) -> list[Layout]:
-        """Choose among the tested `candidates`. Several are left where nothing tells them apart.
+        """Choose among the `candidates`. Several are left where nothing tells them apart.
 
         An output that ``is_main``, on the model's main path, also speaks for later ones of its shape.
         """
-        likely = likely_layouts(list(readings), shape, self._size)
-        likely = [one for one in likely if one.neuron_axis in self._neuron_axes[shape]] or likely
-        placed = [one for one, reading in readings.items() if reading.verdict is Verdict.IN_PLACE]
+        likely = self._likely(shape, list(readings))
+        placed = [one for one, reading in readings.items() if reading.is_placed]
         telling = [one for one in placed if readings[one].maps[0] > 1 and math.prod(readings[one].maps[1:]) >= 4]
         chosen = [one for one in likely if one in placed] or telling
-        if not chosen and (latest := self._latest.get(shape)) and replace(latest, is_unordered=False) in readings:
-            chosen = [replace(latest, is_unordered=False)]
-        chosen = chosen or likely
-        if len(chosen) != 1:
-            return chosen
-        layout = chosen[0]
-        reading = readings[layout]
-        if reading.verdict >= Verdict.LEANING:
-            self._confirmed.add(reading.maps[1:])
-        if reading.verdict in (Verdict.MISPLACED, Verdict.IN_PLACE):
-            layout = replace(layout, is_unordered=reading.verdict is Verdict.MISPLACED)
-            if is_main:
-                self._latest[shape] = layout
-        elif shape in self._latest:  # a block that blurs the evidence keeps the order that it was given
-            layout = replace(layout, is_unordered=self._latest[shape].is_unordered)
-        return [layout]
+        if len(chosen) == 1 and is_main:
+            self._latest[shape] = chosen[0]
+        if not chosen and self._latest.get(shape) in readings:
+            return [self._latest[shape]]
+        return chosen or likely
 
-    def is_confirmed(self, grid: Size) -> bool:
-        """Say whether any output so far has shown that a grid of this size lies on the input."""
-        return grid in self._confirmed or math.prod(grid) == 1
+    def _likely(self, shape: Size, candidates: list[Layout]) -> list[Layout]:
+        likely = likely_layouts(candidates, shape, self._size)
+        return [one for one in likely if one.neuron_axis in self._neuron_axes[shape]] or likely
 
     def _axes_by_type(self, module: nn.Module, shape: Size) -> list[int]:
         if len(shape) < 3 or (len(shape) == 3 and len(self._size) > 1):  # on patches, these modules mix either axis

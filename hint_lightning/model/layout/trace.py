@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,14 +12,15 @@ from torch.autograd.graph import Node
 
 from hint_lightning.core.devices import to_host
 from hint_lightning.core.errors import ConfigurationError, listing
-from hint_lightning.data.batches import Inputs, each_input, join_inputs, split_inputs
+from hint_lightning.data.batches import Inputs, join_inputs, split_inputs
 from hint_lightning.model.functions import CallLog, FunctionCall, cut_nodes
 from hint_lightning.model.hooks import find_modules, intercept_all, split_call
-from hint_lightning.model.layout.axes import READERS, Size, find_input_axes, position_axes
+from hint_lightning.model.layout.axes import READERS, Size, find_input_axes, input_size, position_axes
 from hint_lightning.model.layout.layers import LayerInfo, Trace
 from hint_lightning.model.layout.layouts import Layout
+from hint_lightning.model.layout.lines import Lines
 from hint_lightning.model.layout.readings import LayoutChooser, Reading
-from hint_lightning.model.layout.responses import Verdict, answers, judge, with_halves_changed
+from hint_lightning.model.layout.responses import Call, Experiment, Watch, texture_like
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,13 +40,20 @@ class Output:
 
 
 def trace(
-    model: nn.Module, run: Callable[[Inputs], Any], pair: Inputs, *, layouts: Mapping[str, str] | None, has_head: bool
+    model: nn.Module,
+    run: Callable[[Inputs], Any],
+    watch: Watch,
+    pair: Inputs,
+    *,
+    layouts: Mapping[str, str] | None,
+    has_head: bool,
 ) -> Trace:
     """Describe every layer of a model. `Network.with_trace` calls this.
 
     Args:
         model: Any network.
         run: Runs it, and with ``has_head`` gives its logits.
+        watch: Runs it too, where only a measurement can tell a layout.
         pair: Two images, on its device.
         layouts: Layouts by layer name, in place of the inferred ones.
         has_head: Whether it has class logits. If not, its output is not read, and no layer has a gradient.
@@ -59,10 +67,10 @@ def trace(
         calls = list(recorder.calls)
         reach = _reach(logits, [call.tensor for call in calls])
     layers = _Layers(model, calls, tuple(images.shape), log.calls, layouts or {})
-    responses = _test(model, run, join_inputs(images.detach(), extras), layers.candidates, layers.axes)
+    placed = _placed_readings(watch, join_inputs(images.detach(), extras), layers.doubtful(), layers.axes)
     return Trace(
         model=model,
-        layers=layers.describe(responses, reach, cut_nodes(logits) if has_head else None),
+        layers=layers.describe(placed, reach, cut_nodes(logits) if has_head else None),
         logits=logits.shape[1],
         obstacle=_obstacle(model, calls if has_head else [], logits),
         views=layers.views,
@@ -76,7 +84,9 @@ def trace_of_shapes(
     readers: Sequence[FunctionCall],
     layouts: Mapping[str, str] | None,
 ) -> Trace:
-    """Describe the layers of a model that cannot be run again. No layout is tested, and no layer has a gradient.
+    """Describe the layers of a model that cannot be run again. No layer has a gradient, and none can be placed.
+
+    So tokens are not drawn, unless their layout is given. Nor is anything if the model may have cropped or padded.
 
     Args:
         model: Any network.
@@ -87,7 +97,16 @@ def trace_of_shapes(
     """
     layers = _Layers(model, calls, input_shape, readers, layouts or {})
     unreached = [torch.zeros(0, device="cpu")] * len(calls)
-    return Trace(model, layers.describe({}, unreached, None), logits=0, views=layers.views)
+    size = input_size(input_shape, layers.axes)
+    read = next((tuple(call.argument.shape[2:]) for call in readers if call.name.startswith("conv")), size)
+    is_resized = len(read) == len(size) and read != size
+    infos = []
+    for call, info in zip(calls, layers.describe((), unreached, None), strict=True):
+        are_tokens = any(layout.kind.startswith("tokens") for layout in info.layouts)
+        if call not in layers.given and (are_tokens or is_resized) and math.prod((info.maps or ())[1:]) > 1:
+            info = replace(info, layouts=(replace(info.layout, is_unordered=True),))
+        infos.append(info)
+    return Trace(model, tuple(infos), logits=0, views=layers.views)
 
 
 class _Layers:
@@ -112,45 +131,43 @@ class _Layers:
         self._chooser = LayoutChooser([(call.module, call.shape) for call in calls], input_shape, self.axes)
         modules = find_modules(model, layouts)
         given = {(modules[name], split_call(name)[1]): text for name, text in layouts.items()}
-        self._given: set[Output] = set()
+        self.given: set[Output] = set()
         self.candidates: dict[Output, list[Layout]] = {}
         for call in calls:
             if text := given.get((call.module, call.index), given.get((call.module, None))):
-                self._given.add(call)
+                self.given.add(call)
                 self.candidates[call] = [_given_layout(call, text, self.axes)]
             else:
                 self.candidates[call] = self._chooser.candidates(call.module, call.shape)
         first = next((call for call in calls if list(call.module.parameters(recurse=False))), None)
         self.views = 1 if first is None else self._totals[first.path]
 
+    def doubtful(self) -> dict[Call, list[Layout]]:
+        """The candidates among which only a measurement can choose."""
+        return {
+            (call.path, call.index): layouts
+            for call, layouts in self.candidates.items()
+            if self._chooser.needs_evidence(call.shape, layouts)
+        }
+
     def describe(
-        self, verdicts: Mapping[tuple[Output, Layout], Verdict], reach: Sequence[Tensor], cuts: set[Node] | None
+        self, placed: Collection[tuple[Call, Layout]], reach: Sequence[Tensor], cuts: set[Node] | None
     ) -> tuple[LayerInfo, ...]:
         """Choose the layouts, in forward order. ``cuts`` is None for a model whose output is not read."""
         infos = []
         for call, reached in zip(self._calls, reach, strict=True):
-            readings = {
-                layout: Reading(layout, self._maps(call, layout), verdicts.get((call, layout), Verdict.SILENT))
-                for layout in self.candidates[call]
-            }
             is_cut = cuts is not None and call.node in cuts
-            if call in self._given:
-                layouts = self.candidates[call]
-                is_doubtful = readings[layouts[0]].verdict is Verdict.MISPLACED
-            else:
+            layouts = self.candidates[call]
+            if call not in self.given:
+                key = (call.path, call.index)
+                readings = {layout: Reading(self._maps(call, layout), (key, layout) in placed) for layout in layouts}
                 is_main = is_cut or (cuts is None and bool(list(call.module.children())))
                 layouts = self._chooser.choose(call.shape, readings, is_main=is_main)
-                is_doubtful = len(layouts) == 1 and self._is_unconfirmed(call, layouts[0])
-            if is_doubtful:
-                layouts = [replace(layouts[0], is_unordered=True)]
-            infos.append(replace(self._info(call, layouts, reached), is_cut=is_cut, is_doubtful=is_doubtful))
+            infos.append(replace(self._info(call, layouts, reached), is_cut=is_cut))
         return tuple(infos)
 
     def _maps(self, call: Output, layout: Layout) -> Size:
         return tuple(layout.to_grid(call.tensor, self._input_shape).shape[1:])
-
-    def _is_unconfirmed(self, call: Output, layout: Layout) -> bool:
-        return layout.kind.startswith("tokens") and not self._chooser.is_confirmed(self._maps(call, layout)[1:])
 
     def _info(self, call: Output, layouts: list[Layout], reached: Tensor) -> LayerInfo:
         total = self._totals[call.path]
@@ -192,34 +209,16 @@ class _Recorder:
         return passed_on
 
 
-def _test(
-    model: nn.Module, run: Callable[[Inputs], Any], pair: Inputs, candidates: Mapping[Output, list[Layout]], axes: str
-) -> dict[tuple[Output, Layout], Verdict]:
-    """Judge every candidate, with one pass for each of the input's axes of positions, and one wait."""
-    images, extras = split_inputs(each_input(pair, lambda tensor: tensor[[0, 0]]))
-    found: dict[tuple[Output, Layout], list[Tensor]] = {
-        (call, layout): [] for call, layouts in candidates.items() for layout in layouts
-    }
-    by_name = {(call.path, call.index): call for call in candidates}
-    counts: Counter[str] = Counter()
-
-    def compare(path: str, _module: nn.Module, output: Tensor) -> Tensor:
-        call = by_name.get((path, counts[path]))
-        counts[path] += 1
-        if call is not None and output.shape == call.shape and output.ndim > 2:
-            for layout in candidates[call]:
-                original = layout.to_grid(call.tensor, images.shape)[:1]
-                found[call, layout].append(answers(layout.to_grid(output, images.shape), original))
-        return output
-
-    positions = position_axes(images.shape, axes)
-    for axis in positions:
-        counts.clear()
-        with intercept_all(model, compare):
-            run(join_inputs(with_halves_changed(images[:1], axis), extras))
-    complete = {key: parts for key, parts in found.items() if len(parts) == len(positions)}
-    on_host = iter(to_host([part for parts in complete.values() for part in parts]))
-    return {key: judge([next(on_host).numpy() for _ in parts]) for key, parts in complete.items()}
+def _placed_readings(
+    watch: Watch, pair: Inputs, candidates: Mapping[Call, list[Layout]], axes: str
+) -> set[tuple[Call, Layout]]:
+    """Find the candidates in which the cells lie on the input."""
+    images, extras = split_inputs(pair)
+    if not candidates or not position_axes(images.shape, axes):
+        return set()
+    experiment = Experiment(watch, axes, lambda call, _: candidates.get(call, ()), candidates)
+    responses, _ = experiment.responses(join_inputs(texture_like(images, axes), extras))
+    return {(response.call, response.layout) for response in responses if Lines(response).follows_input}
 
 
 def _stated_axes(stated: set[str], shape: Size) -> str:

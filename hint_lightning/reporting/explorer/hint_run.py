@@ -14,8 +14,8 @@ from hint_lightning.hint.history.comparison import compare_curves
 from hint_lightning.hint.history.emergence import PRESENT
 from hint_lightning.hint.history.profiles import sum_up
 from hint_lightning.hint.measures.reliance import RANKINGS
-from hint_lightning.hint.naming.neuron_name import NeuronName, NeuronNames
 from hint_lightning.hint.result.associations import shared_neurons, top_rows
+from hint_lightning.language.naming.neuron_name import NeuronName, NeuronNames
 from hint_lightning.reporting.explorer import sheets
 from hint_lightning.reporting.explorer.encoding import number, packed
 from hint_lightning.reporting.explorer.layer_overview import layer_overview

@@ -20,11 +20,11 @@ from hint_lightning.data.groups import read_groups
 from hint_lightning.data.run_pass import Findings, NoImagesError, Observer, run_pass
 from hint_lightning.data.selection import Selection
 from hint_lightning.data.signatures import SignatureTally
-from hint_lightning.hint.naming.evidence import NameTally
-from hint_lightning.hint.naming.fitting import fit_names, naming_notes
-from hint_lightning.hint.naming.neuron_name import NeuronName
 from hint_lightning.language import LanguageModel
 from hint_lightning.language.describer import Describer
+from hint_lightning.language.naming.evidence import NameTally
+from hint_lightning.language.naming.fitting import fit_names, naming_notes
+from hint_lightning.language.naming.neuron_name import NeuronName
 from hint_lightning.language.normalisation import MeanAndStd
 from hint_lightning.language.vocabulary import Vocabulary, read_vocabulary, with_everyday_terms
 from hint_lightning.model.call import LogitsFn, check_access

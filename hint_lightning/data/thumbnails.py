@@ -19,9 +19,10 @@ Place = tuple[int, float, float, float]  # an image's number; a square's centre 
 
 
 class Thumbnails:
-    """Holds images as bytes. Their natural colours are known only after the last one, from `settled`."""
+    """Holds images as bytes. Their natural colours are known only after the last one, from `final`."""
 
-    def __init__(self) -> None:
+    def __init__(self, side: int = SIDE) -> None:
+        self._side = side
         self._kept: dict[int, tuple[Tensor, Tensor]] = {}
         self._range: Tensor | None = None
 
@@ -38,7 +39,7 @@ class Thumbnails:
         chosen = images[:, :3]
         if len(wanted) < len(images):
             chosen = chosen[from_host(wanted, images.device)]
-        small = shrink(chosen, SIDE)
+        small = shrink(chosen, self._side)
         low, high = value_range[:, :, None, None]
         packed = ((small - low) * (255 / (high - low))).nan_to_num_(0).round_().clamp_(0, 255).byte()
         self._kept |= {int(n): (image, value_range) for n, image in zip(ordinals[wanted], packed, strict=True)}

@@ -10,8 +10,8 @@ from torch.nn import functional
 
 from hint_lightning.core.devices import from_host, to_host
 from hint_lightning.data.selection import Indices, scramble
-from hint_lightning.hint.naming.evidence import NameEvidence
-from hint_lightning.hint.naming.neuron_name import NeuronName, NeuronNames
+from hint_lightning.language.naming.evidence import NameEvidence
+from hint_lightning.language.naming.neuron_name import NeuronName, NeuronNames
 
 MOST_TERMS = 3
 FOLDS = 4
