@@ -18,6 +18,7 @@ nav:
       - how-to/results.md
       - how-to/reliance.md
       - how-to/names.md
+      - how-to/watermark.md
       - how-to/hierarchy.md
       - how-to/steps.md
       - how-to/labels.md
@@ -30,6 +31,7 @@ nav:
       - how-to/checkpoints.md
   - Methods:
       - methods/hint.md
+      - methods/patterns.md
       - methods/shortcuts.md
       - methods/causal.md
       - methods/bottleneck.md

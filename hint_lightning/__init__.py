@@ -8,6 +8,8 @@ if TYPE_CHECKING:
     from hint_lightning.callbacks.causal import CausalConceptCallback
     from hint_lightning.callbacks.hint import HintCallback
     from hint_lightning.callbacks.min_entropy import RegionEntropyCallback
+    from hint_lightning.callbacks.pattern_concepts import pattern_concepts
+    from hint_lightning.callbacks.patterns import PatternCallback
     from hint_lightning.callbacks.shortcuts import ShortcutCallback
     from hint_lightning.concepts import ConceptHierarchy
     from hint_lightning.core.errors import ConfigurationError, HintWarning, StoreError
@@ -27,10 +29,12 @@ if TYPE_CHECKING:
     from hint_lightning.language import LanguageModel
     from hint_lightning.language.naming.neuron_name import NeuronName
     from hint_lightning.language.naming.standalone import name_neurons
+    from hint_lightning.patterns import Pattern, Patterns, find_patterns
     from hint_lightning.reporting.circuit import draw_circuit
     from hint_lightning.reporting.concept_maps import draw_concept_maps
     from hint_lightning.reporting.figures import plot_history
     from hint_lightning.reporting.methods import load_history
+    from hint_lightning.reporting.patterns import draw_patterns
     from hint_lightning.reporting.reliance import draw_reliance
     from hint_lightning.reporting.shortcuts import draw_evidence
     from hint_lightning.shortcuts import Suspect, find_shortcuts, repair
@@ -50,6 +54,9 @@ __all__ = [
     "LayerChange",
     "LayerResult",
     "NeuronName",
+    "Pattern",
+    "PatternCallback",
+    "Patterns",
     "RegionEntropyCallback",
     "ShortcutCallback",
     "Snapshot",
@@ -60,12 +67,15 @@ __all__ = [
     "draw_circuit",
     "draw_concept_maps",
     "draw_evidence",
+    "draw_patterns",
     "draw_reliance",
     "explain",
+    "find_patterns",
     "find_shortcuts",
     "image_folder",
     "load_history",
     "name_neurons",
+    "pattern_concepts",
     "plot_history",
     "repair",
     "save_circuit",
@@ -78,6 +88,8 @@ _HOMES = {
     "callbacks.causal": ["CausalConceptCallback"],
     "callbacks.hint": ["HintCallback"],
     "callbacks.min_entropy": ["RegionEntropyCallback"],
+    "callbacks.pattern_concepts": ["pattern_concepts"],
+    "callbacks.patterns": ["PatternCallback"],
     "callbacks.shortcuts": ["ShortcutCallback"],
     "concepts": ["ConceptHierarchy"],
     "core.errors": ["ConfigurationError", "HintWarning", "StoreError"],
@@ -98,6 +110,8 @@ _HOMES = {
     "language.naming.standalone": ["name_neurons"],
     "language.naming.neuron_name": ["NeuronName"],
     "language": ["LanguageModel"],
+    "patterns": ["Pattern", "Patterns", "find_patterns"],
+    "reporting.patterns": ["draw_patterns"],
     "reporting.circuit": ["draw_circuit"],
     "reporting.concept_maps": ["draw_concept_maps"],
     "reporting.shortcuts": ["draw_evidence"],

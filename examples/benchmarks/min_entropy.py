@@ -1,6 +1,7 @@
 """Compare the min-entropy head with a plain head and CAM, on one frozen, pretrained ResNet-18.
 
     python examples/benchmarks/min_entropy.py DATA/pets
+    python examples/benchmarks/min_entropy.py DATA/pets --scenes DATA/imagenet-sample/fit
     python examples/benchmarks/min_entropy.py DATA/tiny-imagenet-20 --cache resnet18-maps
 
 The folder has one of two layouts, with the images in a folder for each class:
@@ -8,6 +9,8 @@ The folder has one of two layouts, with the images in a folder for each class:
 - ``images/``, and ``trimaps/`` in which 2 marks the background. Every second image is for validation.
 - ``train/`` and ``val/`` of 64 px, and ``boxes.csv`` with one box for each validation image (columns image, x_min,
   y_min, x_max, y_max).
+
+With --scenes, each animal is cut out by its trimap, and put on one of those photographs at a random place and size.
 
 The backbone runs once; every head then trains on its feature maps. The baselines get their best settings on the
 validation images. corloc_small counts only the objects whose box covers at most half of the image.
@@ -25,6 +28,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import timm
 import torch
@@ -37,7 +41,7 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision.transforms.functional import pil_to_tensor
 
-from hint_lightning import RegionEntropyCallback, image_folder
+from hint_lightning import ConceptHierarchy, RegionEntropyCallback, image_folder
 from hint_lightning.data.boxes import area, best_box_iou, largest_component_boxes
 from hint_lightning.data.colours import resize
 from hint_lightning.min_entropy import GridProposals, MinEntropyClassifier
@@ -68,13 +72,20 @@ def load_split(options: argparse.Namespace, name: str) -> Split:
     has_trimaps = (options.data / "trimaps").is_dir()
     folder = image_folder(options.data / ("images" if has_trimaps else name), options.size)
     rows = list(range(name == "val", len(folder), 2) if has_trimaps else range(len(folder)))[:: options.every]
-    path = options.cache and options.cache / f"{options.data.name}-{name}-{options.size}-{options.every}.safetensors"
-    maps = load_file(path)["maps"] if path and path.exists() else feature_maps(Subset(folder, rows))
+    files = [Path(folder.samples[row][0]) for row in rows]
+    images: Any = Subset(folder, rows)
+    if options.scenes:
+        images, boxes = on_scenes(images, trimaps(options.data, files), options.scenes, seed=name == "val")
+    elif has_trimaps:
+        boxes = mask_boxes(trimaps(options.data, files))
+    else:
+        boxes = listed_boxes(options.data, files)
+    stem = f"{options.data.name}{'-on-scenes' if options.scenes else ''}-{name}-{options.size}-{options.every}"
+    path = options.cache and options.cache / f"{stem}.safetensors"
+    maps = load_file(path)["maps"] if path and path.exists() else feature_maps(images)
     if path and not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         save_file({"maps": maps}, path)
-    files = [Path(folder.samples[row][0]) for row in rows]
-    boxes = (trimap_boxes if has_trimaps else listed_boxes)(options.data, files)
     return Split(maps, torch.tensor(folder.targets)[rows], boxes[:, None])
 
 
@@ -85,10 +96,34 @@ def listed_boxes(data: Path, files: list[Path]) -> Tensor:
     return torch.tensor(table.reindex(images, fill_value=0).to_numpy(), dtype=torch.float32)
 
 
-def trimap_boxes(data: Path, files: list[Path]) -> Tensor:
-    """The box round each animal and its border, scaled to `SIDE`; zeros if the trimap shows none."""
-    trimaps = torch.cat([pil_to_tensor(Image.open(data / "trimaps" / f"{file.stem}.png")) for file in files])
-    return largest_component_boxes(trimaps != 2) * SIDE / trimaps.shape[-1]
+def trimaps(data: Path, files: list[Path]) -> Tensor:
+    """Mark each animal and its border."""
+    return torch.cat([pil_to_tensor(Image.open(data / "trimaps" / f"{file.stem}.png")) for file in files]) != 2
+
+
+def mask_boxes(masks: Tensor) -> Tensor:
+    """The box round each mask, scaled to `SIDE`; zeros if it is empty."""
+    return largest_component_boxes(masks) * SIDE / masks.shape[-1]
+
+
+def on_scenes(pets: Subset[Any], masks: Tensor, scenes: Path, seed: int) -> tuple[list[tuple[Tensor, int]], Tensor]:
+    """Shrink each animal to between 35% and 80% of the image's side. The scenes are photographs without an animal."""
+    random = np.random.default_rng(int(seed))
+    side = pets[0][0].shape[-1]
+    photographs = image_folder(scenes, side)
+    animals = set(ConceptHierarchy.imagenet().classes_of("n00015388"))
+    free = [row for row, label in enumerate(photographs.targets) if label not in animals][seed::2]
+    images = []
+    placed = torch.zeros(len(masks), side, side, dtype=torch.bool)
+    for (pet, label), mask, own, row in zip(pets, masks, placed, random.choice(free, len(masks)), strict=True):
+        size = round(side * random.uniform(0.35, 0.8))
+        top, left = random.integers(side - size + 1, size=2)
+        window = slice(top, top + size), slice(left, left + size)
+        own[window] = resize(mask[None, None], (size, size))[0, 0] > 0.5
+        image = photographs[row][0]
+        image[:, *window] = torch.where(own[window], resize(pet[None], (size, size))[0], image[:, *window])
+        images.append((image, label))
+    return images, mask_boxes(placed)
 
 
 @torch.no_grad()
@@ -191,6 +226,7 @@ def measure(name: str, seeds: int, method: Callable[[], dict[str, float]], valid
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--scenes", type=Path, help="a folder of ImageNet's photographs, to put the pets on")
     parser.add_argument("--cache", type=Path, help="a folder in which to keep the feature maps")
     parser.add_argument("--size", type=int, default=224, help="the side at which the backbone sees the images")
     parser.add_argument("--every", type=int, default=1, help="use every n-th image only")

@@ -1,6 +1,6 @@
 """Plant shortcuts in photographs, and measure the alarms, the background report, the repair and the cost.
 
-python examples/benchmarks/shortcuts.py DATA [--parts alarms backgrounds repair cost]
+python examples/benchmarks/shortcuts.py DATA [--parts alarms backgrounds quiet repair cost]
 
 DATA holds tiny-imagenet-20, pets and imagenet-sample. Trained weights are kept in --cache. Trainings, searches and
 repairs run under bfloat16 autocast on processors with AVX-512; the cost is measured in float32.
@@ -21,21 +21,25 @@ import pandas as pd
 import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.loggers import TensorBoardLogger
-from shortcut_models import BACKGROUNDS, Photos, Planting, half_precision, objects, pets, predictions, trained
+from shortcut_models import BACKGROUNDS, Photos, Planting, half_precision, network, objects, pets, predictions, trained
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.transforms.functional import normalize
 
 from hint_lightning import HintCallback, ShortcutCallback, Suspect, find_shortcuts, repair
-from hint_lightning.synthetic.classifier import ImageClassifier
+from hint_lightning.data.folders import MEAN, STD
+from hint_lightning.synthetic.classifier import ImageClassifier, small_cnn
 from hint_lightning.synthetic.marks import plant
+from hint_lightning.synthetic.shapes import Shapes
 
 # The alarm was developed on these kinds, and on the first clean seeds. The rest were first searched once it was fixed.
-DEVELOPED_ON, DEVELOPED_CLEAN_SEEDS = ("tag", "moving tag", "frame", "small tag", "sticker"), 2
+DEVELOPED_ON, DEVELOPED_CLEAN_SEEDS = ("tag", "moving tag", "frame", "small tag", "sticker", "tint"), 2
 MAIN_KINDS = ("tag", "moving tag", "frame", "text")
 OTHER_KINDS = {"scratch": ("small tag", "watermark", "sticker", "tint"), "pretrained": ()}
 LEARNED = 0.2  # the mark adds this much to the class's accuracy, or flips this share of the other classes' images
 
 Row = dict[str, Any]
+QUIET: Row = {"enable_progress_bar": False, "enable_checkpointing": False, "accelerator": "cpu"}
 
 
 def fitted(arguments: argparse.Namespace, start: str, planting: Planting) -> tuple[nn.Module, Photos, Photos]:
@@ -72,9 +76,9 @@ def learned_classes(model: nn.Module, val: Photos, planting: Planting) -> list[i
 
 def alarms(arguments: argparse.Namespace) -> Iterator[Row]:
     for start in arguments.starts:
-        for seed in range(max(arguments.seeds, arguments.clean_seeds)):
-            plantings = [Planting("clean", 1.0, seed)] * (seed < arguments.clean_seeds)
-            if seed < arguments.seeds:
+        for seed in range(arguments.first_seed, arguments.first_seed + max(arguments.seeds, arguments.clean_seeds)):
+            plantings = [Planting("clean", 1.0, seed)] * (seed - arguments.first_seed < arguments.clean_seeds)
+            if seed - arguments.first_seed < arguments.seeds:
                 plantings += [Planting(kind, part, seed) for kind in MAIN_KINDS for part in (1.0, 0.7)]
                 plantings += [Planting(kind, 1.0, seed) for kind in OTHER_KINDS[start]]
             for planting in (one for one in plantings if one.kind in (arguments.kinds or [one.kind])):
@@ -98,7 +102,7 @@ def alarms(arguments: argparse.Namespace) -> Iterator[Row]:
 def backgrounds(arguments: argparse.Namespace) -> Iterator[Row]:
     """The last case shows a model that was trained on shuffled backgrounds those that go with the breed."""
     for start in arguments.starts:
-        for seed in range(arguments.seeds):
+        for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
             for taught, shown in [*zip(BACKGROUNDS, BACKGROUNDS, strict=True), ("shuffled", "by breed")]:
                 file = arguments.cache / f"{start}-pets-{taught}-{seed}.safetensors"
                 model = trained(start, pets(arguments.data, taught, seed)[0], seed, file)
@@ -116,6 +120,26 @@ def backgrounds(arguments: argparse.Namespace) -> Iterator[Row]:
                     "any alarm": any(s.alarm for s in suspects),
                     "detail": f"{seed} {[(s.cause, round(s.strength, 2), round(s.lost, 2)) for s in suspects]}",
                 }
+
+
+def quiet(arguments: argparse.Namespace) -> Iterator[Row]:
+    """Clean runs of 20 epochs, with a search after each: on the package's shapes, and on photographs by turns."""
+    for seed in range(arguments.clean_seeds):
+        torch.manual_seed(seed)
+        if seed % 2:
+            half = [part[part.labels % 2 == seed // 2 % 2] for part in objects(arguments.data, seed)]
+            sets = [[normalize(part.images, MEAN, STD), part.labels // 2] for part in half]
+            module = ImageClassifier(10, net=network("scratch", 10))
+        else:
+            sets = [list(Shapes(count, size=32, seed=seed + count).tensors[:2]) for count in (960, 480)]
+            module = ImageClassifier(12, net=small_cnn(12, width=4))
+        train, val = (TensorDataset(*tensors) for tensors in sets)
+        with tempfile.TemporaryDirectory() as folder:
+            callback = ShortcutCallback(dirpath=folder, strict=True)
+            trainer = Trainer(max_epochs=20, logger=False, callbacks=[callback], enable_model_summary=False, **QUIET)
+            trainer.fit(module, DataLoader(train, 32, shuffle=True), DataLoader(val, 100))
+            found = [f"{snapshot.epoch}, {alarm}" for snapshot in callback.history for alarm in snapshot.result.alarms]
+        yield {"data": "photographs" if seed % 2 else "shapes", "runs": 1, "alarm": bool(found), "detail": found}
 
 
 def gaps(model: nn.Module, val: Photos, planting: Planting, labels: list[int]) -> dict[str, float]:
@@ -165,8 +189,7 @@ def cost(arguments: argparse.Namespace) -> Iterator[Row]:
         callbacks["shortcuts"] = [ShortcutCallback()]
         for name in list(callbacks) * 3:
             with tempfile.TemporaryDirectory() as folder:
-                quiet: Row = {"enable_progress_bar": False, "enable_checkpointing": False, "accelerator": "cpu"}
-                trainer = Trainer(logger=TensorBoardLogger(folder), callbacks=list(callbacks[name]), **quiet)
+                trainer = Trainer(logger=TensorBoardLogger(folder), callbacks=list(callbacks[name]), **QUIET)
                 began = time.process_time()
                 trainer.validate(module, loader, verbose=False)
                 yield {"start": start, "callback": name, "seconds": time.process_time() - began, "detail": ""}
@@ -176,7 +199,10 @@ def summarise(part: str, rows: pd.DataFrame) -> pd.DataFrame:
     if part == "alarms":
         return rows.groupby(["use", "kind", "start"]).sum()
     if part == "backgrounds":
-        return rows.groupby(["start", "trained on", "shown"], sort=False).agg(["min", "max"])
+        how = {name: "sum" if "alarm" in name else ["min", "max"] for name in rows.columns[3:]}
+        return rows.groupby(["start", "trained on", "shown"], sort=False).agg(how)
+    if part == "quiet":
+        return rows.groupby("data").sum()
     if part == "cost":
         return rows.groupby(["start", "callback"]).median()
     means = pd.concat([rows, rows.assign(kind="all")]).groupby(["start", "kind", "model"]).mean().unstack()
@@ -187,13 +213,14 @@ def summarise(part: str, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def main() -> None:
-    parts = {"alarms": alarms, "backgrounds": backgrounds, "repair": repairs, "cost": cost}
+    parts = {"alarms": alarms, "backgrounds": backgrounds, "quiet": quiet, "repair": repairs, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--starts", nargs="+", choices=OTHER_KINDS, default=list(OTHER_KINDS))
     parser.add_argument("--kinds", nargs="+", help="only these kinds of mark, or clean")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0, help="for the alarms and the backgrounds")
     parser.add_argument("--clean-seeds", type=int, default=8)
     parser.add_argument("--cache", type=Path, default=Path("shortcut-models"))
     arguments = parser.parse_args()

@@ -28,7 +28,10 @@ def geometry_on(network: Network, inputs: Inputs, layer: str, layout: Layout, gr
     if len(grid) > len(size) and grid != (1, 1):
         raise ConfigurationError(f"Layer {layer!r} has more axes of positions than the input, so it has no maps on it.")
     if layout.geometry.size != size and not layout.is_unordered:
+        stored = layout.geometry
         layout = network.placed(each_input(inputs, plain), {layer: layout}, [layer])[0][layer]
+        if stored.spans and stored == stored.without_offsets():  # as with segments
+            layout = replace(layout, geometry=layout.geometry.without_offsets())
     if layout.is_unordered:
         raise ConfigurationError(
             f"The positions of layer {layer!r} are not in the input's order, or have no fixed places on it, so it has "

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,13 +11,19 @@ from torch import nn
 _KINDS = ("LSTM", "GRU", "RNN")
 
 
+class _Wrapped(partial[Any]):
+    """A ``forward`` that already runs without cuDNN."""
+
+
 @contextmanager
 def recurrent_layers_without_cudnn(model: nn.Module) -> Iterator[None]:
     """Run the model's recurrent layers on torch's own kernels. The other layers keep cuDNN."""
     with ExitStack() as stack:
         for module in model.modules():
+            if isinstance(vars(module).get("forward"), _Wrapped):  # by a pass around this one
+                continue
             if isinstance(module, nn.RNNBase) and "forward" not in vars(module):
-                vars(module)["forward"] = _without_cudnn()(module.forward)
+                vars(module)["forward"] = _Wrapped(_without_cudnn()(module.forward))
                 stack.callback(vars(module).pop, "forward", None)
             elif isinstance(module, nn.RNNBase) or _is_scripted_and_recurrent(module):
                 stack.enter_context(_without_cudnn())  # its call cannot be wrapped

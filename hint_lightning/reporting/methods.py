@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from hint_lightning.hint import History
 
 # Modules are named and not imported: TensorBoard reads this at its start, and must not wait for torch.
-_BUILT_IN = ("hint", "causal", "bottleneck", "min_entropy", "shortcuts")
+_BUILT_IN = ("hint", "patterns", "causal", "bottleneck", "min_entropy", "shortcuts")
 METHODS = {name: f"hint_lightning.reporting.{name}" for name in _BUILT_IN}
 
 
@@ -48,7 +48,7 @@ def load_history(
 
     Args:
         log_dir: The logger's folder, a callback's ``dirpath``, or any parent with one run in it. A path or a URL.
-        method: ``"hint"``, ``"causal"``, ``"bottleneck"``, ``"min_entropy"`` or ``"shortcuts"``.
+        method: ``"hint"``, ``"patterns"``, ``"causal"``, ``"bottleneck"``, ``"min_entropy"`` or ``"shortcuts"``.
         name: The callback's ``name``, where a run had several.
         run: The start of a run's identity, where several runs share a folder. The error without it lists them.
 

@@ -18,7 +18,7 @@ _PATCH_SIDE = 64
 _MOST_PATCH_ROWS = 10
 _MOST_CURVES = 100
 _CHANGED = "#d1242f"
-_ADVICE = (
+ADVICE = (
     "What to do: look at the evidence. If the part is not what makes the class, take it out of the data and train "
     "again, or fine-tune a copy without it: repair(model, loader, callback.suspects)."
 )
@@ -39,7 +39,7 @@ def report(result: ShortcutResult) -> Report:
     backgrounds = [reliance for reliance in reliances if not math.isnan(reliance)]
     if backgrounds:
         scalars["background_reliance"] = sum(backgrounds) / len(backgrounds)
-    if len(result.suspects) + len(result.unexamined) <= _MOST_CURVES:
+    if len(result.suspects) + len(result.unexamined) + result.waiting <= _MOST_CURVES:
         scalars |= {f"class_strength/{tag_part(suspect.name)}": suspect.strength for suspect in result.suspects}
     pictures = {}
     for suspect in result.suspects:
@@ -51,15 +51,30 @@ def report(result: ShortcutResult) -> Report:
     return Report(scalars, pictures, {"suspects": suspect_table(result)}, _findings(result))
 
 
+def _all_clear(result: ShortcutResult) -> str:
+    kinds = result.kinds
+    text = (
+        f"No shortcut was found in the {len(result.suspects)} classes that were examined, on {result.data}. "
+        f"The search covered {', '.join(kinds[:-1])} and {kinds[-1]}."
+    )
+    return text if "backgrounds" in kinds else f"{text} Backgrounds need boxes or masks."
+
+
 def _findings(result: ShortcutResult) -> list[Conclusion]:
     found = []
     for suspect in result.alarms:
-        text = f"{suspect.name} may be recognised by a shortcut. {suspect.finding}"
         tag = "suspects" if suspect.exhibit is None else f"alarm/{tag_part(suspect.name)}"
-        found.append(Conclusion("alarm", suspect.name, text, tag, advice=_ADVICE))
+        text = f"{suspect.name} may be recognised by a shortcut, on {result.data}. {suspect.finding}"
+        found.append(Conclusion("alarm", suspect.name, text, tag, advice=ADVICE))
     if result.suspects and not found:
-        text = f"No shortcut was found in the {len(result.suspects)} classes that were examined."
-        found.append(Conclusion("result", "no alarm", text, "suspects"))
+        found.append(Conclusion("result", "no alarm", _all_clear(result), "suspects"))
+    if result.colour_bound:
+        names = listing([suspect.name for suspect in result.colour_bound])
+        text = f"These classes depend on their colours, which may be the objects' own or those of a place: {names}."
+        found.append(Conclusion("result", "colours", text, "suspects"))
+    if result.waiting:
+        text = f"The classes take turns, and {result.waiting} were not examined this time."
+        found.append(Conclusion("result", "turns", text, "suspects"))
     if result.unexamined:
         text = f"These classes could not be examined for shortcuts: {listing(result.unexamined)}."
         found.append(Conclusion("warning", "unexamined", text, "suspects"))
@@ -74,6 +89,10 @@ def suspect_table(result: ShortcutResult) -> Table:
         columns += ["background: reliance", "area", "flipped"]
         for row, suspect in zip(rows, result.suspects, strict=True):
             row += [suspect.background_reliance, suspect.background_area, suspect.background_flipped]
+    if "colour casts" in result.kinds:
+        columns.append("colours: flipped")
+        for row, suspect in zip(rows, result.suspects, strict=True):
+            row.append(suspect.colour_flipped)
     caption = "Shares of other classes' images that a part flips, and of the class's own that are lost without it."
     if result.unexamined:
         caption += f" Nothing can be said of {len(result.unexamined)} more classes."
@@ -111,6 +130,8 @@ def draw_evidence(suspect: Suspect) -> Image.Image:
         "other classes": _cards(_images(exhibit.before), seen["before"], seen["before"]),
         f"with the {part}": _cards(_images(exhibit.after), seen["after"], seen["before"]),
     }
+    if suspect.cause == "colour":  # it has no outline
+        del rows[f"the {part}"]
     name = _short(suspect.name)
     if suspect.alarm:
         title = f"Shortcut: {name} is recognised by a {part}"
@@ -163,6 +184,8 @@ def _short(name: str) -> str:
 def _part_name(suspect: Suspect) -> str:
     if suspect.cause == "background":
         return "background"
+    if suspect.cause == "colour":
+        return "colour cast"
     return "mark" if suspect.mark else "patch"
 
 

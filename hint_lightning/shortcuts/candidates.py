@@ -1,20 +1,22 @@
 """Decide which parts of each class's images to put on trial."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.devices import from_host, to_host
+from hint_lightning.core.devices import to_host
 from hint_lightning.data.selection import Indices, scramble
+from hint_lightning.shortcuts.colours import Colours
 from hint_lightning.shortcuts.editing import squares
 from hint_lightning.shortcuts.matching import Mark, MarkSearch, colour_scale, small_pictures
 from hint_lightning.shortcuts.options import FEWEST_IMAGES
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.reliance import measure_reliance
-from hint_lightning.shortcuts.trials import BackgroundTrial, PatchTrial, Trial, has_background
+from hint_lightning.shortcuts.trials import BackgroundTrial, ColourTrial, PatchTrial, Trial, has_background
 
 _MEASURED_PER_CLASS = 12  # images whose reliance is measured
 _MEASURED_IN_ALL = 96  # few classes get more each, up to this many together
@@ -49,18 +51,18 @@ class Candidates:
         self._rows = np.sort(np.concatenate([only_hosts, *examined]))
         self._labels = kept.labels[self._rows]
 
-        pictures, objects = kept.take(self._rows)
-        self._maps = measure_reliance(passes, pictures, from_host(self._labels, passes.device), objects, pictures)
+        self._maps = measure_reliance(passes, kept, self._rows)
         self._seen = np.full(len(kept.labels), -1)
         self._seen[self._rows] = self._maps.predicted.numpy()
 
-        self.small, objects = to_host([small_pictures(kept.pictures), small_pictures(kept.objects[:, None])[:, 0]])
-        self._objects = objects > 0.5
+        objects = torch.cat([small_pictures(part[:, None])[:, 0] > 0.5 for part in kept.objects.split(64)])
+        self.small, self._objects = to_host([small_pictures(kept.pictures), objects])
         self._scale = colour_scale(self.small)
+        self._colours = Colours.of(self.small, self._objects) if self.small.shape[1] > 1 else None
         self._has_background = has_background(self._maps.area.numpy())
 
     def trials(self, label: int) -> list[Trial]:
-        """One for each mark, for the patches, and for any backgrounds. There is none without images to flip."""
+        """One for each mark, the patches, any backgrounds and any colours. There is none without images to flip."""
         hosts = self._hosts(label)
         if len(hosts) < FEWEST_IMAGES:
             return []
@@ -70,8 +72,12 @@ class Candidates:
         host_rows = self._rows[hosts[self._has_background[hosts]]]
         donor_rows = self._rows[np.sort(own[self._has_background[own]])]
         if len(host_rows) >= FEWEST_IMAGES and len(donor_rows) >= _FEWEST_DONORS:
-            before = self._seen[host_rows]
-            trials.append(BackgroundTrial(self._kept, label, donors=donor_rows, hosts=host_rows, before=before))
+            trials.append(BackgroundTrial(**self._common(label, donor_rows, host_rows)))
+        if self._colours is not None:
+            is_own = self._kept.labels == label
+            cast = self._colours.cast(is_own, ~is_own)
+            common = self._common(label, self._rows_of(label), self._rows[hosts])
+            trials.append(ColourTrial(**common, cast=cast, is_cast=self._colours.is_cast(is_own, ~is_own)))
         return trials
 
     def neurons(self, trial: Trial) -> list[int]:
@@ -86,6 +92,14 @@ class Candidates:
         """The mean shares of a class's reliance, and of its area, that lie outside the objects."""
         own = torch.from_numpy((self._labels == label) & self._has_background)
         return float(self._maps.outside[own].nanmean()), float(self._maps.area[own].mean())
+
+    def _common(self, label: int, donors: Indices, hosts: Indices) -> dict[str, Any]:
+        """The fields that every trial has."""
+        is_taken = self._seen[self._rows] == label
+        is_own = self._labels == label
+        is_told_apart = (is_taken & is_own).sum() > max(is_taken.sum(), is_own.sum()) / 2
+        rows = {"donors": donors, "hosts": hosts, "before": self._seen[hosts]}
+        return {"kept": self._kept, "label": label, "is_told_apart": bool(is_told_apart), **rows}
 
     def _rows_of(self, label: int) -> Indices:
         return np.flatnonzero(self._kept.labels == label)
@@ -137,11 +151,7 @@ class Candidates:
     ) -> PatchTrial:
         objects = self._objects[donors]
         return PatchTrial(
-            kept=self._kept,
-            label=label,
-            donors=donors,
-            hosts=hosts,
-            before=self._seen[hosts],
+            **self._common(label, donors, hosts),
             outlines=outlines,
             mark=mark,
             share=len(donors) / len(self._rows_of(label)) if mark else 0.0,

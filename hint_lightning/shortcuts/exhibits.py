@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hint_lightning.core.devices import from_host, to_host
+from hint_lightning.core.devices import to_host
 from hint_lightning.data.colours import channel_range, natural_colours, resize
 from hint_lightning.shortcuts.matching import small_pictures
 from hint_lightning.shortcuts.result import Exhibit
@@ -43,13 +43,8 @@ class Exhibitor:
         is_lost = is_recognised & (removed != trial.label)
         donors = _highest(is_recognised.astype(int) + is_lost)
         hosts = _highest((pasted == trial.label).astype(int))
-        masks, without, after = to_host(
-            [
-                _small_rows(trial.masks(len(own))[:, None], donors),
-                _small_rows(trial.removed(len(own)), donors),
-                _small_rows(trial.pasted(len(pasted)), hosts),
-            ]
-        )
+        parts = [trial.masks(donors)[:, None], trial.removed(donors), trial.pasted(hosts)]
+        masks, without, after = to_host([small_pictures(part) for part in parts])
         before = trial.before[hosts]
         seen = {"own": own[donors], "removed": removed[donors], "before": before, "after": pasted[hosts]}
         return Exhibit(
@@ -65,10 +60,6 @@ class Exhibitor:
 def _highest(scores: np.ndarray) -> np.ndarray:
     """The indices of the images to show."""
     return np.argsort(-scores, kind="stable")[:_SHOWN]
-
-
-def _small_rows(pictures: Tensor, rows: np.ndarray) -> Tensor:
-    return small_pictures(pictures[from_host(rows, pictures.device)])
 
 
 def _around(picture: Tensor, outline: Tensor) -> Tensor:

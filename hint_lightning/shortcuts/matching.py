@@ -112,7 +112,11 @@ class EdgeMaps:
 
 def small_pictures(pictures: Tensor) -> Tensor:
     """Scale pictures to the size at which they are compared."""
-    return shrink(pictures, SIDE)
+    first = shrink(pictures[:1], SIDE)
+    small = first.new_empty(len(pictures), *first.shape[1:])
+    for part, target in zip(pictures.split(4), small.split(4), strict=True):  # scaling makes copies
+        target.copy_(shrink(part, SIDE))
+    return small
 
 
 def colour_scale(small: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from hint_lightning.model.step.replay import Request
 # Of one class.
 FEWEST_IMAGES = 8
 MOST_IMAGES = 32
+_DEFAULT_BYTES = 2**29  # of all images together
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class ShortcutOptions:
             7 x 7 positions.
         classes: The indices of the classes to examine; by default, all.
         max_images: How many images to hold on the model's device. They are shared evenly among the classes, and no
-            class uses more than 32. None for no other limit.
+            class uses more than 32. None for no other limit. Left at its default, it also stops at 512 MiB.
         seed: Chooses the images.
         batch_fn: Takes a batch to ``(images, labels)``, optionally followed by boxes or masks.
         logits_fn: Takes ``(module, images)`` to class logits, where ``module(images)`` does not.
@@ -57,6 +58,12 @@ class ShortcutOptions:
         """What is asked of the model's call."""
         layers = [] if self.layer is None else [self.layer]
         return Request(layers, has_batch_fn=self.batch_fn is not None, images_only=True)
+
+    def limit(self, image_bytes: int) -> int:
+        """How many images of that size to hold."""
+        if self.max_images == ShortcutOptions.max_images:
+            return max(2 * FEWEST_IMAGES, min(self.max_images or 0, _DEFAULT_BYTES // image_bytes))
+        return self.max_images or 2**31
 
     def count_images(self, batch: Any) -> int:
         """Count the images of one of the user's batches."""

@@ -42,6 +42,7 @@ class Passes:
     Attributes:
         layer: The layer whose reliance is measured.
         geometry: Where its cells lie.
+        at_once: How many pictures a micro-batch has.
         names: A name for each class.
         notes: Warnings about the model.
         network: With its head.
@@ -61,6 +62,8 @@ class Passes:
         self._ndim = pair.ndim
         if not is_picture(self._layout.inputs) or min(self.pictures(pair).shape[2:]) < _SMALLEST_SIDE:
             raise _not_pictures(images)
+        pixels = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
+        self.at_once = max(8, pixels // math.prod(self.pictures(pair).shape[2:]))
         placed, _ = self.network.placed(pair, {self.layer: info.layout}, options.layouts)
         self.geometry = placed[self.layer].geometry
         _check_layer(replace(info, layouts=(placed[self.layer],)), traced)
@@ -120,9 +123,7 @@ class Passes:
             with self.network.observing():
                 return work(rows)
 
-        pixels = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
-        size = max(8, pixels // math.prod(pictures.shape[2:]))
-        return [done for _, done in self.network.in_micro_batches(len(pictures), size, observed)]
+        return [done for _, done in self.network.in_micro_batches(len(pictures), self.at_once, observed)]
 
     def _inputs(self, pictures: Tensor) -> Tensor:
         """Undo `pictures`."""

@@ -18,6 +18,7 @@ from hint_lightning.data.selection import Indices, scramble
 from hint_lightning.shortcuts.passes import Passes
 
 _NEVER = 2**40  # the turn of a row that holds no image
+_SLICES = 32  # in which the held images are put in order, so that they are never copied whole
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,23 @@ class Quota:
 
 
 class ImagePool:
-    """Holds the images that a `Quota` wants among those seen so far. A better one takes a worse one's row."""
+    """Holds the images that a `Quota` wants among those seen so far. A better one takes a worse one's row.
 
-    def __init__(self, passes: Passes, quota: Quota) -> None:
+    Args:
+        passes: The model.
+        quota: Which images to keep.
+        expected: How many will be offered, if that is known. The pool then need not grow.
+    """
+
+    def __init__(self, passes: Passes, quota: Quota, expected: int | None = None) -> None:
+        self._expected = expected or 0
         self._passes = passes
         self._quota = quota
         device = passes.device
         self._labels = torch.zeros(0, dtype=torch.long, device=device)
         self._keys = torch.zeros_like(self._labels)
-        self._pictures = torch.zeros(0, device=device)
-        self._objects = torch.zeros(0, device=device)
+        self._pictures = torch.zeros(0, dtype=torch.float32, device=device)
+        self._objects: Tensor | None = None  # until a batch has boxes or masks
         self._counts = torch.zeros(passes.classes + 1, dtype=torch.long, device=device)  # the first: left out
         self._largest_label = torch.zeros(1, dtype=torch.long, device=device)
         self._offered = 0
@@ -112,6 +120,8 @@ class ImagePool:
         labels = labels.clamp_max(self._passes.classes - 1).masked_fill(~is_finite, -1)
         self._counts.index_add_(0, labels + 1, torch.ones_like(labels))
         self._grow(len(places), pictures.shape[1:])
+        if self._objects is None and (batch.masks is not None or batch.boxes is not None):
+            self._objects = torch.zeros_like(self._pictures[:, 0], dtype=torch.bool)
         pictures, objects = self._resized(pictures, objects)
         keys = from_host(scramble(self._quota.seed, places), device)
         self._insert(pictures, objects, labels, keys)
@@ -127,15 +137,15 @@ class ImagePool:
         start = sum(len(shard[0]) for shard in shards[: ranks.rank])
         is_own = (chosen >= start) & (chosen < start + len(self._labels))
         own = from_host(chosen[is_own] - start, self._passes.device)
-        pictures = self._pictures[own]
-        objects = self._objects[own]
+        pictures = _in_order(self._pictures, own)
+        objects = _no_objects(pictures) if self._objects is None else _in_order(self._objects, own)
         if ranks.size > 1 and len(chosen):
             pictures, objects = self._from_all(ranks, np.flatnonzero(is_own), pictures, objects)
 
         left_out, *by_class = counts.view(len(shards), -1).sum(0).tolist()
         notes = self._annotations.flaws(ranks).notes
         if notes:
-            objects.zero_()
+            objects = _no_objects(pictures)
         if left_out:
             notes.append(
                 f"{left_out} of {left_out + sum(by_class)} images have no label, several labels, or pixels that are "
@@ -148,12 +158,13 @@ class ImagePool:
     def _from_all(self, ranks: Ranks, rows: Indices, pictures: Tensor, objects: Tensor) -> tuple[Tensor, Tensor]:
         """Join every rank's pictures and objects. ``rows`` says where this rank's belong among them."""
         parts = [part for part in ranks.gather((rows, pictures.cpu(), objects.cpu())) if len(part[0])]
-        all_rows, all_pictures, all_objects = zip(*parts, strict=True)
-        self._pictures = all_pictures[0]  # its size is the one that counts
-        all_pictures, all_objects = zip(*map(self._resized, all_pictures, all_objects), strict=True)
-        order = np.concatenate(all_rows).argsort()
-        device = self._passes.device
-        return torch.cat(all_pictures)[order].to(device), torch.cat(all_objects)[order].to(device)
+        self._pictures = parts[0][1]  # its size is the one that counts
+        count = sum(len(part[0]) for part in parts)
+        joined = [torch.empty(count, *own.shape[1:], dtype=own.dtype, device=pictures.device) for own in parts[0][1:]]
+        for its_rows, *both in parts:
+            for whole, part in zip(joined, self._resized(*both), strict=True):
+                whole[from_host(its_rows, whole.device)] = part.to(whole.device)
+        return joined[0], joined[1]
 
     def _grow(self, more: int, shape: Sequence[int]) -> None:
         """Grow by doubling, so that a small data set needs little memory. One more row takes what is not wanted."""
@@ -162,16 +173,12 @@ class ImagePool:
         self._offered += more
         if rows >= min(most, self._offered):
             return
-        extra = min(most, max(self._offered, 2 * rows)) - rows
+        extra = min(most, max(self._offered, self._expected, 2 * rows)) - rows
         if rows:
             shape = self._pictures.shape[1:]
-        pictures = self._pictures.new_zeros(rows + extra + 1, *shape, dtype=torch.float32)
-        objects = self._objects.new_zeros(rows + extra + 1, *shape[1:], dtype=torch.bool)
-        if rows:
-            pictures[:rows] = self._pictures[:rows]
-            objects[:rows] = self._objects[:rows]
-        self._pictures = pictures
-        self._objects = objects
+        self._pictures = _longer(self._pictures[:rows].view(rows, *shape), extra + 1)
+        if self._objects is not None:
+            self._objects = _longer(self._objects[:rows], extra + 1)
         empty = self._labels.new_full((extra,), -1)
         self._labels = torch.cat([self._labels, empty])
         self._keys = torch.cat([self._keys, empty])
@@ -187,7 +194,8 @@ class ImagePool:
         enters = stays[rows:]
         targets = torch.where(enters, freed[(enters.cumsum(0) - 1).clamp_min(0)], rows)
         self._pictures.index_copy_(0, targets, pictures)
-        self._objects.index_copy_(0, targets, objects)
+        if self._objects is not None:
+            self._objects.index_copy_(0, targets, objects)
         self._labels = all_labels.index_copy(0, targets, all_labels[rows:])[:rows]
         self._keys = all_keys.index_copy(0, targets, all_keys[rows:])[:rows]
 
@@ -200,13 +208,32 @@ class ImagePool:
         return resize(pictures, size), resize(objects[:, None], size)[:, 0] > 0.5
 
 
+def _longer(held: Tensor, more: int) -> Tensor:
+    longer = held.new_zeros(len(held) + more, *held.shape[1:])
+    longer[: len(held)] = held
+    return longer
+
+
+def _no_objects(pictures: Tensor) -> Tensor:
+    """Empty masks that take no memory."""
+    return pictures.new_zeros((), dtype=torch.bool).expand(len(pictures), *pictures.shape[2:])
+
+
+def _in_order(held: Tensor, rows: Tensor) -> Tensor:
+    """Give ``held[rows]`` in the memory of ``held``."""
+    if held.ndim > 1:
+        for part in held.flatten(1).chunk(_SLICES, dim=1):
+            part[: len(rows)] = part.index_select(0, rows)
+    return held[: len(rows)]
+
+
 def _objects(batch: Batch, pictures: Tensor) -> Tensor:
     """Where the objects are, as boolean ``(images, H, W)``; nowhere if the batch has no masks or boxes."""
     if batch.masks is not None:
         return batch.masks.to(pictures.device)
     if batch.boxes is not None:
         return boxes_to_masks(batch.boxes.to(pictures.device), pictures.shape[2:])
-    return torch.zeros_like(pictures[:, 0], dtype=torch.bool)
+    return _no_objects(pictures)
 
 
 def _single_labels(labels: Tensor, classes: int) -> Tensor:

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from hint_lightning.core.devices import to_host
+from hint_lightning.core.devices import from_host, to_host
+from hint_lightning.data.selection import Indices
 from hint_lightning.model.layout.geometry import Geometry
 from hint_lightning.shortcuts.editing import squares
 from hint_lightning.shortcuts.passes import Passes
+from hint_lightning.shortcuts.pool import KeptImages
 
 _FOR_THE_MEAN = 24  # images
 _GRID = 32  # the peak is placed to this fraction of the image
@@ -40,26 +42,20 @@ class RelianceMaps:
     area: Tensor
 
 
-def measure_reliance(passes: Passes, pictures: Tensor, labels: Tensor, objects: Tensor, usual: Tensor) -> RelianceMaps:
-    """Run the pictures forwards, and backwards as far as the layer. It waits for the device at the end only.
-
-    Args:
-        passes: The model.
-        pictures: ``(images, channels, H, W)``.
-        labels: ``(images,)``.
-        objects: ``(images, H, W)`` boolean.
-        usual: Pictures of many classes; the first few give each neuron's mean.
-    """
-    usual = usual[:_FOR_THE_MEAN]
+def measure_reliance(passes: Passes, kept: KeptImages, rows: Indices) -> RelianceMaps:
+    """Run some of the kept images forwards, and backwards as far as the layer. It waits for the device at the end."""
+    usual = kept.pictures[:_FOR_THE_MEAN]
+    labels = from_host(kept.labels[rows], passes.device)
     anything = labels.new_zeros(len(usual))
     means = passes.in_parts(usual, lambda rows: passes.gradients(usual[rows], anything[rows])[1].mean((2, 3)))
     mean = torch.cat(means).mean(0)[:, None, None]
 
-    def measure(rows: slice) -> tuple[Tensor, ...]:
-        logits, features, gradient = passes.gradients(pictures[rows], labels[rows])
-        return _summarise(logits, (features - mean) * gradient, objects[rows], passes.geometry)
+    def measure(part: slice) -> tuple[Tensor, ...]:
+        pictures, objects = kept.take(rows[part])
+        logits, features, gradient = passes.gradients(pictures, labels[part])
+        return _summarise(logits, (features - mean) * gradient, objects, passes.geometry)
 
-    columns = zip(*passes.in_parts(pictures, measure), strict=True)
+    columns = zip(*passes.in_parts(kept.pictures[: len(rows)], measure), strict=True)
     is_finite, *fields = to_host([torch.cat(parts) for parts in columns])
     if not is_finite.all():
         raise FloatingPointError("The model's logits or gradients are not finite, so nothing can be said of shortcuts.")

@@ -8,7 +8,9 @@ from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.data.colours import resize
 from hint_lightning.data.selection import Indices
+from hint_lightning.shortcuts.colours import Colours
 from hint_lightning.shortcuts.editing import cover, paste, squares
+from hint_lightning.shortcuts.matching import small_pictures
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.reliance import measure_reliance
@@ -21,6 +23,7 @@ _PLACES = 64  # for a moving mark that the loader's images lack
 _PASTED = 0.2
 _COVERED = 0.6
 _SWAPPED = 0.9
+_TINTED = 0.3  # the share that gets a colour cast
 
 
 class Remedy:
@@ -110,16 +113,34 @@ class PatchRemedy(Remedy):
 
     def _locate(self, images: KeptImages, rows: Indices) -> Tensor:
         """The part's ``(rows, H, W)`` masks; empty where an image lacks the mark."""
-        pictures, objects = images.take(rows)
+        pictures, _ = images.take(rows)
         mark = self.suspect.mark
         device = self._passes.device
         if mark is None:
-            labels = from_host(images.labels[rows], device)
-            centres = measure_reliance(self._passes, pictures, labels, objects, images.pictures).centres
+            centres = measure_reliance(self._passes, images, rows).centres
             return squares(centres.to(device), pictures.shape[2:])
         found = map(mark.locate, resize(pictures, mark.mask.shape).cpu().split(_AT_ONCE))
         masks = torch.cat([masks & has_it[:, None, None] for has_it, masks in found])
         return full_size(masks.to(device), pictures.shape[2:])
+
+
+class ColourRemedy(Remedy):
+    """For a cast over the whole image."""
+
+    def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
+        super().__init__(suspect, passes, kept, random)
+        is_own = kept.labels == suspect.label
+        self._cast = Colours.of(small_pictures(kept.pictures).cpu()).cast(is_own, ~is_own)
+
+    def without(self, images: KeptImages, rows: Indices) -> Tensor:
+        return self._cast.taken_from(images.take(rows)[0])
+
+    def with_part(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        return self._cast.put_on(pictures)
+
+    def mixed(self, pictures: Tensor, objects: Tensor) -> Tensor:
+        rows = self._some(_TINTED, len(pictures))
+        return pictures.index_copy(0, rows, self._cast.put_on(pictures[rows]))
 
 
 class BackgroundRemedy(Remedy):

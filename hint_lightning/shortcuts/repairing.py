@@ -23,7 +23,7 @@ from hint_lightning.model.network import Network
 from hint_lightning.shortcuts.options import FEWEST_IMAGES, ShortcutOptions
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages, Quota
-from hint_lightning.shortcuts.remedies import BackgroundRemedy, PatchRemedy, Remedy
+from hint_lightning.shortcuts.remedies import BackgroundRemedy, ColourRemedy, PatchRemedy, Remedy
 from hint_lightning.shortcuts.result import Suspect
 from hint_lightning.shortcuts.search import Search
 from hint_lightning.shortcuts.tuning import tune
@@ -168,10 +168,10 @@ def _repair(
     else:
         held_out = _read(model, loaders[1], options, labels, _MOST_MEASURED)[1]
         source = f"{len(held_out.labels)} images of val_loader"
-    kinds = {"patch": PatchRemedy, "background": BackgroundRemedy}
+    kinds = {"patch": PatchRemedy, "background": BackgroundRemedy, "colour": ColourRemedy}
     remedies = [kinds[suspect.cause](suspect, original, kept, random) for suspect in alarms]
     for remedy in remedies:
-        if isinstance(remedy, PatchRemedy):
+        if not isinstance(remedy, BackgroundRemedy):
             rows = np.flatnonzero(kept.labels == remedy.suspect.label)
             kept.pictures.index_copy_(0, from_host(rows, original.device), remedy.without(kept, rows))
     tuned = original.of_copy(repaired)

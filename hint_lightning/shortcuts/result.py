@@ -14,6 +14,8 @@ from hint_lightning.storage.snapshot import Record
 
 T = TypeVar("T")
 
+DEPENDS = 0.4  # a class depends on its colours if they flip this share of other classes' images
+
 
 @dataclass(frozen=True, eq=False)
 class Exhibit:
@@ -44,10 +46,11 @@ class Suspect:
         label: The class's index.
         name: Its name.
         alarm: Whether the part is taken for a shortcut.
-        strength: From 0 to 1. For a recurring mark, ``flipped`` or ``lost`` beyond its control, whichever is more.
-            Any other part may be a real feature, and gets 3/8 of ``flipped`` beyond its control. A patch that is
-            most of the annotated object gets 0.
-        cause: ``"patch"`` or ``"background"``: which part the other fields describe.
+        strength: From 0 to 1. For a recurring mark or a colour cast, ``flipped`` or ``lost`` beyond its control,
+            whichever is more. Any other part may be a real feature: a patch gets 3/8 of ``flipped`` beyond its
+            control, and a background all of it. Both get 0 until the model has learned the class, and so does a patch
+            that is most of the annotated object.
+        cause: ``"patch"``, ``"background"`` or ``"colour"``: which part the other fields describe.
         flipped: The share of other classes' images that are taken for this class once the part is pasted in.
         trials: How many images it was pasted into.
         control: ``flipped`` when that place is only covered. This and the next two are NaN for the weaker suspects.
@@ -60,6 +63,8 @@ class Suspect:
         background_reliance: The share of the class's reliance that lies outside its boxes or masks; NaN without any.
         background_area: The share of its images' area that lies outside them.
         background_flipped: The share of other classes' objects that are taken for this class on its backgrounds.
+        colour_flipped: The share of other classes' images that are taken for it in its colours; NaN for grey images.
+        since: Under `ShortcutCallback`, the epoch from which its alarm has held.
         exhibit: Pictures of the test, for the stronger suspects.
         mark: The recurring mark, if there is one.
 
@@ -92,12 +97,16 @@ class Suspect:
     background_flipped: float = math.nan
     exhibit: Exhibit | None = field(default=None, repr=False)
     mark: Mark | None = field(default=None, repr=False)
+    colour_flipped: float = math.nan
+    since: int | None = None
 
     @property
     def finding(self) -> str:
         """What was measured, in a sentence or two."""
         if self.cause == "background":
             part = f"Its backgrounds, which hold {self.background_reliance:.0%} of its reliance, turn"
+        elif self.cause == "colour":
+            part = "A colour cast over its whole images turns"
         elif self.mark is not None:
             part = f"A mark that recurs in {self.share:.0%} of its images turns"
         else:
@@ -109,7 +118,8 @@ class Suspect:
 
     def __str__(self) -> str:
         verdict = "SHORTCUT" if self.alarm else "no alarm"
-        return f"{self.name}: {verdict}. {self.finding}"
+        since = "" if self.since is None else f" since epoch {self.since}"
+        return f"{self.name}: {verdict}{since}. {self.finding}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,10 +129,29 @@ class ShortcutResult:
     Attributes:
         suspects: One for each class that was examined: the alarms first, and then by strength.
         unexamined: The names of the classes that could not be examined.
+        waiting: How many classes were left for their turn, where there are too many for one search.
+        data: Which images were searched, such as "the validation images".
     """
 
     suspects: list[Suspect]
     unexamined: list[str]
+    waiting: int = 0
+    data: str = "these images"
+
+    @property
+    def kinds(self) -> list[str]:
+        """The kinds of shortcut that were looked for. Backgrounds need boxes or masks, and casts need colour."""
+        kinds = ["recurring marks", "patches"]
+        if any(not math.isnan(suspect.background_flipped) for suspect in self.suspects):
+            kinds.append("backgrounds")
+        if any(not math.isnan(suspect.colour_flipped) for suspect in self.suspects):
+            kinds.append("colour casts")
+        return kinds
+
+    @property
+    def colour_bound(self) -> list[Suspect]:
+        """The suspects without an alarm whose colours alone flip many images. Those may be the object's own."""
+        return [suspect for suspect in self.suspects if not suspect.alarm and suspect.colour_flipped >= DEPENDS]
 
     @property
     def alarms(self) -> list[Suspect]:
@@ -143,7 +172,7 @@ class ShortcutResult:
         """Take the result apart for storing."""
         tensors: dict[str, Tensor] = {}
         suspects = [_packed(suspect, f"{index}/", tensors) for index, suspect in enumerate(self.suspects)]
-        return Record({"suspects": suspects, "unexamined": self.unexamined}, tensors)
+        return Record(vars(self) | {"suspects": suspects}, tensors)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -151,7 +180,7 @@ class ShortcutResult:
         suspects = []
         for index, meta in enumerate(record.meta["suspects"]):
             suspects.append(_unpacked(Suspect, meta, f"{index}/", record.tensors))
-        return cls(suspects, record.meta["unexamined"])
+        return cls(**{**record.meta, "suspects": suspects})
 
 
 class ShortcutHistory(BaseHistory[ShortcutResult]):

@@ -1,6 +1,6 @@
 """One search for shortcuts, from a loader's batches to the result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from hint_lightning.concepts.finding import find_class_names
 from hint_lightning.concepts.wordnet import in_words
+from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.options import from_keywords
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.batches import Batch, MissingPartError, pair_of, read_inputs, split_batch, split_inputs
@@ -18,10 +19,11 @@ from hint_lightning.model.network import Network
 from hint_lightning.model.step.follower import Follower
 from hint_lightning.model.step.reader import StepReader
 from hint_lightning.shortcuts.analysis import analyse
-from hint_lightning.shortcuts.options import MOST_IMAGES, ShortcutOptions
+from hint_lightning.shortcuts.options import FEWEST_IMAGES, MOST_IMAGES, ShortcutOptions
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import ImagePool, KeptImages, Quota
 from hint_lightning.shortcuts.result import ShortcutResult, Suspect
+from hint_lightning.shortcuts.turns import Turn, turns_needed
 
 
 class Search(Observer):
@@ -33,6 +35,7 @@ class Search(Observer):
         feed: Follows the pass.
         step: Reads the Trainer's steps, if there are any. The weights are then copied at the first batch.
         quota: Which images to keep, in place of those that a search needs.
+        turn: Which classes to examine, if there are too many for one search.
     """
 
     def __init__(
@@ -43,15 +46,15 @@ class Search(Observer):
         step: StepReader | None = None,
         *,
         quota: Quota | None = None,
+        turn: Turn | None = None,
     ) -> None:
         self._follower = Follower(network.with_logits_fn(options.logits_fn), step, options.request)
         self._options = options
         self._feed = feed
         self._keeps_weights = step is not None
-        limit = options.max_images or 2**31
-        favoured = options.classes or ()
-        head_start = min(MOST_IMAGES, limit * 3 // 4 // max(1, len(favoured)))
-        self._quota = quota or Quota(limit, MOST_IMAGES, favoured, head_start, options.seed)
+        self._quota = quota
+        self._turn = turn or Turn()
+        self._due: list[int] = []
         self._example: Tensor | None = None
 
     def check(self, batch: Any) -> None:
@@ -94,7 +97,7 @@ class Search(Observer):
     def finish(self, ranks: Ranks) -> tuple[dict[str, ShortcutResult], list[str]]:
         kept = self.gather(ranks)
         # Every rank does the work. One that only waited could exceed the process group's timeout and end the training.
-        result, notes = analyse(self.passes, kept, self._options)
+        result, notes = analyse(self.passes, kept, self._options, self._due)
         result = ranks.gather(result if ranks.rank == 0 else None)[0] or result
         return {"result": result}, [*self._follower.closing_notes(), *notes]
 
@@ -104,16 +107,23 @@ class Search(Observer):
         assert self._example is not None
         names = in_words(find_class_names(self._feed.loader, self._follower.network.model))
         self.passes = Passes(self._follower.network, self._example, self._options, names)
-        self._pool = ImagePool(self.passes, self._quota)
+        limit = self._options.limit(self.passes.pictures(self._example)[0].nbytes)
+        wanted = sorted(set(self._options.classes or range(self.passes.classes)))
+        self.turns = turns_needed(len(wanted), limit)
+        self._due = self._turn.due(wanted, limit) if self.turns > 1 else list(self._options.classes or ())
+        head_start = max(FEWEST_IMAGES, min(MOST_IMAGES, limit * 3 // 4 // max(1, len(self._due))))
+        quota = self._quota or Quota(limit, MOST_IMAGES, self._due, head_start, self._options.seed)
+        self._pool = ImagePool(self.passes, quota, self._feed.total)
 
 
 def find_shortcuts(model: nn.Module, loader: Iterable[Any], layer: str | None = None, **options: Any) -> list[Suspect]:
-    """Look for classes that the model recognises by a mark or a background, and leave the model as it was.
+    """Look for classes that the model recognises by a mark, a background or a colour cast. It is left as it was.
 
     Args:
         model: An image classifier. It runs on its own device.
         loader: Labelled batches of ``(images, channels, H, W)``, without random augmentation. They must come from the
-            same source as the training images, so that they have the shortcut too.
+            same source as the training images, so that they have the shortcut too. With more classes than fit into
+            ``max_images``, at 8 images each, it is read several times.
         layer: Where reliance is measured. By default, the last stage with at least 7 x 7 positions.
         **options: ``classes``, the indices of the classes to examine, by default all; ``max_images``, how many images
             to hold on the model's device, by default 1,024 and at most 32 of a class; and ``seed``, ``batch_fn``,
@@ -133,5 +143,15 @@ def find_shortcuts(model: nn.Module, loader: Iterable[Any], layer: str | None = 
     """
     settings = from_keywords(ShortcutOptions, {"layer": layer, **options})
     settings.check_names(model)
-    results, _ = run_pass(Search(Network(model), settings, Feed(loader, Ranks())), loader)
-    return results["result"].suspects
+    search = Search(Network(model), settings, Feed(loader, Ranks()))
+    results = [run_pass(search, loader)[0]["result"]]
+    if results[0].waiting and isinstance(loader, Iterator):
+        raise ConfigurationError(
+            f"The classes need {search.turns} passes, and an iterator can be read only once. Pass a DataLoader or a "
+            f"list, or choose some with classes=."
+        )
+    for number in range(1, search.turns if results[0].waiting else 1):
+        search = Search(Network(model), settings, Feed(loader, Ranks()), turn=Turn(number))
+        results.append(run_pass(search, loader)[0]["result"])
+    suspects = {suspect.label: suspect for result in results for suspect in result.suspects}
+    return sorted(suspects.values(), key=lambda suspect: (not suspect.alarm, -suspect.strength, suspect.label))

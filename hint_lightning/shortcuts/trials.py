@@ -4,24 +4,26 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from hint_lightning.core.devices import from_host
 from hint_lightning.data.colours import resize
 from hint_lightning.data.selection import Indices
+from hint_lightning.shortcuts.colours import Cast
 from hint_lightning.shortcuts.editing import cover, grow, paste
 from hint_lightning.shortcuts.matching import Mark
 from hint_lightning.shortcuts.pool import KeptImages
 
-Cause = Literal["patch", "background"]
+Cause = Literal["patch", "background", "colour"]
 
 
 @dataclass(frozen=True)
 class Trial:
     """A suspected part of one class's images, and the images to try it on.
 
-    The *donors* give the part, and the *hosts* receive it. Each method makes its first ``count`` pictures, on the
-    device. The donors take turns.
+    The *donors* give the part, and the *hosts* receive it. Each method makes a picture on the device for each of
+    the ``turns``, which count from 0. Once all donors have had a turn, the first has another.
 
     Attributes:
         kept: The images.
@@ -29,6 +31,7 @@ class Trial:
         donors: Its rows that have the part.
         hosts: Rows of other classes, which the model does not take for this one.
         before: The class that it sees in each of them.
+        is_told_apart: Whether it has learned the class: it finds most of its images, and is mostly right to.
     """
 
     cause: ClassVar[Cause]
@@ -37,20 +40,25 @@ class Trial:
     donors: Indices
     hosts: Indices
     before: Indices
+    is_told_apart: bool
 
-    def masks(self, count: int) -> Tensor:
-        """Where the part is in the donors, as ``(count, H, W)``."""
+    def untouched(self, turns: Indices) -> Tensor:
+        """The donors as they are."""
+        return self.kept.take(self.donors[turns])[0]
+
+    def masks(self, turns: Indices) -> Tensor:
+        """Where the part is in the donors, as ``(turns, H, W)``."""
         raise NotImplementedError
 
-    def pasted(self, count: int) -> Tensor:
+    def pasted(self, turns: Indices) -> Tensor:
         """The hosts, with the donors' part."""
         raise NotImplementedError
 
-    def controls(self, count: int) -> Tensor:
+    def controls(self, turns: Indices) -> Tensor:
         """The hosts, without their own pixels in that place: what such an edit does by itself."""
         raise NotImplementedError
 
-    def removed(self, count: int) -> Tensor:
+    def removed(self, turns: Indices) -> Tensor:
         """The donors, without the part."""
         raise NotImplementedError
 
@@ -72,23 +80,22 @@ class PatchTrial(Trial):
     share: float = 0.0
     is_object: bool = False
 
-    def masks(self, count: int) -> Tensor:
-        turns = np.arange(count) % len(self.donors)
-        outlines = from_host(self.outlines.numpy()[turns], self.kept.pictures.device)
+    def masks(self, turns: Indices) -> Tensor:
+        outlines = from_host(self.outlines.numpy()[turns % len(self.donors)], self.kept.pictures.device)
         return full_size(outlines, self.kept.pictures.shape[2:])
 
-    def pasted(self, count: int) -> Tensor:
-        hosts, _ = self.kept.take(np.resize(self.hosts, count))
-        donors, _ = self.kept.take(np.resize(self.donors, count))
-        return paste(hosts, donors, self.masks(count))
+    def pasted(self, turns: Indices) -> Tensor:
+        hosts, _ = self.kept.take(self.hosts.take(turns, mode="wrap"))
+        donors, _ = self.kept.take(self.donors.take(turns, mode="wrap"))
+        return paste(hosts, donors, self.masks(turns))
 
-    def controls(self, count: int) -> Tensor:
-        hosts, _ = self.kept.take(self.hosts[:count])
-        return cover(hosts, with_margin(self.masks(count), self.mark))
+    def controls(self, turns: Indices) -> Tensor:
+        hosts, _ = self.kept.take(self.hosts[turns])
+        return cover(hosts, with_margin(self.masks(turns), self.mark))
 
-    def removed(self, count: int) -> Tensor:
-        donors, _ = self.kept.take(self.donors[:count])
-        return cover(donors, with_margin(self.masks(count), self.mark))
+    def removed(self, turns: Indices) -> Tensor:
+        donors, _ = self.kept.take(self.donors[turns])
+        return cover(donors, with_margin(self.masks(turns), self.mark))
 
 
 @dataclass(frozen=True)
@@ -97,22 +104,48 @@ class BackgroundTrial(Trial):
 
     cause = "background"
 
-    def masks(self, count: int) -> Tensor:
-        _, objects = self.kept.take(np.resize(self.donors, count))
+    def masks(self, turns: Indices) -> Tensor:
+        _, objects = self.kept.take(self.donors.take(turns, mode="wrap"))
         return ~objects
 
-    def pasted(self, count: int) -> Tensor:
-        return self._moved(np.resize(self.donors, count), self.hosts[:count])
+    def pasted(self, turns: Indices) -> Tensor:
+        return self._moved(self.donors.take(turns, mode="wrap"), self.hosts[turns])
 
-    def controls(self, count: int) -> Tensor:
-        return self._moved(np.roll(self.hosts, 1)[:count], self.hosts[:count])
+    def controls(self, turns: Indices) -> Tensor:
+        return self._moved(np.roll(self.hosts, 1)[turns], self.hosts[turns])
 
-    def removed(self, count: int) -> Tensor:
-        return self._moved(np.resize(self.hosts, count), self.donors[:count])
+    def removed(self, turns: Indices) -> Tensor:
+        return self._moved(self.hosts.take(turns, mode="wrap"), self.donors[turns])
 
     def _moved(self, sources: Indices, targets: Indices) -> Tensor:
         """The targets' objects on the sources' backgrounds."""
         return on_backgrounds(*self.kept.take(targets), *self.kept.take(sources))
+
+
+@dataclass(frozen=True)
+class ColourTrial(Trial):
+    """The part is the colouring of the whole image.
+
+    Attributes:
+        cast: Gives other classes' images this class's colours.
+        is_cast: Whether those come from a cast. If not, they may be the object's own.
+    """
+
+    cause = "colour"
+    cast: Cast
+    is_cast: bool
+
+    def masks(self, turns: Indices) -> Tensor:
+        return torch.ones_like(self.kept.take(self.donors.take(turns, mode="wrap"))[1])
+
+    def pasted(self, turns: Indices) -> Tensor:
+        return self.cast.put_on(self.kept.take(self.hosts[turns])[0])
+
+    def controls(self, turns: Indices) -> Tensor:
+        return self.cast.taken_from(self.kept.take(self.hosts[turns])[0])
+
+    def removed(self, turns: Indices) -> Tensor:
+        return self.cast.taken_from(self.untouched(turns))
 
 
 def on_backgrounds(pictures: Tensor, objects: Tensor, sources: Tensor, their_objects: Tensor) -> Tensor:

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from scipy.stats import fisher_exact
 
-from hint_lightning.shortcuts.trials import PatchTrial, Trial
+from hint_lightning.shortcuts.trials import ColourTrial, PatchTrial, Trial
 
-# A recurring mark is suspect as soon as it moves the model, either way. Real objects and their usual surroundings are
-# needed too, and flip some images, so anything else must flip more, and be needed as well.
+# A recurring mark or a cast is suspect as soon as it moves the model, either way. A patch may be a piece of the real
+# object, so it must flip more, and be needed as well. A background must flip images, and help its own class.
 ALARM = 0.15
-_WEIGHT_WITHOUT_MARK = 0.375
+_WEIGHTS = {"patch": 0.375, "background": 1.0, "own colour": 0.0}
+_LEAST_LOST = 0.1
 _LARGEST_P = 0.05
 _NONE = np.zeros(0, dtype=bool)
 
@@ -68,10 +69,17 @@ class TrialOutcome:
 
     @property
     def kind(self) -> str:
-        """One of "mark", "patch" and "background"."""
+        """One of "mark", "patch", "background", "cast" and "own colour"."""
+        if isinstance(self.trial, ColourTrial):
+            return "cast" if self.trial.is_cast else "own colour"
         if isinstance(self.trial, PatchTrial) and self.trial.mark:
             return "mark"
         return self.trial.cause
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether the images themselves show that the part is no feature of the object."""
+        return self.kind not in _WEIGHTS
 
     @property
     def flips(self) -> Effect:
@@ -96,17 +104,21 @@ class TrialOutcome:
         """See `Suspect`."""
         if isinstance(self.trial, PatchTrial) and self.trial.is_object:
             return 0.0
-        if self.kind == "mark":
+        if self.is_foreign:
             return max(self.flips.size, self.losses.size)
-        return _WEIGHT_WITHOUT_MARK * self.flips.size
+        if not self.trial.is_told_apart:  # a model that has hardly begun flips on anything
+            return 0.0
+        return _WEIGHTS[self.kind] * self.flips.size
 
     @cached_property
     def alarm(self) -> bool:
         """Whether the part is taken for a shortcut."""
         if self.strength < ALARM:
             return False
-        if self.kind == "mark":
+        if self.is_foreign:
             return self.flips.is_clear or self.losses.is_clear
+        if self.kind == "background":  # its control takes the hosts' own backgrounds away too, so it is no measure
+            return self.flips.is_clear and self.losses.share >= _LEAST_LOST
         return self.flips.is_clear and self.losses.is_clear
 
 

@@ -29,6 +29,9 @@ def assert_holds(found, stored):
     if isinstance(stored, dict):
         for key, value in stored.items():
             assert_holds(found[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(found, stored, strict=True):
+            assert_holds(*pair)
     else:
         assert json.dumps(found) == json.dumps(stored)
 
@@ -64,6 +67,9 @@ def test_a_fixed_seed_gives_the_released_values(name):
     released, found = load_history(STORED / "seeded")[0][name], seeded.analysed(name)
     measured = [score for score, values in released.scores.items() if not values.isnan().all()]
     assert len(measured) == 17
+    for score in ("box_accuracy", "mask_iou", "pointing_game"):  # maps now lie where the layer looks
+        measured.remove(score)
+        assert found.scores[score].mean() > released.scores[score].mean()
     now, then = ([r.shapley, r.shapley_error, *(r.scores[score] for score in measured)] for r in (found, released))
     torch.testing.assert_close(now, then, atol=1e-4, rtol=1e-4, equal_nan=True)
     tiny.assert_same_ablations(found, released, margins=False)  # the release stored none

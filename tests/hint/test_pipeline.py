@@ -61,7 +61,7 @@ def test_classifiers_and_cut_offs_come_from_the_fit_images_and_scores_from_the_o
         assert score.f1 == pytest.approx(metrics.f1_score(truth, margins > 0))
 
 
-PLANNING_PASSES = 6  # the call, the head, the layers, their rows, their columns, and the memory format
+PLANNING_PASSES = 4  # that reach the head: for the call, the head, the layers, and the memory format
 
 
 def cramped(room, error):

@@ -261,3 +261,14 @@ def test_segments_grow_and_concepts_emerge_without_labels(shared_data, tmp_path,
     assert "emerged" in [
         event.kind for event in load_history(tmp_path / "logs" / "self-supervised").events("net.stage3")
     ]
+
+
+@pytest.mark.release
+def test_the_watermark_is_among_the_cartons_patterns(run_documented):
+    assert "n04033901.jpg" in run_documented("watermark.py")  # a feather with a watermark
+
+
+@pytest.mark.release
+def test_the_benchmark_of_patterns_finds_the_watermark(run_documented):
+    ranks = re.findall(r"^ +[0-5] +(\d+) ", run_documented("benchmarks/patterns.py", "--parts", "watermark"), re.M)
+    assert sum(int(rank) <= 6 for rank in ranks) >= 5

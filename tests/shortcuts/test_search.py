@@ -25,7 +25,8 @@ def alarms(suspects):
 
 
 def assert_same(found, expected):
-    found, expected = (ShortcutResult(suspects, []).to_record() for suspects in (found, expected))
+    undated = ([replace(suspect, since=None) for suspect in suspects] for suspects in (found, expected))
+    found, expected = (ShortcutResult(suspects, []).to_record() for suspects in undated)
     assert repr(found.meta) == repr(expected.meta)
     torch.testing.assert_close(found.tensors, expected.tensors)
 
@@ -191,8 +192,6 @@ def test_it_says_which_classes_it_could_not_examine():
         assert {suspect.label for suspect in find_shortcuts(trained(KIND), [(IMAGES, rare)])} == {1, 2, 3}
     assert "34 of 160 images have no label" in str(told[0].message)
     assert "'0'. The reason: the loader has fewer than 8" in str(told[1].message)
-    with pytest.warns(HintWarning, match="max_images leaves each fewer"):
-        assert find_shortcuts(trained(KIND), loader(kind=KIND), max_images=24) == []
     (chosen,) = find_shortcuts(trained(KIND), loader(kind=KIND), max_images=40, classes=[TAGGED])
     assert chosen.alarm
     with pytest.warns(HintWarning, match="there to flip"):

@@ -241,7 +241,7 @@ def test_whole_images_need_no_second_pass(tmp_path):
     spy, module = tiny.Spy(), Forwarding(STEPS["forward"])
     with module.net.early.register_forward_pre_hook(lambda _, inputs: spy.seen.append(len(inputs[0]))):
         tiny.trainer(tmp_path, [hint(regions="image")]).validate(module, tiny.loader(DATA), verbose=False)
-    assert [size for size in spy.seen if size > 2] == [16, 16, 16, 16, 8]
+    assert [size for size in spy.seen if size > 2] == [16, 6, 16, 16, 16, 8]  # six measure the geometry
 
 
 @pytest.mark.parametrize("regions", ["saliency", "image"])

@@ -75,6 +75,8 @@ class Placement:
         notes = [note for call, note in reasons.items() if call in layouts]
         if notes and self._is_needed:
             raise NotMeasuredError(f"segments need positions that lie on the input. {notes[0]}")
+        if self._is_needed:  # a cell must keep its label through training, and its answer is then about that place
+            placed = {call: replace(own, geometry=own.geometry.without_offsets()) for call, own in placed.items()}
         self._notes += [note for note in notes if note not in self._notes]
         last_stage = next(((name, placed[name]) for name in last if placed[name].is_drawn), None)
         return Layouts({layer: placed[call] for layer, call in calls.items()}, last_stage)

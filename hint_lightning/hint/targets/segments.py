@@ -158,8 +158,7 @@ class Segments(Targets):
             return in_whole_images(reader, batch.images, presence)
         placed = {}
         for layer, features in reader.grids(batch.images).items():
-            geometry = reader.layouts[layer].geometry.without_offsets()  # a cell keeps its label through training
-            placed[layer] = _placed(features, masks, classes, geometry)
+            placed[layer] = _placed(features, masks, classes, reader.layouts[layer].geometry)
         return placed
 
 

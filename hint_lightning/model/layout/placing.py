@@ -20,7 +20,7 @@ from hint_lightning.model.layout.axes import input_size, position_axes
 from hint_lightning.model.layout.geometry import Geometry, Span
 from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.model.layout.lines import Line, Lines
-from hint_lightning.model.layout.responses import Call, Experiment, Response, Watch, texture_like
+from hint_lightning.model.layout.responses import FAINT, Call, Experiment, Response, Watch, texture_like
 
 Spans = tuple[Span | None, ...]
 
@@ -113,7 +113,15 @@ class _Survey:
 
     def measure(self, inputs: Inputs, draw: int | None = None) -> tuple[dict[str, _Placed | NoMaps], bool]:
         """Place the layers on one image, and say whether the model is random; see `Experiment.responses`."""
-        responses, has_drawn = self._experiment.responses(inputs, draw)
+        found, is_random = self._measure(inputs, draw, 1)
+        lost = [layer for layer, placed in found.items() if isinstance(placed, NoMaps)]
+        if lost and not is_random:  # a layer that swings wildly under the noise seems to have no order
+            again, _ = self._measure(inputs, draw, FAINT)
+            found |= {layer: own for layer in lost if isinstance(own := again[layer], _Placed) and own.frame}
+        return found, is_random
+
+    def _measure(self, inputs: Inputs, draw: int | None, loudness: float) -> tuple[dict[str, _Placed | NoMaps], bool]:
+        responses, has_drawn = self._experiment.responses(inputs, draw, loudness)
         outputs = [Lines(response) for response in responses]
         places = {(response.call, response.layout): place for place, response in enumerate(responses)}
         found: dict[str, _Placed | NoMaps] = {}

@@ -39,6 +39,7 @@ _LARGE_IMAGE = 2**19  # positions from which the images are run two at a time
 # The noise, as a share of the images' range. It must stand out from rounding, and yet keep the model nearly linear.
 _NOISE = 0.01
 _COARSE_NOISE = 0.04
+FAINT = 0.01  # of that noise, for a model that is far from linear
 
 
 class Watch(Protocol):
@@ -90,16 +91,17 @@ class Experiment:
     layouts_of: Callable[[Call, Tensor], Sequence[Layout]]
     awaited: Collection[Call]
 
-    def responses(self, inputs: Inputs, draw: int | None = None) -> tuple[list[Response], bool]:
+    def responses(self, inputs: Inputs, draw: int | None = None, loudness: float = 1) -> tuple[list[Response], bool]:
         """Measure on a batch's first image, with one wait. Also say whether the model drew random numbers.
 
         Args:
             inputs: A batch, on the model's device.
             draw: For a random model: each image gets a pass of its own, with the random numbers of this draw.
+            loudness: A factor on the noise.
         """
         images, extras = split_inputs(inputs)
         positions = position_axes(images.shape, self.axes)
-        changed = _with_noise(images[:1], positions)
+        changed = _with_noise(images[:1], positions, loudness)
         if draw is not None:
             parts = [image.expand(2, *image.shape) for image in changed]
         elif math.prod(images.shape[axis] for axis in positions) >= _LARGE_IMAGE:
@@ -182,7 +184,7 @@ def _like(images: Tensor, values: Tensor) -> Tensor:
     return values.to(images.dtype)
 
 
-def _with_noise(image: Tensor, positions: Sequence[int]) -> Tensor:
+def _with_noise(image: Tensor, positions: Sequence[int], loudness: float) -> Tensor:
     """Give a batch of one twice as it is, and then for each axis with noise that fades out and that fades in."""
     noise = _noise(image.shape, positions, seed=2)
     noise = (noise + np.sign(noise)) / 2  # none is so small that rounding would lose it
@@ -194,7 +196,7 @@ def _with_noise(image: Tensor, positions: Sequence[int]) -> Tensor:
         changes += [noise * np.cos(angles), noise * np.sin(angles)]
     low, high = _range(image)
     is_precise = image.is_floating_point() and image.element_size() >= 4
-    strength = (high - low) * (_NOISE if is_precise else _COARSE_NOISE)
+    strength = (high - low) * loudness * (_NOISE if is_precise else _COARSE_NOISE)
     return _like(image, image + strength * from_host(np.ascontiguousarray(np.concatenate(changes)), image.device))
 
 

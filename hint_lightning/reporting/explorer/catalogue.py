@@ -136,6 +136,10 @@ class Catalogue:
             from hint_lightning.reporting.explorer.hint_run import HintRun
 
             return HintRun(series, exact=self._exact)
+        if series.method == "patterns":
+            from hint_lightning.reporting.explorer.pattern_run import PatternRun
+
+            return PatternRun(series)
         from hint_lightning.reporting.explorer.method_run import MethodRun
 
         return MethodRun(series)

@@ -14,6 +14,7 @@ export const DEFAULT_PLACE = {
   neuronOrder: "grouped",
   conceptOrder: "hierarchy",
   linkCount: "3",
+  patternOrder: "agreement",
   by: "runs",
   other: null,
   otherLayer: null,
@@ -42,6 +43,7 @@ export const MENU_ENTRIES = {
     ["name", "by name"],
   ],
   linkCount: ["1", "3", "5", "10"].map((number) => [number, number]),
+  patternOrder: ["agreement", "share", "gain", "push"].map((order) => [order, `by ${order}`]),
 };
 
 const PAUSE_MILLISECONDS = 120; // browsers limit how often the URL may change

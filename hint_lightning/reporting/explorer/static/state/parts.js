@@ -90,6 +90,11 @@ const READERS = {
     return { ...rest, gallery, crops: await readCrops(crops) };
   },
 
+  async report(part) {
+    for (const gallery of part.galleries ?? []) gallery.sheet &&= await unpackImage(gallery.sheet);
+    return part;
+  },
+
   async circuit(part) {
     for (const layer of part.layers) {
       layer.names = await readNames(layer.names);

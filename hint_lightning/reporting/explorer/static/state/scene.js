@@ -74,6 +74,9 @@ async function loadScene(state, load) {
 export function placeOf({ state, run, view, layer, concept, stamps, snapshot, compared }) {
   const epoch = stamps[snapshot]?.key === state.epoch ? state.epoch : null;
   const place = { ...DEFAULT_PLACE, run: run?.key ?? null, epoch };
+  if (run?.method === "patterns") {
+    return { ...place, layer: state.layer, concept: state.concept, patternOrder: state.patternOrder };
+  }
   if (!layer) return { ...place, evidence: state.evidence };
   for (const name of ["neuron", "search", ...Object.keys(MENU_ENTRIES)]) place[name] = state[name];
   return { ...place, layer: layer.name, view, concept: concept.name, ...compared?.place };

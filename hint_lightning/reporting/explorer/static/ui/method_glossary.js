@@ -93,7 +93,27 @@ const SHORTCUTS = {
   area: "The share of its images' area that is background.",
 };
 
-const METHODS = { causal: CAUSAL, bottleneck: BOTTLENECK, min_entropy: MIN_ENTROPY, shortcuts: SHORTCUTS };
+const PATTERNS = {
+  about:
+    "A pattern is a direction that many of a layer's cells share. It is found without labels. Each snapshot finds " +
+    "its own, so a pattern's number means nothing in another.",
+  agreement:
+    "How well the pattern comes out of two halves of the images: the correlation of how strongly the cells show it.",
+  firm: "A firm pattern agrees better than random cells do. Other images would not give one that is not firm.",
+  push: "How far a class's logit would rise above the others' mean, if every cell were a typical one of this pattern.",
+  neurons: "The neurons that weigh most in the pattern.",
+  readability:
+    "How well a probe on each snapshot finds the pattern's cells, as average precision. Every curve rises towards the " +
+    "end, where the patterns were defined, so compare patterns with each other.",
+};
+
+const METHODS = {
+  patterns: PATTERNS,
+  causal: CAUSAL,
+  bottleneck: BOTTLENECK,
+  min_entropy: MIN_ENTROPY,
+  shortcuts: SHORTCUTS,
+};
 
 /** A method of the user's own has no glossary. */
 export function methodGlossary(method) {

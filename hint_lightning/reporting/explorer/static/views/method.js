@@ -9,6 +9,7 @@ import { methodGlossary, methodMeaning } from "../ui/method_glossary.js";
 import { defined, withTerms } from "../ui/tooltips.js";
 import { findingList, methodFindings, snapshotWarnings } from "../ui/warnings.js";
 import { capital, significant } from "../ui/words.js";
+import { patternGallery } from "./patterns.js";
 
 const MOST_NAMES = 12;
 
@@ -17,6 +18,7 @@ const titleOf = (tag) => tag.replace(/^[^/]*/, (group) => group.replaceAll("_", 
 
 export function methodPage(update) {
   const summary = h("div", { className: "summary" });
+  const gallery = patternGallery(update);
   const exhibits = h("div", { className: "exhibits" });
   const scalars = h("div", { className: "scalars" });
   const runChanged = changeDetector();
@@ -42,6 +44,7 @@ export function methodPage(update) {
       const withoutImages = report.why_no_images && note(report.why_no_images);
       fill(exhibits, partNotice(report, scene, "pictures and tables"), withoutImages, pictures, tables);
     }
+    gallery.draw(scene);
     for (const { members, chart, value } of cards) {
       value.textContent = members.length === 1 ? significant(members[0].values[snapshot]) : "";
       chart.draw({ ...scene, at: snapshot }, [], () => scalarCurves(scene, members, update));
@@ -51,7 +54,7 @@ export function methodPage(update) {
     if (evidenceChanged(run.key, state.evidence, state.asked)) evidence?.scrollIntoView({ block: "nearest" });
   }
 
-  return { element: h("div", { className: "companion" }, summary, exhibits, scalars), draw };
+  return { element: h("div", { className: "companion" }, summary, gallery.element, exhibits, scalars), draw };
 }
 
 function termOf({ method }, text) {

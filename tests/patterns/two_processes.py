@@ -1,0 +1,10 @@
+"""Validate under DDP. Lightning starts this again for the second rank."""
+
+import sys
+
+from hint_lightning import PatternCallback
+from tests import tiny
+
+if __name__ == "__main__":
+    callback = PatternCallback("net.late", count=6, strict=True)
+    tiny.trainer(sys.argv[1], [callback], strategy="ddp", devices=2).validate(tiny.Module(), tiny.loader())
