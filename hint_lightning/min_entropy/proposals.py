@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import ndimage
-from skimage import filters, segmentation
 from torch import Tensor
 from torchvision.ops import box_area
 
@@ -116,7 +115,7 @@ class SegmentProposals(_ContentProposals):
     def _find(self, pixels: np.ndarray) -> Iterator[np.ndarray]:
         smallest = round((self.min_side * min(pixels.shape[:2])) ** 2)
         for scale in self.scales:
-            segments = segmentation.felzenszwalb(pixels, scale=scale, min_size=smallest)
+            segments = _scikit_image().segmentation.felzenszwalb(pixels, scale=scale, min_size=smallest)
             boxes = _bounds(segments + 1)
             pairs = boxes[_touching(segments)]
             yield boxes
@@ -144,7 +143,7 @@ class ComponentProposals(_ContentProposals):
     quantiles: Sequence[float] = (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95)
 
     def _find(self, pixels: np.ndarray) -> Iterator[np.ndarray]:
-        edges = filters.sobel(pixels, axis=(0, 1)).max(-1)
+        edges = _scikit_image().filters.sobel(pixels, axis=(0, 1)).max(-1)
         for threshold in np.quantile(edges, self.quantiles):
             components, _ = ndimage.label(edges > threshold, structure=np.ones((3, 3)))
             yield _bounds(components)
@@ -205,6 +204,15 @@ class CombinedProposals:
 
     def __repr__(self) -> str:
         return f"CombinedProposals({list(self.kinds)})"
+
+
+def _scikit_image() -> Any:
+    try:
+        return importlib.import_module("skimage")
+    except ImportError as error:
+        raise ConfigurationError(
+            "SegmentProposals and ComponentProposals need scikit-image: pip install 'hint-lightning[proposals]'."
+        ) from error
 
 
 def _new_search() -> Any:

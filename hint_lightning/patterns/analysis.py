@@ -1,6 +1,7 @@
 """From one layer's cells to its patterns. It needs no model, no Trainer and no file."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -96,7 +97,7 @@ class LayerAnalysis:
         if slopes is not None:
             typical = push.typical_cells(self._cells.values - self._mean, self._owners, count)
             parts["pushes"], parts["steadiness"] = push.pushes(typical, slopes.to(typical))
-        found = dict(zip(parts, to_host(list(parts.values())), strict=True))
+        found: dict[str, Any] = dict(zip(parts, to_host(list(parts.values())), strict=True))
         is_steady = "steadiness" in found and bool(found.pop("steadiness") >= push.LEAST_AGREEMENT)
         pushes = found.pop("pushes", None)
         nothing = torch.zeros(0, device="cpu")
@@ -131,8 +132,8 @@ class LayerAnalysis:
             numbers = np.where(chosen >= 0, images.ordinals[rows], -1)[..., None]
             places = np.concatenate([numbers, centres, np.full_like(numbers, side, dtype=float)], axis=-1)
             sheet = examples.Sheet.cut(places, images.thumbnails, ranks)
-        boxes = torch.from_numpy(boxes.astype(np.float32))
-        return replace(patterns, example_images=torch.from_numpy(found), example_boxes=boxes, sheet=sheet)
+        stored = torch.from_numpy(boxes.astype(np.float32))
+        return replace(patterns, example_images=torch.from_numpy(found), example_boxes=stored, sheet=sheet)
 
     def with_cells(self, patterns: Patterns, slopes: Tensor | None, room: int) -> Patterns:
         """Add as many cells as fit into ``room`` bytes."""

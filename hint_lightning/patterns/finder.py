@@ -71,7 +71,7 @@ class Finder(Observer):
 
     def check(self, batch: Any) -> None:
         parts = self._read(batch)
-        if self._sites is None and sum(map(len, parts)):
+        if self._sites is None and any(len(part) for part in parts):
             self._begin(batch, parts)
 
     def check_training_batch(self, batch: Any) -> None:

@@ -45,7 +45,7 @@ class ImageTally:
         images = batch.images.to(self._device)
         is_pictured = self._selection.among(ordinals, _PICTURED_IMAGES // 4)
         size = (1, *input_size(images.shape, axes))[-2:]
-        columns = [ordinals, places, ordinals if groups is None else groups, *size, is_pictured]
+        columns: list[np.ndarray | int] = [ordinals, places, ordinals if groups is None else groups, *size, is_pictured]
         self._rows.append(np.stack(np.broadcast_arrays(*columns), axis=1))
         self._labels.append(batch.labels.to(self._device))
         self._marks.append(image_marks(images))

@@ -16,8 +16,8 @@ from hint_lightning.core.devices import from_host
 
 _TILES = 4  # along each side
 _PASSED_OVER = 4  # the tiles with the most extreme values, since a mark may lie in them
-_LEAST_SEPARATION = 0.85  # of the class's levels from the others', as an area under the ROC curve
-_LEAST_EVENNESS = 0.4  # the tint of the class's least tinted images, as a share of its usual one
+_LEAST_SEPARATION = 0.93  # of its levels from the others', as an area under the ROC curve; lemons reach 0.9
+_LEAST_EVENNESS = 0.5  # the tint of the class's least tinted images, as a share of its usual one
 _LARGEST_P = 1e-4
 _LARGEST_P_OF_ZONES = 0.01  # these also show the objects' colours, so they vary more
 _LEAST_ALL_OVER = 0.2  # the tint of the rim, and that of the middle, as a share of the levels'

@@ -65,7 +65,8 @@ class Passes:
         pixels = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
         self.at_once = max(8, pixels // math.prod(self.pictures(pair).shape[2:]))
         placed, _ = self.network.placed(pair, {self.layer: info.layout}, options.layouts)
-        self.geometry = placed[self.layer].geometry
+        # The neurons that find a mark often look to one side, so the layer's mean offset would place it worse.
+        self.geometry = placed[self.layer].geometry.without_offsets()
         _check_layer(replace(info, layouts=(placed[self.layer],)), traced)
         self.classes = head.classes
         if max(options.classes or [0]) >= self.classes:

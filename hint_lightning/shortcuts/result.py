@@ -47,7 +47,7 @@ class Suspect:
         name: Its name.
         alarm: Whether the part is taken for a shortcut.
         strength: From 0 to 1. For a recurring mark or a colour cast, ``flipped`` or ``lost`` beyond its control,
-            whichever is more. Any other part may be a real feature: a patch gets 3/8 of ``flipped`` beyond its
+            whichever is more. Any other part may be a real feature: a patch gets 1/4 of ``flipped`` beyond its
             control, and a background all of it. Both get 0 until the model has learned the class, and so does a patch
             that is most of the annotated object.
         cause: ``"patch"``, ``"background"`` or ``"colour"``: which part the other fields describe.

@@ -12,7 +12,8 @@ from hint_lightning.shortcuts.trials import ColourTrial, PatchTrial, Trial
 # A recurring mark or a cast is suspect as soon as it moves the model, either way. A patch may be a piece of the real
 # object, so it must flip more, and be needed as well. A background must flip images, and help its own class.
 ALARM = 0.15
-_WEIGHTS = {"patch": 0.375, "background": 1.0, "own colour": 0.0}
+_WEIGHTS = {"patch": 0.25, "background": 1.0, "own colour": 0.0}
+_MANY_FLIPPED = 0.25
 _LEAST_LOST = 0.1
 _LARGEST_P = 0.05
 _NONE = np.zeros(0, dtype=bool)
@@ -117,8 +118,10 @@ class TrialOutcome:
             return False
         if self.is_foreign:
             return self.flips.is_clear or self.losses.is_clear
-        if self.kind == "background":  # its control takes the hosts' own backgrounds away too, so it is no measure
-            return self.flips.is_clear and self.losses.share >= _LEAST_LOST
+        if self.kind == "background":
+            # The control takes the hosts' own backgrounds away too, so where all classes lean on theirs it is as high.
+            is_strong = self.flips.size >= _MANY_FLIPPED and self.losses.share >= _LEAST_LOST
+            return self.flips.is_clear and (self.losses.size > 0 or is_strong)
         return self.flips.is_clear and self.losses.is_clear
 
 

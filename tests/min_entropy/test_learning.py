@@ -55,7 +55,7 @@ def test_the_voc_example(voc_folder, run_example):
 
 
 @pytest.mark.release
-@pytest.mark.parametrize("place", [0, 1], ids=["pets", "tiny-imagenet-20"])
+@pytest.mark.parametrize("place", [0, 1, 2], ids=["pets", "tiny-imagenet-20", "pets on scenes"])
 def test_the_benchmark(run_documented, place):
     tiny = ["--size", 96, "--every", 25, "--epochs", 1, "--seeds", 1]
     lines = run_documented("benchmarks/min_entropy.py", *tiny, place=place).splitlines()

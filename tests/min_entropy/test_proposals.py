@@ -78,6 +78,12 @@ def test_kinds_combine(image):
     assert combined(image).tolist() == [[0, 0, 64, 48], *WHOLE.tolist()]
 
 
+def test_missing_scikit_image_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "skimage", None)
+    with pytest.raises(ConfigurationError, match=r"hint-lightning\[proposals\]"):
+        SegmentProposals()(torch.rand(3, 16, 16))
+
+
 def test_missing_opencv_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
     with pytest.raises(ConfigurationError, match=r"hint-lightning\[selective-search\]"):

@@ -18,6 +18,7 @@ WITH_MODULE_NAMES = ("bottleneck", "causal", "min_entropy")
 # Users read these in results and never build them. Their attributes are described instead.
 RECORDS = {
     *("Ablation", "Comparison", "Curves", "Edge", "Event", "Link", "Onset", "Order", "Score", "SharedNeuron"),
+    *("Example", "Pattern", "PatternCurves", "PatternHistory", "PatternResult"),
     *("Accuracies", "Exhibit", "RepairReport", "ShortcutHistory", "ShortcutResult"),
     *("BottleneckHistory", "BottleneckResult", "ConceptScore", "Grounding", "Prediction"),
     *("CausalHistory", "CausalResult", "ConceptEffect", "ImageEffect", "KnownConcepts", "LayerConcepts"),

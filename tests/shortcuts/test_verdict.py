@@ -32,9 +32,9 @@ def outcome(kind, images, flipped, covered, lost, is_learned=True):
         ("mark", 400, 56, 0, 0, 0.14, False),  # sure, but small
         ("mark", 10, 3, 0, 0, 0.3, False),  # Fisher's p is 0.105
         ("mark", 10, 4, 0, 0, 0.4, True),  # and here 0.043
-        ("patch", 40, 36, 4, 20, 0.3, True),
-        ("patch", 40, 36, 4, 4, 0.3, False),  # the class does not need it
-        ("patch", 40, 12, 0, 40, 0.1125, False),  # a real object flips as many
+        ("patch", 40, 36, 4, 20, 0.2, True),
+        ("patch", 40, 36, 4, 4, 0.2, False),  # the class does not need it
+        ("patch", 40, 20, 0, 40, 0.125, False),  # a real object flips as many
         ("background", 40, 16, 4, 8, 0.3, True),
         ("background", 40, 16, 4, 2, 0.3, False),  # its own class does as well without
         ("background", 40, 5, 0, 40, 0.125, False),  # a usual habitat flips as many

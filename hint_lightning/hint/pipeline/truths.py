@@ -51,7 +51,8 @@ class Truths:
             evidence = class_evidence(self._network, batch.inputs, *last_stage, classes)
         scene = Scene.of(batch.images, self._axes, evidence)
         for place, row in enumerate(rows.tolist()):
-            truths[row] = replace(truths[row], scene=scene[place : place + 1])
+            if (truth := truths[row]) is not None:
+                truths[row] = replace(truth, scene=scene[place : place + 1])
         return truths
 
     def checked(self, layers: dict[str, LayerEvidence], ranks: Ranks) -> tuple[dict[str, LayerEvidence], list[str]]:

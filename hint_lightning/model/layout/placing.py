@@ -161,7 +161,7 @@ def _place(own: Lines, earlier: Sequence[Lines], *, is_stated: bool) -> _Placed 
             return NoMaps.UNMATCHED
     if source is None:
         return _Placed(_in_frame(own, Geometry().spans_of(response.grid, len(response.places)), has_offset=True))
-    frame = tuple(line and _span_of(line) for line in source.along)
+    frame = tuple(None if line is None else _span_of(line) for line in source.along)
     if source is own:
         return _Placed(frame, frame)
     has_offset = not (are_tokens and source.response.grid == response.grid)  # attention moves no patch
@@ -215,7 +215,7 @@ def _in_frame(own: Lines, frame: Spans, *, has_offset: bool) -> Spans:
     grid = own.response.grid
     if not (own.is_clear or own.is_sharp()):
         return tuple(span and _coarser(span, grid[span.axis], None) for span in frame)
-    spans = []
+    spans: list[Span | None] = []
     for line, span in zip(own.along, frame, strict=True):
         if line is None:
             spans.append(None)

@@ -54,7 +54,7 @@ def _card(patterns: Patterns, pattern: Pattern) -> Part:
     if pattern.push is not None:
         values, labels = pattern.push.topk(min(_PUSHED_CLASSES, len(pattern.push)))
         pushed = _pairs(labels.tolist(), values.tolist())
-    card = {
+    card: Part = {
         "index": pattern.index,
         "name": None if pattern.name is None else pattern.name.text,
         "agreement": number(pattern.agreement),
