@@ -124,7 +124,7 @@ def backgrounds(arguments: argparse.Namespace) -> Iterator[Row]:
 
 def quiet(arguments: argparse.Namespace) -> Iterator[Row]:
     """Clean runs of 20 epochs, with a search after each: on the package's shapes, and on photographs by turns."""
-    for seed in range(arguments.clean_seeds):
+    for seed in range(arguments.first_seed, arguments.first_seed + arguments.clean_seeds):
         torch.manual_seed(seed)
         if seed % 2:
             half = [part[part.labels % 2 == seed // 2 % 2] for part in objects(arguments.data, seed)]
@@ -220,7 +220,7 @@ def main() -> None:
     parser.add_argument("--starts", nargs="+", choices=OTHER_KINDS, default=list(OTHER_KINDS))
     parser.add_argument("--kinds", nargs="+", help="only these kinds of mark, or clean")
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--first-seed", type=int, default=0, help="for the alarms and the backgrounds")
+    parser.add_argument("--first-seed", type=int, default=0, help="for all parts but the repair and the cost")
     parser.add_argument("--clean-seeds", type=int, default=8)
     parser.add_argument("--cache", type=Path, default=Path("shortcut-models"))
     arguments = parser.parse_args()
