@@ -15,6 +15,7 @@ _STARTING_CELLS = 4096
 _FAVOUR = 2  # a row's chance to start a pattern grows with this power of its distance from the earlier ones
 _COMPARED_CELLS = 4096
 _CHANCE_QUANTILE = 0.9
+_LEAST_CHANCE = 0.5  # in pure noise, fitted directions agree a little better than random cells
 _FEWEST_CELLS = 4  # for each pattern, in each half
 
 
@@ -25,7 +26,7 @@ class Agreement:
     Attributes:
         values: ``(patterns,)`` correlations; NaN where the images cannot be halved.
         chance: What random cells reach when they are taken for patterns: nine in ten stay below it. Where most cells
-            are alike, many reach 1, so it is at most halfway from their mean to 1.
+            are alike, many reach 1, so it is at most halfway from their mean to 1. It is at least 0.5.
     """
 
     values: Tensor
@@ -79,7 +80,7 @@ def agreement(rows: Tensor, directions: Tensor, groups: Indices, seed: int) -> A
     random = [_random_rows(own, count, seed + turn) for turn, own in enumerate([rows, *halves], 3)]
     by_chance = _least_correlation(some, *random).sort().values
     chance = by_chance[round(_CHANCE_QUANTILE * (count - 1))].minimum((1 + by_chance.mean()) / 2)
-    return Agreement(_least_correlation(some, directions, *fitted), chance)
+    return Agreement(_least_correlation(some, directions, *fitted), chance.clamp_min(_LEAST_CHANCE))
 
 
 def _first_half(groups: Indices, seed: int) -> np.ndarray:

@@ -78,7 +78,7 @@ class Patterns(Sequence[Pattern]):
         classes: The names of the model's outputs; none without a head.
         directions: ``(patterns, neurons)``, each of length 1.
         mean: ``(neurons,)``: the layer's mean cell, which is taken from a cell before it is compared.
-        chance: The agreement that random cells reach when they are taken for patterns.
+        chance: The agreement that random cells reach when they are taken for patterns, and at least 0.5.
         curves: How the patterns fared through training, once `PatternCallback` has seen its end.
 
     Example:

@@ -44,10 +44,9 @@ def test_every_planted_direction_becomes_a_pattern():
         patterns.for_class(0)
 
 
-def test_noise_gives_few_firm_patterns():
-    patterns = find(PLAIN, list(torch.randn(200, 32, 8, 8).split(32)), "0", count=32)
-    assert sum(pattern.is_firm for pattern in patterns) <= 8
-    assert patterns[0].agreement < 0.7
+def test_noise_gives_no_firm_pattern():
+    patterns = find(PLAIN, list(torch.randn(200, 64, 8, 8).split(32)), "0", count=32)
+    assert not any(pattern.is_firm for pattern in patterns)
 
 
 def test_copies_of_one_image_do_not_agree_with_each_other():
