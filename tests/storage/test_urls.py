@@ -21,8 +21,9 @@ def bucket():
         endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setitem(fsspec.config.conf, "s3", {"endpoint_url": endpoint, "key": "test", "secret": "test"})
-        fsspec.filesystem("s3").mkdir("runs")
-        yield "s3://runs"
+        name = f"runs-{uuid.uuid4().hex}"  # moto keeps its buckets, and a worker may come back to this file
+        fsspec.filesystem("s3").mkdir(name)
+        yield f"s3://{name}"
     server.stop()
 
 
