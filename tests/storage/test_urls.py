@@ -76,7 +76,7 @@ def test_a_name_that_another_job_takes_during_the_upload_is_left_to_it(bucket, m
         patch.setattr(fsspec.filesystem("s3"), "info", not_yet_there)
         with pytest.raises(FileExistsError):
             write_new(f"{bucket}/raced", b"ours")
-    assert fsspec.filesystem("s3").cat_file("runs/raced") == b"theirs"
+    assert fsspec.filesystem("s3").cat_file(f"{bucket}/raced") == b"theirs"
 
 
 def test_an_upload_that_breaks_off_leaves_no_file(monkeypatch):
