@@ -75,9 +75,9 @@ class Candidates:
             trials.append(BackgroundTrial(**self._common(label, donor_rows, host_rows)))
         if self._colours is not None:
             is_own = self._kept.labels == label
-            cast = self._colours.cast(is_own, ~is_own)
+            cast = self._colours.cast(is_own)
             common = self._common(label, self._rows_of(label), self._rows[hosts])
-            trials.append(ColourTrial(**common, cast=cast, is_cast=self._colours.is_cast(is_own, ~is_own)))
+            trials.append(ColourTrial(**common, cast=cast, is_cast=self._colours.is_cast(is_own)))
         return trials
 
     def neurons(self, trial: Trial) -> list[int]:

@@ -67,14 +67,16 @@ class Colours:
         parts = map(_figures, pictures.split(32), middles.split(32))
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def cast(self, own: np.ndarray, others: np.ndarray) -> Cast:
-        """What gives the ``others`` the usual means and spreads of the ``own`` images. Both are boolean."""
+    def cast(self, own: np.ndarray) -> Cast:
+        """What gives the other images the usual means and spreads of those that ``own`` marks."""
+        others = ~own
         gain = np.clip((self.spreads[own].mean(0) + 1e-6) / (self.spreads[others].mean(0) + 1e-6), 0.25, 4)
         offset = self.means[own].mean(0) - gain * self.means[others].mean(0)
         return Cast(np.stack([gain, offset])[..., None, None])
 
-    def is_cast(self, own: np.ndarray, others: np.ndarray) -> bool:
-        """Whether the levels alone tell the ``own`` images from the ``others``, and both zones share their tint."""
+    def is_cast(self, own: np.ndarray) -> bool:
+        """Whether the levels alone tell the images that ``own`` marks from the rest, and both zones are so tinted."""
+        others = ~own
         levels = self.levels - np.median(self.levels[others], axis=0)
         halves = levels[own][::2], levels[own][1::2]
         scores = [np.einsum("ijk,jk->i", levels, _unit(np.median(half, axis=0))) for half in halves]

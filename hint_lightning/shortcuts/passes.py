@@ -99,7 +99,8 @@ class Passes:
 
     def predict(self, pictures: Tensor) -> Tensor:
         """The ``(images,)`` classes that the model sees, on its device."""
-        return torch.cat(self.in_parts(pictures, torch.no_grad()(lambda rows: self.logits(pictures[rows]).argmax(1))))
+        classify = torch.no_grad()(lambda rows: self.logits(pictures[rows]).argmax(1))
+        return torch.cat(self.in_parts(len(pictures), classify))
 
     def gradients(self, pictures: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Give the logits, the layer's ``(images, neurons, h, w)`` output, and the margin's gradient there.
@@ -117,14 +118,14 @@ class Passes:
         features = self._layout.to_maps(output.detach(), inputs.shape).float()
         return logits.detach(), features, self._layout.to_maps(gradient, inputs.shape).float()
 
-    def in_parts(self, pictures: Tensor, work: Callable[[slice], T]) -> list[T]:
-        """Work on each micro-batch, inside the network's `observing`."""
+    def in_parts(self, images: int, work: Callable[[slice], T]) -> list[T]:
+        """Work on each micro-batch of so many images, inside the network's `observing`."""
 
         def observed(rows: slice) -> T:
             with self.network.observing():
                 return work(rows)
 
-        return [done for _, done in self.network.in_micro_batches(len(pictures), self.at_once, observed)]
+        return [done for _, done in self.network.in_micro_batches(images, self.at_once, observed)]
 
     def _inputs(self, pictures: Tensor) -> Tensor:
         """Undo `pictures`."""

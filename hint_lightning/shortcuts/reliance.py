@@ -47,7 +47,7 @@ def measure_reliance(passes: Passes, kept: KeptImages, rows: Indices) -> Relianc
     usual = kept.pictures[:_FOR_THE_MEAN]
     labels = from_host(kept.labels[rows], passes.device)
     anything = labels.new_zeros(len(usual))
-    means = passes.in_parts(usual, lambda rows: passes.gradients(usual[rows], anything[rows])[1].mean((2, 3)))
+    means = passes.in_parts(len(usual), lambda rows: passes.gradients(usual[rows], anything[rows])[1].mean((2, 3)))
     mean = torch.cat(means).mean(0)[:, None, None]
 
     def measure(part: slice) -> tuple[Tensor, ...]:
@@ -55,7 +55,7 @@ def measure_reliance(passes: Passes, kept: KeptImages, rows: Indices) -> Relianc
         logits, features, gradient = passes.gradients(pictures, labels[part])
         return _summarise(logits, (features - mean) * gradient, objects, passes.geometry)
 
-    columns = zip(*passes.in_parts(kept.pictures[: len(rows)], measure), strict=True)
+    columns = zip(*passes.in_parts(len(rows), measure), strict=True)
     is_finite, *fields = to_host([torch.cat(parts) for parts in columns])
     if not is_finite.all():
         raise FloatingPointError("The model's logits or gradients are not finite, so nothing can be said of shortcuts.")

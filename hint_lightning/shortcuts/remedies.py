@@ -130,7 +130,7 @@ class ColourRemedy(Remedy):
     def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
         super().__init__(suspect, passes, kept, random)
         is_own = kept.labels == suspect.label
-        self._cast = Colours.of(small_pictures(kept.pictures).cpu()).cast(is_own, ~is_own)
+        self._cast = Colours.of(small_pictures(kept.pictures).cpu()).cast(is_own)
 
     def without(self, images: KeptImages, rows: Indices) -> Tensor:
         return self._cast.taken_from(images.take(rows)[0])

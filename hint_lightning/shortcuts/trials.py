@@ -94,8 +94,7 @@ class PatchTrial(Trial):
         return cover(hosts, with_margin(self.masks(turns), self.mark))
 
     def removed(self, turns: Indices) -> Tensor:
-        donors, _ = self.kept.take(self.donors[turns])
-        return cover(donors, with_margin(self.masks(turns), self.mark))
+        return cover(self.untouched(turns), with_margin(self.masks(turns), self.mark))
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,7 @@ EDITS = {
 
 @pytest.mark.parametrize(("edit", "is_cast"), EDITS.values(), ids=EDITS)
 def test_only_what_tints_the_whole_image_is_a_cast(edit, is_cast):
-    assert Colours.of(edited(edit)).is_cast(OWN, ~OWN) == is_cast
+    assert Colours.of(edited(edit)).is_cast(OWN) == is_cast
 
 
 @pytest.mark.slow
@@ -50,15 +50,15 @@ def test_photographs_of_oranges_have_no_cast_until_one_is_planted(shared_data):
     colours = Colours.of(images)
     for label in set(data.targets):
         is_own = np.array(data.targets) == label
-        assert not colours.is_cast(is_own, ~is_own)
+        assert not colours.is_cast(is_own)
     images[is_orange] += torch.tensor([0, -1.0, 1])[:, None, None]
-    assert Colours.of(images).is_cast(is_orange, ~is_orange)
+    assert Colours.of(images).is_cast(is_orange)
 
 
 def test_the_planted_gain_and_offset_are_found():
     gain, offset = torch.tensor([[1.3, 1, 0.6], [0.1, 0, -0.2]])[..., None, None]
     is_own = np.arange(2 * len(PLAIN)) < len(PLAIN)
-    cast = Colours.of(torch.cat([PLAIN * gain + offset, PLAIN])).cast(is_own, ~is_own)
+    cast = Colours.of(torch.cat([PLAIN * gain + offset, PLAIN])).cast(is_own)
     torch.testing.assert_close(cast.put_on(PLAIN), PLAIN * gain + offset, atol=1e-4, rtol=0)
     torch.testing.assert_close(cast.taken_from(PLAIN * gain + offset), PLAIN, atol=1e-4, rtol=0)
 
