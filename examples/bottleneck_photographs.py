@@ -9,6 +9,7 @@ share of each class is held out, and only tests the finished model. Run the same
 import argparse
 import json
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 
 import pandas as pd
@@ -47,7 +48,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--every", type=int, default=1, help="use every n-th image only, for a quick trial")
     parser.add_argument("--test-share", type=float, default=0.3)
     parser.add_argument("--upright", action="store_true", help="the images have a top and a bottom: never turn them")
-    parser.add_argument("--percentile", type=float, default=75, help="a mask covers about 100 minus this per cent")
+    parser.add_argument("--percentile", type=float, help="the paper's rule: a mask covers 100 minus this per cent")
     parser.add_argument("--seed", type=int, default=0, help="for the training; the test images stay the same")
     return parser
 
@@ -124,9 +125,10 @@ def train(options: argparse.Namespace) -> tuple[ConceptBottleneck, BottleneckRes
 
 def main() -> None:
     _, result = train(parser(__doc__).parse_args())
-    scores = pd.DataFrame(result.scores.values(), index=list(result.scores))
+    scores = pd.json_normalize(list(map(asdict, result.scores.values()))).set_axis(result.concepts)
     print(scores.to_string(float_format="{:.3f}".format))
     print(result)
+    print("Not grounded:", ", ".join(result.not_grounded) or "none")
 
 
 if __name__ == "__main__":

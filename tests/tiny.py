@@ -100,6 +100,11 @@ def trainer(folder, callbacks=(), package=pl, **options):
     return package.Trainer(default_root_dir=folder, callbacks=list(callbacks), **{**quiet, **defaults, **options})
 
 
+def validate_as_under_nccl():
+    """Under gloo, Lightning validates without inference mode, which NCCL has. This lasts as long as the process."""
+    pl.loops.utilities._distributed_is_initialized = lambda: False
+
+
 def fit(folder, callbacks=(), module=None, val=None, ckpt_path=None, **options):
     """Train with shuffling from a fixed seed, and return the Trainer."""
     torch.manual_seed(0)

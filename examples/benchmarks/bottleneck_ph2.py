@@ -13,6 +13,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +29,7 @@ from hint_lightning.bottleneck.folders import read_masks
 from hint_lightning.bottleneck.grounding import above_threshold
 from hint_lightning.bottleneck.tallies import mask_iou
 from hint_lightning.data.colours import resize
+from hint_lightning.data.otsu import otsu_thresholds
 from hint_lightning.reporting.report import Table
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -107,26 +109,25 @@ def mask_figures(choices: Iterable[Maps], truth: Truth) -> list[Figure]:
 
 
 def thresholded(maps: Tensor, size: int) -> Maps:
-    """A baseline's maps in [0, 1], cut at every tenth and at percentiles like those of the bottleneck."""
+    """A baseline's maps in [0, 1], cut at every tenth at percentiles, and by the bottleneck's own rule."""
     maps = resize(maps, (size, size))
     by_rank = [above_threshold(maps, percentile=percentile, floor=1e-12) for percentile in range(50, 100, 5)]
-    return maps, [*by_rank, *(maps > tenth / 10 for tenth in range(10))]
+    in_two = maps > otsu_thresholds(maps.flatten(2))[..., None, None]
+    return maps, [in_two, *by_rank, *(maps > tenth / 10 for tenth in range(10))]
 
 
 def counterfactual_maps(
     model: ConceptBottleneck, latents: Tensor, directions: Tensor, wanted: Tensor, options: GroundingOptions
-) -> tuple[Maps, Maps]:
-    """Ground ``(images, concepts, ...)`` directions where wanted: at the given percentile, and at the paper's."""
-    size, paper = model.generator.size, GroundingOptions()
-    maps, votes, paper_votes = torch.zeros(3, *wanted.shape, size, size)
+) -> Maps:
+    """Ground ``(images, concepts, ...)`` directions where wanted, whether or not the concept passes its check."""
+    maps = torch.zeros(*wanted.shape, model.generator.size, model.generator.size)
+    masks = maps.bool()
     for image, concepts in enumerate(wanted):
         if concepts.any():
             own = directions[image, concepts]
             found = ground(model.generator, latents[image].expand_as(own), own, options)
-            maps[image, concepts], votes[image, concepts] = found.differences.mean(1), found.votes.float()
-            passed = above_threshold(found.differences, percentile=paper.percentile, floor=paper.floor)
-            paper_votes[image, concepts] = passed.sum(1).float()
-    return (maps, [votes >= options.votes]), (maps, [paper_votes >= paper.votes])
+            maps[image, concepts], masks[image, concepts] = found.differences.mean(1), found.masks
+    return maps, [masks]
 
 
 def random_directions(model: ConceptBottleneck, training: Tensor, shape: torch.Size) -> Tensor:
@@ -188,16 +189,14 @@ def compare(options: argparse.Namespace, model: ConceptBottleneck, ordinary: Ord
     truth = Truth(test["concepts"] > 0.5, test["masks"], test["outline"])
     annotated, grounding = truth.masks.flatten(2).any(2), GroundingOptions(percentile=options.percentile)
     signs = torch.where(model.head(latents) >= 0, 1, -1)[..., None, None]  # as in ConceptBottleneck.ground
-    (ours, at_default), (random, _) = (
-        counterfactual_maps(model, latents, directions, truth.present | annotated, grounding)
-        for directions in (signs * model.head.directions(), random_directions(model, seen, annotated.shape))
-    )
+    grounded = partial(counterfactual_maps, model, latents, wanted=truth.present | annotated)
+    directions = signs * model.head.directions()
     outlines, images = truth.outlines.expand_as(truth.masks), large_test["image"]
     darkness = (1 - test["image"].mean(1, keepdim=True)) / 2
     methods = {
-        "generative bottleneck": [ours],
-        "the same, at the 95th percentile": [at_default],
-        "random direction": [random],
+        "generative bottleneck": [grounded(directions, options=grounding)],
+        "the same, by the paper's rule": [grounded(directions, options=GroundingOptions(percentile=95))],
+        "random direction": [grounded(random_directions(model, seen, annotated.shape), options=grounding)],
         "Grad-CAM": (thresholded(maps, options.size) for maps in grad_cam_maps(ordinary, images)),
         "HINT": (thresholded(m, options.size) for m in hint_maps(ordinary, large_training, images, model.concepts)),
         "dark pixels": [thresholded(darkness.expand_as(truth.masks), options.size)],
@@ -219,7 +218,7 @@ def main() -> None:
     model, result = train(options)
     ordinary = ordinary_bottleneck(options, model, parts(options, options.baseline_size)[0])
     compare(options, model.cpu(), ordinary.cpu())
-    print(f"\n{result}\n{time.process_time():.0f} CPU s")
+    print(f"\n{result}\nNot grounded: {result.not_grounded}\n{time.process_time():.0f} CPU s")
 
 
 if __name__ == "__main__":

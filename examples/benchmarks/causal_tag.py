@@ -13,6 +13,7 @@ import time
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -59,7 +60,7 @@ def grad_cam(model: nn.Module, layer: str, images: Tensor, label: int) -> Tensor
 
 
 @torch.no_grad()
-def judge(result: CausalResult, model: nn.Module, trial: Trial) -> dict[str, float]:
+def judge(result: CausalResult, model: nn.Module, trial: Trial) -> dict[str, Any]:
     """Score the concept that raises the class's probability most. Effects are shares of the class's predictions."""
     ((layer, found),), label, has_tag = result.layers.items(), trial.label, trial.tags.any(2).any(1)
     top = int(found.effects.diff(dim=1)[:, 0, label].argmax())
@@ -70,6 +71,7 @@ def judge(result: CausalResult, model: nn.Module, trial: Trial) -> dict[str, flo
         return float(1 - (after.argmax(1) == label).sum() / (before.argmax(1) == label).sum())
 
     original, autoencoded = model(trial.images), result.intervene(model, trial.images)
+    covering = result.covering((layer, top), label)
     return {
         "agreement": float((original.argmax(1) == autoencoded.argmax(1)).float().mean()),
         "on tag": share_on_tags(maps, tags),
@@ -79,10 +81,15 @@ def judge(result: CausalResult, model: nn.Module, trial: Trial) -> dict[str, flo
         "predicted": -float(found.predicted[top, label] / result.graph.probability("prediction")[label]),
         "measured": lost(autoencoded, result.intervene(model, trial.images, [(layer, top)])),
         "tag removed": lost(original, model(trial.untagged)),
+        "pixel check": covering.verdict,
+        "images": covering.images,
+        "zeroed": covering.zeroed,
+        "covered": covering.covered,
+        "elsewhere": covering.elsewhere,
     }
 
 
-def run_seed(options: argparse.Namespace, seed: int, folder: Path) -> dict[tuple[str, str, int], dict[str, float]]:
+def run_seed(options: argparse.Namespace, seed: int, folder: Path) -> dict[tuple[str, str, int], dict[str, Any]]:
     """The figures of the tagged model and of the control, by model, layer and seed."""
     label = int(torch.randint(CLASSES, (), generator=torch.Generator().manual_seed(seed)))
     clean, validation = objects(options.data, seed)
@@ -102,6 +109,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--models", nargs="+", choices=("tagged", "control"), default=("tagged", "control"))
     parser.add_argument("--layers", nargs="+", default=("2", "4"), help="blocks from 0 to 4, each analysed alone")
     parser.add_argument("--epochs", type=int, default=EPOCHS["scratch"], help="for the CNN")
@@ -114,7 +122,7 @@ def main() -> None:
 
     rows = {}
     with tempfile.TemporaryDirectory() as folder:
-        for seed in range(options.seeds):
+        for seed in range(options.first_seed, options.first_seed + options.seeds):
             rows |= run_seed(options, seed, Path(folder))
     table = pd.DataFrame.from_dict(rows, orient="index").rename_axis(["model", "layer", "seed"]).sort_index()
     print(table.round(2).to_string())

@@ -17,7 +17,8 @@ from hint_lightning.data.folders import MEAN, STD
 from hint_lightning.synthetic.marks import plant
 
 SIDE, TRAIN, VALIDATION = 64, 125, 50  # pixels, and images of each class
-EPOCHS = {"scratch": 8, "pretrained": 2}
+EPOCHS = {"scratch": 8, "pretrained": 2, "all-tuned": 8}
+RATES = {"scratch": 4e-3, "pretrained": 7e-3, "all-tuned": 2e-3}
 BACKGROUNDS = ("own", "shuffled", "by breed")
 
 
@@ -128,7 +129,7 @@ def half_precision() -> torch.autocast:
 
 
 def trained(start: str, photos: Photos, seed: int, file: Path) -> nn.Module:
-    """Train a small CNN from scratch, or the last two stages of a pretrained ResNet-18, unless the file has it."""
+    """Train a small CNN from scratch, or a pretrained ResNet-18's last two stages or all, unless the file has it."""
     torch.manual_seed(seed)
     model = network(start, int(photos.labels.max()) + 1).eval()
     if not file.exists():
@@ -137,7 +138,7 @@ def trained(start: str, photos: Photos, seed: int, file: Path) -> nn.Module:
             parts = nn.Sequential(*model.children())
             inputs, tuned = _features(parts[:-4], inputs), parts[-4:]
         epochs = max(EPOCHS[start], EPOCHS[start] * 1250 // len(inputs))
-        _fit(tuned, inputs, photos.labels, epochs, 4e-3 if start == "scratch" else 7e-3)
+        _fit(tuned, inputs, photos.labels, epochs, RATES[start])
         file.parent.mkdir(parents=True, exist_ok=True)
         save_file({name: tensor.contiguous() for name, tensor in model.state_dict().items()}, file)
     model.load_state_dict(load_file(file))

@@ -1,6 +1,6 @@
 """Plant shortcuts in photographs, and measure the alarms, the background report, the repair and the cost.
 
-python examples/benchmarks/shortcuts.py DATA [--parts alarms backgrounds quiet repair cost]
+python examples/benchmarks/shortcuts.py DATA [--parts alarms backgrounds quiet repair small-tag cost]
 
 DATA holds tiny-imagenet-20, pets and imagenet-sample. Trained weights are kept in --cache. Trainings, searches and
 repairs run under bfloat16 autocast on processors with AVX-512; the cost is measured in float32.
@@ -180,6 +180,37 @@ def repairs(arguments: argparse.Namespace) -> Iterator[Row]:
                 yield {"start": start, "kind": planting.kind, "model": name, **found, "detail": planting.seed}
 
 
+def small_tags(arguments: argparse.Namespace) -> Iterator[Row]:
+    """Repair a ResNet-18 whose layers were all tuned on ten classes, one with a plain 8 px tag at a random place."""
+    for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
+        label = int(np.random.default_rng(seed).integers(10))
+        clean = [part[part.labels % 2 == seed % 2] for part in objects(arguments.data, seed)]
+        clean = [Photos(part.images, part.labels // 2) for part in clean]
+        train, val = tagged = [Photos(part.images.clone(), part.labels) for part in clean]
+        for part in tagged:
+            rows = part.labels == label
+            part.images[rows] = plant(part.images[rows], "small tag", variant=1, seed=len(rows))
+        model, twin = (
+            trained("all-tuned", photos, seed, arguments.cache / f"all-tuned-{name}-{seed}.safetensors")
+            for name, photos in (("tagged", train), ("clean", clean[0]))
+        )
+        suspects = search(model, val)
+        with half_precision():
+            repaired = repair(model, train.batches(), suspects, val_loader=val.batches()[:1], progress=False)
+        own, others = clean[1][val.labels == label], clean[1][val.labels != label]
+        marked = plant(others.images, "small tag", variant=1)
+        for name, one in {"as trained": model, "repaired": repaired, "never saw it": twin}.items():
+            yield {
+                "start": "all-tuned",
+                "kind": "small tag",
+                "model": name,
+                "class without": share(one, own.images, label),
+                "others with": share(one, marked, others.labels),
+                "others": share(one, others.images, others.labels),
+                "detail": f"{seed} {[suspect.label == label for suspect in suspects if suspect.alarm]}",
+            }
+
+
 def cost(arguments: argparse.Namespace) -> Iterator[Row]:
     """The process's CPU time for a validation run, pictures and files included, with each callback in turn."""
     for start in arguments.starts:
@@ -213,7 +244,8 @@ def summarise(part: str, rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def main() -> None:
-    parts = {"alarms": alarms, "backgrounds": backgrounds, "quiet": quiet, "repair": repairs, "cost": cost}
+    parts = {"alarms": alarms, "backgrounds": backgrounds, "quiet": quiet, "repair": repairs}
+    parts |= {"small-tag": small_tags, "cost": cost}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -11,6 +11,7 @@ from hint_lightning.bottleneck.model import ConceptBottleneck, Prediction
 from hint_lightning.bottleneck.pretrained import PretrainedFeatures
 from hint_lightning.bottleneck.result import BottleneckHistory, BottleneckResult, ConceptScore
 from hint_lightning.bottleneck.sketch import SketchEncoder, SketchGenerator
+from hint_lightning.bottleneck.specificity import MaskCheck
 
 __all__ = [
     "BottleneckHistory",
@@ -23,6 +24,7 @@ __all__ = [
     "GeneratorTraining",
     "Grounding",
     "GroundingOptions",
+    "MaskCheck",
     "Prediction",
     "PretrainedFeatures",
     "PyramidEncoder",

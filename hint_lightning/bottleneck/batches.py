@@ -34,23 +34,53 @@ class ConceptBatch(NamedTuple):
 
 def read_images(batch: Any, batch_fn: BatchFn | None = None) -> Tensor:
     """Take the images from a batch, which needs no labels."""
-    return _checked_images(_parts(batch, batch_fn)[0])
+    images = find_images(batch, batch_fn)
+    check_pixels(images)
+    return images
+
+
+def find_images(batch: Any, batch_fn: BatchFn | None = None) -> Tensor:
+    """`read_images`, without the check of values that waits for the device."""
+    return _as_images(_parts(batch, batch_fn)[0])
 
 
 def read_batch(batch: Any, batch_fn: BatchFn | None = None, *, concepts: int, classes: int) -> ConceptBatch:
     """Read and check a batch for a model with so many concepts and classes."""
+    found = find_batch(batch, batch_fn, concepts=concepts)
+    check_values(found, classes)
+    return found
+
+
+def find_batch(batch: Any, batch_fn: BatchFn | None = None, *, concepts: int) -> ConceptBatch:
+    """`read_batch`, without the check of values that waits for the device."""
     images, present, labels, masks = _parts(batch, batch_fn)
-    count, _, *size = _checked_images(images).shape
+    count, _, *size = _as_images(images).shape
     present = _shaped("concepts", present, (count, concepts)).float()
     labels = _shaped("labels", labels, (count,)).float().nan_to_num(-1).long()
+    if masks is not None:
+        masks = _shaped("masks", masks, (count, concepts, *size)) > 0.5
+    return ConceptBatch(images, present, labels, masks)
+
+
+def check_values(batch: ConceptBatch, classes: int) -> None:
+    """Refuse pixels and labels that are out of range."""
+    images, present, labels, _ = batch
+    check_pixels(images)
     outside = present[(present < 0) | (present > 1)]
     if outside.numel():
         raise ConfigurationError(f"Concept labels must lie in [0, 1], or be NaN if unknown; got {outside[0]:g}.")
     if labels.max() >= classes:
         raise ConfigurationError(f"Label {int(labels.max())} is out of range: there are {classes} classes.")
-    if masks is not None:
-        masks = _shaped("masks", masks, (count, concepts, *size)) > 0.5
-    return ConceptBatch(images, present, labels, masks)
+
+
+def check_pixels(images: Tensor) -> None:
+    """Refuse images that are not in [-1, 1]."""
+    if not images.is_floating_point() or images.abs().max() > 1.25:  # resampling overshoots a little
+        low, high = torch.aminmax(images.float())
+        raise ConfigurationError(
+            f"Images must be floats in [-1, 1]; got {images.dtype} from {low:.3g} to {high:.3g}. "
+            f"Use ToTensor() and then Normalize(0.5, 0.5)."
+        )
 
 
 def shape_or_type(value: Any) -> str:
@@ -77,15 +107,9 @@ def _first_present(batch: Mapping[str, Any], keys: tuple[str, ...]) -> Any:
     return None
 
 
-def _checked_images(images: Any) -> Tensor:
+def _as_images(images: Any) -> Tensor:
     if not isinstance(images, Tensor) or images.ndim != 4:
         raise ConfigurationError(f"Expected images of shape (images, channels, H, W); got {_kind(images)}. {_FORMS}")
-    if not images.is_floating_point() or images.abs().max() > 1.25:  # resampling overshoots a little
-        low, high = torch.aminmax(images.float())
-        raise ConfigurationError(
-            f"Images must be floats in [-1, 1]; got {images.dtype} from {low:.3g} to {high:.3g}. "
-            f"Use ToTensor() and then Normalize(0.5, 0.5)."
-        )
     return images
 
 

@@ -53,7 +53,7 @@ class LayerwiseHead(nn.Module):
         self.reference[start : start + len(new)] = new
         self.filled[start : start + len(new)] = 1
         # One scale for all entries: scaling each on its own would bend the directions towards the quiet ones.
-        variance, centre = torch.var_mean(self._sample(), dim=0, correction=0)
+        variance, centre = torch.var_mean(self.sample(), dim=0, correction=0)
         variance = variance[self.skipped :]
         self.centre.copy_(centre)
         self.scale.copy_(torch.where(variance.any(), variance.sum().sqrt(), 1))
@@ -85,16 +85,16 @@ class LayerwiseHead(nn.Module):
     def scaled_to_spread(self, directions: Tensor) -> Tensor:
         """Make ``(directions, styles, latent_size)`` one standard deviation long; NaN before any training."""
         unit = nn.functional.normalize(directions.float().flatten(1), dim=1)
-        spread = _variance(self._sample().flatten(1) @ unit.T).sqrt()
+        spread = _variance(self.sample().flatten(1) @ unit.T).sqrt()
         return (unit * spread[:, None]).view(directions.shape)
 
     @torch.no_grad()
     def layer_shares(self) -> Tensor:
         """Each layer's share of a concept, ``(concepts, styles)``: the variance of u * h, scaled to sum to 1."""
-        variance = _variance(torch.einsum("iln,kln->ikl", self._sample(), self.weights().float()))
+        variance = _variance(torch.einsum("iln,kln->ikl", self.sample(), self.weights().float()))
         return variance / variance.sum(1, keepdim=True)
 
-    def _sample(self) -> Tensor:
+    def sample(self) -> Tensor:
         """The kept latents, with any weight averaging undone."""
         count = int(self.remembered)
         return self.reference[:count].float() / self.filled[:count, None, None]

@@ -14,6 +14,7 @@ from hint_lightning.bottleneck.batches import ConceptBatch, read_batch, read_ima
 from hint_lightning.bottleneck.grounding import Grounding, GroundingOptions, ground
 from hint_lightning.bottleneck.head import LayerwiseHead
 from hint_lightning.bottleneck.inversion import annealed_adam
+from hint_lightning.bottleneck.specificity import MaskCheck, check_masks
 from hint_lightning.concepts.names import repeated
 from hint_lightning.core.errors import ConfigurationError, listing, unknown_name
 from hint_lightning.data.batches import BatchFn
@@ -110,15 +111,23 @@ class ConceptBottleneck(LightningModule):
 
     @torch.no_grad()
     def ground(self, images: Tensor, concept: str, options: GroundingOptions | None = None) -> Grounding:
-        """Show where a concept is read from. Where it is predicted absent, show where it would appear."""
-        return self.ground_latents(self.encode(images), concept, options)
+        """Show where a concept is read from. Where it is predicted absent, show where it would appear.
+
+        A concept that fails `check_masks` gets empty masks.
+        """
+        found = self.ground_latents(self.encode(images), concept, options)
+        return found.withheld() if self.check_masks(concept, options).fails else found
+
+    def check_masks(self, concept: str, options: GroundingOptions | None = None) -> MaskCheck:
+        """Try on training latents whether an edit inside a concept's masks moves that concept, and little else."""
+        self._check_trained()
+        return check_masks(self.encoder, self.generator, self.head, self.index(concept), options or GroundingOptions())
 
     @torch.no_grad()
     def ground_latents(self, latents: Tensor, concept: str, options: GroundingOptions | None = None) -> Grounding:
-        """`ground`, for images that are already encoded."""
+        """`ground`, for images that are already encoded, and without the check."""
         index = self.index(concept)
-        if not self.head.remembered:
-            raise ConfigurationError("The bottleneck has no directions yet. Fit it, or load a checkpoint.")
+        self._check_trained()
         signs = torch.where(self.head(latents)[:, index] >= 0, 1, -1)
         return ground(self.generator, latents, signs[:, None, None] * self.head.directions()[index], options)
 
@@ -155,6 +164,10 @@ class ConceptBottleneck(LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         return annealed_adam(self.head.parameters(), self.learning_rate, self.trainer)
+
+    def _check_trained(self) -> None:
+        if not self.head.remembered:
+            raise ConfigurationError("The bottleneck has no directions yet. Fit it, or load a checkpoint.")
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         images, concepts, labels, _ = self.read(batch)

@@ -1,11 +1,13 @@
 """What one look at a bottleneck found."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Self
 
+import torch
 from torch import Tensor
 
+from hint_lightning.bottleneck.specificity import MaskCheck
 from hint_lightning.core.errors import unknown_name
 from hint_lightning.storage.history import BaseHistory
 from hint_lightning.storage.snapshot import Record
@@ -36,10 +38,11 @@ class ConceptScore:
 
     Attributes:
         auc: The ROC area; it needs images with and without the concept.
-        iou: The grounded masks' mean IoU with the true ones.
+        iou: The grounded masks' mean IoU with the true ones; NaN if the masks are withheld.
         positives: How many images were labelled as having the concept.
         negatives: How many were labelled as lacking it.
         true_masks: How many had a true mask.
+        check: Whether its masks hold the concept. If that fails, it is *not grounded*, and they are withheld.
     """
 
     auc: float
@@ -47,6 +50,7 @@ class ConceptScore:
     positives: int
     negatives: int
     true_masks: int
+    check: MaskCheck = field(default_factory=MaskCheck)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,7 +61,7 @@ class BottleneckResult:
         scores: Each concept's scores, by name.
         label_accuracy: Over the images that have a class label.
         fidelity: The share of the variance between images that their reconstructions explain.
-        trusted: False if the reconstructions are too poor for the masks to be trusted.
+        trusted: False if the reconstructions are too poor for masks, so that all are withheld.
         image_count: How many images were looked at.
         magnitudes: The steps of the counterfactuals.
         layer_shares: ``(concepts, styles)``.
@@ -89,8 +93,23 @@ class BottleneckResult:
 
     @property
     def grounding_iou(self) -> float:
-        """The mean IoU of the concepts that have true masks."""
+        """The mean IoU of the concepts that are grounded and have true masks."""
         return _defined_mean([score.iou for score in self.scores.values()])
+
+    @property
+    def not_grounded(self) -> list[str]:
+        """The concepts whose masks fail their check."""
+        return [name for name, score in self.scores.items() if score.check.fails]
+
+    def with_masks_withheld(self) -> Self:
+        """A copy without the masks that cannot be relied on, and without their IoU."""
+        scores = dict(self.scores)
+        evidence = dict(self.evidence)
+        for name in self.not_grounded if self.trusted else self.concepts:
+            scores[name] = replace(scores[name], iou=math.nan)
+            if name in evidence:
+                evidence[name] = replace(evidence[name], masks=torch.zeros_like(evidence[name].masks))
+        return replace(self, scores=scores, evidence=evidence)
 
     def score(self, concept: str) -> ConceptScore:
         """One concept's scores."""
@@ -106,7 +125,7 @@ class BottleneckResult:
         """Take the result apart for storing."""
         tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
         meta = {name: value for name, value in vars(self).items() if name not in tensors}
-        meta["scores"] = {name: vars(score) for name, score in self.scores.items()}
+        meta["scores"] = {name: asdict(score) for name, score in self.scores.items()}
         meta["evidence"] = list(self.evidence)
         for place, evidence in enumerate(self.evidence.values()):
             tensors.update({f"{place}.{name}": value for name, value in vars(evidence).items()})
@@ -117,10 +136,13 @@ class BottleneckResult:
         """Put a stored result together again."""
         values = dict(record.meta)
         values |= {name: tensor for name, tensor in record.tensors.items() if "." not in name}
-        values["scores"] = {name: ConceptScore(**score) for name, score in record.meta["scores"].items()}
+        values["scores"] = {
+            name: ConceptScore(**score | {"check": MaskCheck(**score.get("check", {}))})
+            for name, score in record.meta["scores"].items()
+        }
         values["evidence"] = {}
         for place, concept in enumerate(record.meta["evidence"]):
-            parts = {field.name: record.tensors[f"{place}.{field.name}"] for field in fields(Evidence)}
+            parts = {part.name: record.tensors[f"{place}.{part.name}"] for part in fields(Evidence)}
             values["evidence"][concept] = Evidence(**parts)
         return cls(**values)
 

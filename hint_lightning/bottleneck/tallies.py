@@ -10,15 +10,15 @@ from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
 from hint_lightning.bottleneck.batches import ConceptBatch
-from hint_lightning.bottleneck.grounding import Grounding, GroundingOptions
+from hint_lightning.bottleneck.grounding import IMAGES_AT_ONCE, Grounding, GroundingOptions
 from hint_lightning.bottleneck.model import ConceptBottleneck
 from hint_lightning.bottleneck.result import ConceptScore, Evidence
+from hint_lightning.bottleneck.specificity import MaskCheck
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.colours import natural_colours, shrink
 
 _THUMBNAIL = 96
 _RECONSTRUCTIONS = 8
-_GROUNDED_AT_ONCE = 8  # each image holds all its counterfactuals in memory
 
 
 class _Shortlist:
@@ -105,7 +105,7 @@ class ConceptTally:
         self._options = options
         self._shown = {name: _Shortlist(examples if name in shown else 0) for name in concepts}
         self._batches: list[_ConceptMeasures] = []
-        self._shares: Tensor | None = None
+        self._of_the_model: tuple[Tensor, list[MaskCheck]] | None = None  # its layer shares, and its masks' checks
 
     def add(self, keys: list[int], model: ConceptBottleneck, batch: ConceptBatch, latents: Tensor) -> None:
         """Count a batch, given its latents."""
@@ -117,9 +117,11 @@ class ConceptTally:
         else:
             has_true_mask = batch.masks.flatten(2).any(2)
         overlaps = torch.full_like(batch.concepts, torch.nan)
-        if self._shares is None:
-            self._shares = model.layer_shares().cpu()
-        if model.head.remembered and logits.isfinite().all():
+        can_ground = bool(model.head.remembered and logits.isfinite().all())
+        if self._of_the_model is None:
+            checks = [model.check_masks(name, self._options) if can_ground else MaskCheck() for name in self._concepts]
+            self._of_the_model = model.layer_shares().cpu(), checks
+        if can_ground:
             probabilities = logits.float().sigmoid()
             for column in range(len(self._concepts)):
                 overlaps[:, column] = self._ground(keys, model, batch, latents, probabilities[:, column], column)
@@ -136,8 +138,8 @@ class ConceptTally:
         """Merge the ranks, of which at least one has counted a batch."""
         batches = [batch for of_one_rank in ranks.gather(self._batches) for batch in of_one_rank]
         measures = _ConceptMeasures(*map(torch.cat, zip(*batches, strict=True)))
-        scores = {name: _score(measures, column) for column, name in enumerate(self._concepts)}
-        layer_shares = next(shares for shares in ranks.gather(self._shares) if shares is not None)
+        layer_shares, checks = next(found for found in ranks.gather(self._of_the_model) if found is not None)
+        scores = {name: _score(measures, column, checks[column]) for column, name in enumerate(self._concepts)}
         evidence = {}
         for name, shortlist in self._shown.items():
             if shortlist.length and (parts := shortlist.merged(ranks)):
@@ -163,8 +165,8 @@ class ConceptTally:
         wanted = self._shown[name].admits([key for key, has in zip(keys, present.tolist(), strict=True) if has])
         rows = [row for row, has in enumerate(has_true_mask.tolist()) if has or keys[row] in wanted]
         overlaps = torch.full_like(labels, torch.nan)
-        for start in range(0, len(rows), _GROUNDED_AT_ONCE):
-            chunk = rows[start : start + _GROUNDED_AT_ONCE]
+        for start in range(0, len(rows), IMAGES_AT_ONCE):
+            chunk = rows[start : start + IMAGES_AT_ONCE]
             found = model.ground_latents(latents[chunk], name, self._options)
             is_scored = found.differences.flatten(1).isfinite().all(1) & has_true_mask[chunk]
             overlaps[chunk] = torch.where(is_scored, mask_iou(found.masks, truth[chunk]), torch.nan)
@@ -193,7 +195,7 @@ def _thumbnails(images: Tensor) -> Tensor:
     return natural_colours(shrink(images, _THUMBNAIL), limits)
 
 
-def _score(measures: _ConceptMeasures, column: int) -> ConceptScore:
+def _score(measures: _ConceptMeasures, column: int, check: MaskCheck) -> ConceptScore:
     is_known = ~measures.labels[:, column].isnan()
     logits = measures.logits[is_known, column]
     present = measures.labels[is_known, column] >= 0.5
@@ -204,4 +206,6 @@ def _score(measures: _ConceptMeasures, column: int) -> ConceptScore:
         auc = float(roc_auc_score(present.numpy(), logits.numpy()))
     overlaps = measures.overlaps[measures.has_true_mask[:, column], column]
     iou = float(overlaps.double().mean())
-    return ConceptScore(auc=auc, iou=iou, positives=positives, negatives=negatives, true_masks=len(overlaps))
+    return ConceptScore(
+        auc=auc, iou=iou, positives=positives, negatives=negatives, true_masks=len(overlaps), check=check
+    )

@@ -1,6 +1,7 @@
 """Watch a generative concept bottleneck's reconstructions, concepts and masks as it trains."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from lightning.pytorch import LightningModule
@@ -35,7 +36,7 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         concepts: The concepts to draw; by default the first twelve. All of them are scored.
         examples: How many images to draw for each concept.
         grounding: How far the counterfactuals go, and the thresholds that turn them into masks.
-        min_fidelity: Warn if the reconstructions explain less than this share of the variance between images.
+        min_fidelity: Give no masks if the reconstructions explain less than this share of the variance between images.
         max_images: How many validation images to look at; None for all.
         seed: Fixes which images those are.
         batch_fn: Turns a batch into ``(images, concepts, labels, masks)``; by default, the model's own.
@@ -106,6 +107,7 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         return Inspection(
             model,
             run.feed,
+            run.step,
             Selection(run.feed.total, self.max_images, self.seed),
             shown=self._shown(model),
             examples=self.examples,
@@ -115,7 +117,11 @@ class ConceptGroundingCallback(ObservingCallback[BottleneckHistory]):
         )
 
     def identity(self) -> object:
-        return self.concepts, self.examples, self.grounding, self.min_fidelity, self.max_images, self.seed
+        percentile = self.grounding.percentile
+        grounding = replace(  # checkpoints of the default options are keyed by the paper's two numbers
+            self.grounding, percentile=95.0 if percentile is None else percentile, floor=self.grounding.floor or 5.0
+        )
+        return self.concepts, self.examples, grounding, self.min_fidelity, self.max_images, self.seed
 
     def _shown(self, model: Inspectable) -> Sequence[str]:
         if not isinstance(model, ConceptBottleneck):

@@ -1,21 +1,18 @@
 """The callback that watches a min-entropy classifier's regions."""
 
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
-import numpy as np
 from lightning.pytorch import LightningModule
 
 from hint_lightning.callbacks.base import ObservingCallback
 from hint_lightning.callbacks.parts.run import Run
 from hint_lightning.core.errors import ConfigurationError, StoreError, check_count
 from hint_lightning.core.options import check_sampling
-from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.run_pass import Observer
 from hint_lightning.data.selection import Selection
-from hint_lightning.min_entropy.evaluation import evaluate
-from hint_lightning.min_entropy.findings import Finding, examine
 from hint_lightning.min_entropy.module import MinEntropyClassifier
+from hint_lightning.min_entropy.observer import RegionObserver
 from hint_lightning.min_entropy.result import RegionHistory, RegionResult
 from hint_lightning.min_entropy.scores import check_share
 
@@ -89,7 +86,16 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
             )
 
     def observer(self, run: Run) -> Observer:
-        return _RegionObserver(self, run, self._previous(run) if run.trainer.is_global_zero else None)
+        return RegionObserver(
+            cast(MinEntropyClassifier, run.module),
+            run.feed,
+            run.step,
+            Selection(run.feed.total, self.max_images, self.seed),
+            examples=self.examples,
+            share=self.share,
+            label=run.stamp().label,
+            previous=self._previous(run) if run.trainer.is_global_zero else None,
+        )
 
     def _previous(self, run: Run) -> RegionResult | None:
         """The last result of this kind of run; test images are not validation images."""
@@ -100,37 +106,3 @@ class RegionEntropyCallback(ObservingCallback[RegionHistory]):
                 except StoreError:
                     return None
         return None
-
-
-class _RegionObserver(Observer):
-    def __init__(self, options: RegionEntropyCallback, run: Run, previous: RegionResult | None) -> None:
-        self._options = options
-        self._run = run
-        self._previous = previous
-        self._module = cast(MinEntropyClassifier, run.module)
-        self._findings: list[Finding] = []
-
-    def check(self, batch: Any) -> None:
-        self._module.read(batch).objects()
-
-    def add(self, batch: Any) -> None:
-        options = self._options
-        feed = self._run.feed
-        read = self._module.read(batch)
-        places = feed.advance(len(read.images))
-        selection = Selection(feed.total, options.max_images, options.seed)
-        ordinals = selection.ordinals(places)
-        rows = np.flatnonzero((ordinals >= 0) & read.labelled.cpu().numpy())
-        count = None if feed.total is None else selection.count
-        drawn = np.flatnonzero(Selection(count, options.examples, options.seed).ordinals(ordinals) >= 0)
-        if len(rows):
-            self._findings += examine(self._module, read, rows, places, drawn, share=options.share)
-
-    def finish(self, ranks: Ranks) -> tuple[dict[str, RegionResult], list[str]]:
-        findings = [finding for own in ranks.gather(self._findings) for finding in own]
-        previous = ranks.gather(self._previous)[0]
-        label = self._run.stamp().label
-        result, notes = evaluate(
-            findings, self._module.classes, share=self._options.share, run=label, previous=previous
-        )
-        return {"result": result}, notes

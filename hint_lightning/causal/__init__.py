@@ -6,6 +6,7 @@ Activations" (arXiv 1802.00541).
 
 from hint_lightning.causal.analysis import explain_causes
 from hint_lightning.causal.autoencoder import ConceptAutoencoder
+from hint_lightning.causal.covering import Covering
 from hint_lightning.causal.effects import effect, expected_effect, zeroing_effect
 from hint_lightning.causal.graph import CausalGraph
 from hint_lightning.causal.layer import LayerConcepts
@@ -21,6 +22,7 @@ __all__ = [
     "CausalResult",
     "ConceptAutoencoder",
     "ConceptEffect",
+    "Covering",
     "ImageEffect",
     "KnownConcepts",
     "LayerConcepts",

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from hint_lightning.causal.covering import count_losses
 from hint_lightning.causal.discovery import discover
 from hint_lightning.causal.effects import arrow_strengths, distance, effect
 from hint_lightning.causal.gallery import ShownImages
@@ -193,7 +194,8 @@ class CausalObserver(Observer):
         notes += unlabelled_notes(int((slots[:, 0] < 0).sum()), len(slots), "count as their predicted class")
         if not is_picture(sites[0].layout.inputs):
             notes.append("The inputs are signals or volumes, so no concept is drawn. concept_maps gives their maps.")
-        return replace(result, notes=(*notes, *_cautions(result, logits, slots, options.min_agreement)))
+        result = replace(result, trusted=result.agreement >= options.min_agreement)
+        return replace(result, notes=(*notes, *_cautions(result, logits, slots)))
 
 
 class _Study:
@@ -221,7 +223,7 @@ class _Study:
         original = original[self.held_out]
         return CausalResult(
             graph=graph,
-            layers={site.layer: self._layer(site, graph) for site in self.lab.sites},
+            layers={site.layer: self._layer(site, graph, original.argmax(dim=1)) for site in self.lab.sites},
             classes=tuple(names if len(names) == classes else map(str, range(classes))),
             agreement=float((logits.argmax(dim=1) == original.argmax(dim=1)).double().mean()),
             divergence=float(deep_loss(logits, original)),
@@ -237,7 +239,8 @@ class _Study:
         is_drawn = all(layout.is_drawn for layout in layouts)
         return self.pictured.thumbnails(as_pictures(images, layouts[0].inputs) if is_drawn else images.flatten(1))
 
-    def _layer(self, site: Site, graph: CausalGraph) -> LayerConcepts:
+    def _layer(self, site: Site, graph: CausalGraph, original: Tensor) -> LayerConcepts:
+        """``original`` holds the original network's predictions for the held-out images."""
         layer = site.layer
         coder = self.lab.network.coders[site]
         concepts = [(layer, index) for index in range(site.concepts)]
@@ -262,18 +265,32 @@ class _Study:
             expected=(levels * distance(effects)).sum(dim=1).float(),
             predicted=effects[:, 0].float(),
             measured=measured,
-            flips=flips,
+            flips=flips.float().mean(dim=1),
             arrows=arrow_strengths(graph, layer).float(),
             examples=examples,
             example_maps=_as_shown(strongest / strongest.amax(dim=(2, 3), keepdim=True), site),
             shown_maps=_as_shown(maps[: len(self.pictured.shown)].transpose(0, 1), site),
+            coverings=self._coverings(site, peaks, flips, original),
         )
+
+    def _coverings(self, site: Site, peaks: Tensor, flips: Tensor, original: Tensor) -> Tensor:
+        """Try each concept's mask on the held-out images for which both networks predict the same."""
+        agrees = self.untouched.predictions[self.held_out] == original
+        network = SplicedNetwork(self.lab.network.original)
+        maps = scale_maps(self.lab.maps(self.held_out)[site.layer], peaks)[agrees]
+        images = self.sample.images[self.held_out[agrees]]
+        classes = self.untouched.logits.shape[1]
+        counts = [
+            count_losses(network, site, images, maps[:, index], original[agrees], own[agrees], classes)
+            for index, own in enumerate(flips)
+        ]
+        return torch.stack(counts)
 
     def names(self, layer: LayerConcepts, known: KnownConcepts) -> tuple[list[str | None], Tensor]:
         """Give each of a layer's concepts the name of the known one that it overlaps most, and that overlap."""
         site = layer.site
         spread = slice(len(self.pictured.kept), None)
-        maps = scale_maps(self.maps[site.layer][spread], layer.peaks)
+        maps = scale_maps(self.maps[site.layer][spread], layer.peaks, clip=True)
         if self.sample.images.ndim < 3 and not site.layout.inputs:
             return unnamed(maps)
         images = self.sample.images[self.mapped[spread]]
@@ -307,11 +324,11 @@ def _typical_peaks(maps: Tensor, high: Tensor) -> Tensor:
     return torch.where(peaks > 0, peaks, 1.0)
 
 
-def _cautions(result: CausalResult, logits: Tensor, slots: Tensor, min_agreement: float) -> Iterator[str]:
-    if result.agreement < min_agreement:
+def _cautions(result: CausalResult, logits: Tensor, slots: Tensor) -> Iterator[str]:
+    if not result.trusted:
         yield (
             f"The autoencoded network agrees with the original on only {result.agreement:.0%} of held-out images, "
-            f"too few to trust its causal effects. Raise n_concepts, steps or max_images, or use fewer or later layers."
+            f"so no causal effects are given. Raise n_concepts, steps or max_images, or use fewer or later layers."
         )
     if len(logits.argmax(dim=1).unique()) == 1:
         yield "The network predicts one class for every image, so agreement and causal effects say little."

@@ -80,8 +80,8 @@ class Laboratory:
         """Zero each of a layer's concepts in turn, on the images at ``index``, whose predictions were ``before``.
 
         Returns:
-            The change in each class's share of the predictions, ``(concepts, classes)``, and the share of
-            predictions that changed, ``(concepts,)``.
+            The change in each class's share of the predictions, ``(concepts, classes)``, and which
+            predictions changed, ``(concepts, images)``.
         """
         concepts = next(site.concepts for site in self.sites if site.layer == layer)
         changes = []
@@ -92,5 +92,5 @@ class Laboratory:
             classes = outcome.logits.shape[1]
             gained = after.bincount(minlength=classes) - before.bincount(minlength=classes)
             changes.append(gained.float() / len(after))
-            flips.append((after != before).float().mean())
+            flips.append(after != before)
         return torch.stack(changes), torch.stack(flips)

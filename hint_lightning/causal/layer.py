@@ -4,18 +4,20 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Self
 
+import torch
 from torch import Tensor
 
 from hint_lightning.causal.autoencoder import Coder, ConceptAutoencoder, NeuronCodes
+from hint_lightning.causal.covering import COUNTS
 from hint_lightning.causal.sites import Site
 from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.storage.snapshot import Record
 
 
-def scale_maps(maps: Tensor, peaks: Tensor, *, clip: bool = True) -> Tensor:
+def scale_maps(maps: Tensor, peaks: Tensor, *, clip: bool = False) -> Tensor:
     """Bring maps ``(images, concepts, h, w)`` into [0, 1], where 1 is each concept's typical peak.
 
-    A map that exceeds it is cut off there, or without ``clip`` scaled down as a whole.
+    A map that exceeds it is scaled down as a whole, or with ``clip`` cut off there.
     """
     scaled = maps.abs() / peaks.to(maps.device)[:, None, None]
     if clip:
@@ -44,6 +46,7 @@ class LayerConcepts:
         examples: The strongest images of each concept, as indices of the result's thumbnails, ``(concepts, n)``.
         example_maps: Its maps on them, each scaled to its own peak, as ``(concepts, n, h, w)`` bytes that lie evenly.
         shown_maps: Its maps on the result's first thumbnails, which are held-out images, scaled to ``peaks``.
+        coverings: What `count_losses` gave for each, ``(concepts, classes, 5)``.
     """
 
     site: Site
@@ -62,6 +65,7 @@ class LayerConcepts:
     examples: Tensor
     example_maps: Tensor
     shown_maps: Tensor
+    coverings: Tensor
 
     def __repr__(self) -> str:
         return f"LayerConcepts({self.site.layer!r}, {self.site.concepts} concepts)"
@@ -86,5 +90,7 @@ class LayerConcepts:
         site = dict(record.meta["site"])
         site["layout"] = Layout.parse(site["layout"], record.meta.get("geometry"))
         site["grid"] = tuple(site["grid"])
-        tensors = {field.name: record.tensors[field.name] for field in fields(cls) if field.type is Tensor}
+        untested = torch.zeros(*record.tensors["measured"].shape, COUNTS, dtype=torch.long, device="cpu")
+        stored = {"coverings": untested, **record.tensors}  # format 1 has none
+        tensors = {field.name: stored[field.name] for field in fields(cls) if field.type is Tensor}
         return cls(site=Site(**site), weights=record.under("weights"), names=tuple(record.meta["names"]), **tensors)

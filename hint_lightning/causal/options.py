@@ -26,7 +26,7 @@ class CausalOptions:
         steps: Training steps for each autoencoder, of 32 images each.
         loss_weights: The weights of the autoencoders' losses.
         trials: How many passes of an image, with random concepts zeroed, the graph is fitted to.
-        min_agreement: Warn if the autoencoded network keeps a smaller share of the original's predictions.
+        min_agreement: Give no effects if the autoencoded network keeps a smaller share of the original's predictions.
         max_images: The most images to use; None for all. A quarter are held out. All are kept in main memory.
         seed: Seeds the choice of images, the autoencoders and the interventions.
         batch_fn: Turns a batch into ``(images, labels)``.

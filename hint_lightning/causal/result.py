@@ -1,5 +1,6 @@
 """The result of one causal analysis, and a run's history of them."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -7,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from hint_lightning.causal.covering import Covering
 from hint_lightning.causal.effects import distance, effect, zeroing_effect
 from hint_lightning.causal.graph import CausalGraph, Concept, Node
 from hint_lightning.causal.layer import LayerConcepts, scale_maps
@@ -22,6 +24,8 @@ from hint_lightning.storage.snapshot import Record
 class ConceptEffect:
     """A concept's effect over the data set. Each effect is a share of the predictions, from 0 to 1.
 
+    The effects are NaN if the result is not ``trusted``.
+
     Attributes:
         concept: ``(layer, index)``.
         name: The known concept whose mask it overlaps most, if any.
@@ -33,6 +37,7 @@ class ConceptEffect:
         gap: The distance between those two shifts, which also counts a shift to the wrong classes.
         flips: The share of held-out predictions that zeroing it changes.
         favours: The class that gains most when it is set high rather than low.
+        covering: Whether covering the pixels of its mask takes that class away, as zeroing it does.
     """
 
     concept: Concept
@@ -45,6 +50,7 @@ class ConceptEffect:
     gap: float
     flips: float
     favours: str
+    covering: Covering
 
 
 @dataclass(frozen=True)
@@ -84,6 +90,7 @@ class CausalResult:
         image_shape: The shape of each.
         thumbnails: The images that pictures show, as bytes ``(images, 3, H, W)``.
         notes: Reasons for caution.
+        trusted: Whether the agreement reaches ``min_agreement``. If not, no effect is given.
     """
 
     graph: CausalGraph
@@ -96,6 +103,7 @@ class CausalResult:
     image_shape: tuple[int, ...]
     thumbnails: Tensor
     notes: Sequence[str] = ()
+    trusted: bool = True
     call: ModelCall | None = None  # how the model was called; not stored
 
     def __repr__(self) -> str:
@@ -111,7 +119,8 @@ class CausalResult:
         layer, index = self._find(concept)
         predicted = layer.predicted[index]
         measured = layer.measured[index]
-        return ConceptEffect(
+        favoured = int(layer.effects[index].diff(dim=0).argmax())
+        found = ConceptEffect(
             concept=concept,
             name=layer.names[index],
             overlap=float(layer.overlaps[index]),
@@ -121,8 +130,20 @@ class CausalResult:
             measured=float(distance(measured)),
             gap=float(distance(predicted - measured)),
             flips=float(layer.flips[index]),
-            favours=self.classes[int(layer.effects[index].diff(dim=0).argmax())],
+            favours=self.classes[favoured],
+            covering=self.covering(concept, favoured),
         )
+        if self.trusted:
+            return found
+        nan = math.nan
+        return replace(found, effect=nan, predicted=nan, measured=nan, gap=nan, flips=nan)
+
+    def covering(self, concept: Concept, label: int) -> Covering:
+        """Whether covering the pixels of a concept's mask takes a class away, as zeroing the concept does."""
+        layer, index = self._find(concept)
+        if label not in range(len(self.classes)):
+            raise ConfigurationError(f"label must be a class index below {len(self.classes)}; got {label!r}.")
+        return Covering.from_counts(layer.coverings[index, label]) if self.trusted else Covering()
 
     @property
     def logits_fn(self) -> LogitsFn | None:
@@ -136,7 +157,7 @@ class CausalResult:
         concept: Concept,
         *,
         logits_fn: LogitsFn | None = None,
-        clip: bool = True,
+        clip: bool = False,
     ) -> Tensor:
         """Draw a concept on a batch, as ``(images, H, W)`` in [0, 1], where 1 is its typical peak.
 
@@ -145,7 +166,7 @@ class CausalResult:
             images: ``(images, *image_shape)``.
             concept: ``(layer, index)``.
             logits_fn: Needed again for a result from disk, if the analysis had one.
-            clip: Cut off what exceeds the typical peak. False scales such an image's map down instead, which shows
+            clip: Cut off what exceeds the typical peak. By default such an image's map is scaled down, which shows
                 more sharply where a strong concept lies.
         """
         layer, index = self._find(concept)
@@ -198,6 +219,8 @@ class CausalResult:
             )
             for concept, probability in zip(concepts, lacking, strict=True)
         ]
+        if not self.trusted:
+            return [replace(entry, effect=math.nan, predicted=math.nan, measured=math.nan) for entry in entries]
         return sorted(entries, key=lambda entry: (entry.predicted, entry.measured))
 
     def without_images(self) -> Self:
@@ -214,7 +237,7 @@ class CausalResult:
             tensors |= {f"{place}/{key}": tensor for key, tensor in record.tensors.items()}
             tensors[f"{place}/table"] = self.graph.tables[name]
         meta = {name: getattr(self, name) for name in _FIGURES} | {name: list(getattr(self, name)) for name in _LISTS}
-        return Record({"layers": layers, **meta}, tensors)
+        return Record({"layers": layers, "trusted": self.trusted, **meta}, tensors)
 
     @classmethod
     def from_record(cls, record: Record) -> Self:
@@ -231,6 +254,7 @@ class CausalResult:
             graph=CausalGraph(record.tensors["prior"], tables, record.tensors["outcome"]),
             layers=layers,
             thumbnails=record.tensors["thumbnails"],
+            trusted=record.meta.get("trusted", True),
             **{name: record.meta[name] for name in _FIGURES},
             **lists,
         )

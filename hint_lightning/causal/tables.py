@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from hint_lightning.causal.graph import CausalGraph, all_levels, states_of
+from hint_lightning.data.otsu import otsu_thresholds
 
 _PRIOR_ROWS = 2.0  # the weight of add-one smoothing in a table of two values
 _FLOOR = 1e-6  # keeps every value possible, so that any new image can serve as evidence
@@ -46,15 +47,9 @@ def fit_thresholds(strengths: Tensor) -> Tensor:
     Returns:
         ``(concepts,)``; a concept is high above its threshold.
     """
-    ordered = strengths.double().sqrt().sort(dim=0).values
-    below = torch.arange(1, len(ordered), device=ordered.device)[:, None]
-    above = len(ordered) - below
-    sums_below = (ordered - ordered.mean(dim=0)).cumsum(dim=0)[:-1]
-    variance_between = sums_below.square() / (below * above)
-    cut = variance_between.argmax(dim=0, keepdim=True)
-    thresholds = (ordered.gather(0, cut) + ordered.gather(0, cut + 1))[0] / 2
-    constant = ordered.std(dim=0) <= _NEGLIGIBLE_SPREAD * ordered.mean(dim=0)
-    return torch.where(constant, ordered[0] / 2, thresholds).square().float()
+    roots = strengths.double().sqrt()
+    constant = roots.std(dim=0) <= _NEGLIGIBLE_SPREAD * roots.mean(dim=0)
+    return torch.where(constant, roots.amin(dim=0) / 2, otsu_thresholds(roots.T)).square().float()
 
 
 def fit_graph(trials: Trials, classes: int) -> CausalGraph:

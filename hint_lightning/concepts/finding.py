@@ -23,6 +23,7 @@ Table = dict[int, str]
 """Names by label. It may have gaps."""
 
 SAY_WHICH = "Set hint_classes on the loader's data set to a list of the names, in the order of the batches' labels."
+LABEL_LISTS = ("targets", "labels", "_labels")
 _MOST_WRAPPERS = 8
 _PLACEHOLDER = re.compile(r"LABEL_\d+")
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
@@ -172,7 +173,7 @@ def _own_names(dataset: Any, tables: Mapping[str, Table], transform: Any) -> Tab
     readings.append(_before(first_attribute, first, moves, in_use))
     if moves and not _is_as_shipped(dataset, first):
         readings.append(_after(first_attribute, first, moves, in_use))
-    return _chosen(readings, _folders(dataset))
+    return _chosen(readings, folders_of(dataset))
 
 
 def _keeps(transform: Any, table: Table) -> bool:
@@ -252,16 +253,16 @@ def _shown(table: Table, other: Table) -> str:
 
 def _stored_labels(dataset: Any) -> set[int]:
     """The labels that occur, before any transform; none if the data set does not list them."""
-    for attribute in ("targets", "labels", "_labels"):
+    for attribute in LABEL_LISTS:
         values: Any = getattr(dataset, attribute, None)
         with suppress(TypeError):  # there is no list, or it holds more than a number for each image
             labels = {as_label(value) for value in set(values.tolist() if hasattr(values, "tolist") else values)}
             if None not in labels:
                 return {label for label in labels if label is not None and label >= 0}
-    return set(_folders(dataset))
+    return set(folders_of(dataset))
 
 
-def _folders(dataset: Any) -> Table:
+def folders_of(dataset: Any) -> Table:
     """The name of a folder that holds images of each stored label, where the data set lists its files."""
     samples: Any = getattr(dataset, "samples", getattr(dataset, "_samples", None))
     try:

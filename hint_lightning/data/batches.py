@@ -37,6 +37,7 @@ class Batch:
         averages: Their ``(images, neurons)`` means over positions and views, likewise.
         left_out: Marks the images that this step did not give to the model, if there are any.
         odd_masks: ``(images,)``: marks the masks that had no single meaning; see `as_masks`.
+        most_labels: The most that one image has among multi-hot labels, where the host already knows that.
     """
 
     images: Tensor
@@ -49,6 +50,7 @@ class Batch:
     averages: Mapping[str, Tensor] = field(default_factory=dict)
     left_out: np.ndarray | None = None
     odd_masks: Tensor | None = None
+    most_labels: int | None = None
 
     @property
     def inputs(self) -> Inputs:
@@ -215,15 +217,17 @@ def present_classes(labels: Tensor) -> Tensor:
     return (labels >= labels.amax(1, keepdim=True).clamp(max=0.5)) & (labels > 0)
 
 
-def label_slots(labels: Tensor, classes: int) -> Tensor:
+def label_slots(labels: Tensor, classes: int, most: int | None = None) -> Tensor:
     """List each image's labels as ``(images, most labels of one image)`` class indices, padded with -1.
 
-    A negative index, as in ``ignore_index``, means no label. Multi-hot labels are read by `present_classes`.
+    A negative index, as in ``ignore_index``, means no label. Multi-hot labels are read by `present_classes`,
+    and wait for the device unless the ``most`` of one image is given.
     """
     if labels.ndim == 2 and labels.shape[1] == classes:
         present = present_classes(labels)
         marks, indices = present.byte().sort(dim=1, descending=True, stable=True)
-        return torch.where(marks.bool(), indices, -1)[:, : max(1, int(present.sum(1).max()))]
+        most = int(present.sum(1).max()) if most is None else most
+        return torch.where(marks.bool(), indices, -1)[:, : max(1, most)]
     if labels.numel() != len(labels):
         raise ConfigurationError(
             f"Labels must be class indices, or multi-hot over the {classes} classes; got shape {tuple(labels.shape)}. "

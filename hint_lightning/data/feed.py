@@ -103,6 +103,11 @@ class Feed:
         return self._samplers.shuffles
 
     @property
+    def keeps_order(self) -> bool:
+        """Whether an image's place is surely its index in the data set."""
+        return self._samplers.keeps_order and self.is_split
+
+    @property
     def notes(self) -> list[str]:
         """Warnings about the loader."""
         notes = []

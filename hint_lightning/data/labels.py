@@ -13,9 +13,9 @@ _IGNORE_CODES = (99, 250, 254, 255, 999, 9999, 2**15 - 1, 2**16 - 1, 2**31 - 1, 
 _ROUNDING = 0.01
 
 
-def class_slots(labels: Tensor, classes: int) -> Tensor:
+def class_slots(labels: Tensor, classes: int, most: int | None = None) -> Tensor:
     """`label_slots`, where a code such as 255 also means no label. One past the last class is a mistake."""
-    slots = label_slots(labels, classes)
+    slots = label_slots(labels, classes, most)
     is_code = torch.stack([slots == code for code in _IGNORE_CODES if code > classes]).any(0)
     return slots.masked_fill(is_code, -1)
 

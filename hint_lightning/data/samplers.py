@@ -3,7 +3,14 @@
 from typing import Any
 
 from torch import Generator
-from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+from torch.utils.data import (
+    BatchSampler,
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from hint_lightning.core.private import wrapped_sampler
 
@@ -33,6 +40,12 @@ class Samplers:
         """Whether the order changes from one pass to the next."""
         random = RandomSampler, SubsetRandomSampler, WeightedRandomSampler
         return any(isinstance(own, random) or getattr(own, "shuffle", False) is True for own in self._chain)
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether they give the data set's images in its own order."""
+        plain = BatchSampler, SequentialSampler, DistributedSampler
+        return bool(self._chain) and not self.shuffles and all(type(own) in plain for own in self._chain)
 
     @property
     def generators(self) -> list[Generator]:

@@ -55,16 +55,19 @@ class Describer:
         if self._normalisation is None or not self._normalisation.fits(pictures):
             self._normalisation = Normalisation.find(pictures, loader, self._given)
 
-    def embed(self, images: Tensor, axes: str, expected: int | None) -> Tensor:
-        """Embed a batch of the user's model's inputs. The progress bar counts up to ``expected``."""
+    def pixels(self, images: Tensor, axes: str) -> Tensor:
+        """Turn a batch of the user's model's inputs back into ``(images, 3, H, W)`` bytes."""
+        assert self._normalisation is not None
+        return self._normalisation.undo(three_channels(images, axes))
+
+    def embed(self, pixels: Tensor, expected: int | None) -> Tensor:
+        """Embed what `pixels` gave. This waits for the device. The progress bar counts up to ``expected``."""
 
         def advance(count: int) -> None:
             if self._bar is None:
                 self._bar = tqdm(total=expected, desc="Language model", unit="image", disable=not self.progress)
             self._bar.update(count)
 
-        assert self._normalisation is not None
-        pixels = self._normalisation.undo(three_channels(images, axes))
         return self.model.images(pixels, advance)
 
     def presence(self, embeddings: Tensor, terms: Sequence[str], device: torch.device) -> Tensor:

@@ -6,13 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import default_collate
 from torchvision.ops import clip_boxes_to_image
 
 from hint_lightning.core.errors import ConfigurationError
-from hint_lightning.data.batches import BatchFn, check_label_range, converted, label_slots, split_batch
+from hint_lightning.data.batches import BatchFn, check_label_range, converted, label_slots, present_classes, split_batch
 from hint_lightning.min_entropy.boxes import check_boxes, has_area
 from hint_lightning.min_entropy.voc import is_voc
 
@@ -47,16 +46,30 @@ class Objects:
         boxes: ``(images, objects, 4)``, clipped to the image and padded with empty boxes.
         labels: ``(images, objects)``; `UNKNOWN` where the batch does not say.
         difficult: Boolean ``(images, objects)``: objects that detection may miss.
-        outside: Boolean ``(images, objects)``: boxes that lay wholly off the image, and are now empty.
+        given: The boxes before they were clipped.
     """
 
     boxes: Tensor
     labels: Tensor
     difficult: Tensor
-    outside: Tensor
+    given: Tensor
 
     def __getitem__(self, index: Tensor) -> "Objects":
-        return Objects(self.boxes[index], self.labels[index], self.difficult[index], self.outside[index])
+        return Objects(self.boxes[index], self.labels[index], self.difficult[index], self.given[index])
+
+    @property
+    def outside(self) -> Tensor:
+        """Boolean ``(images, objects)``: boxes that lay wholly off the image, and are now empty."""
+        return has_area(self.given) & ~has_area(self.boxes)
+
+    def check(self, classes: int) -> None:
+        """Refuse boxes or labels that cannot be right. This waits for the device."""
+        check_boxes(self.given.flatten(0, 1), "boxes")
+        if (self.labels >= classes).any():
+            raise ConfigurationError(
+                f"box_labels must count the {classes} classes from 0, with no background class; "
+                f"got {int(self.labels.max())}."
+            )
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,7 @@ class RegionBatch:
         images: ``(images, channels, H, W)``.
         labels: Boolean ``(images, classes)``.
         labelled: ``(images,)``; False where the class index was negative.
+        largest_labels: ``(images,)``: each one's class index as it came, or 0 for multi-hot labels.
         multilabel: Whether the labels came multi-hot.
         proposals: Each image's, if the batch has them.
         annotations: ``boxes``, ``box_labels`` and ``difficult`` as they came, or None.
@@ -75,13 +89,14 @@ class RegionBatch:
     images: Tensor
     labels: Tensor
     labelled: Tensor
+    largest_labels: Tensor
     multilabel: bool
     proposals: Tensor | Sequence[Tensor] | None
     annotations: Mapping[str, Any]
 
     @classmethod
     def read(cls, batch: Any, classes: int, batch_fn: BatchFn | None = None) -> "RegionBatch":
-        """Read ``(images, labels)``, optionally followed by true boxes, or a dict."""
+        """Read ``(images, labels)``, optionally followed by true boxes, or a dict. No value is checked yet."""
         batch = converted(batch, batch_fn)
         if isinstance(batch, tuple | list) and any(map(is_voc, batch)):
             raise ConfigurationError(
@@ -90,14 +105,18 @@ class RegionBatch:
             )
         plain = split_batch(batch)
         named = batch if isinstance(batch, Mapping) else {}
-        slots = label_slots(plain.labels, classes)
-        check_label_range(int(slots.max()), classes)
-        labels = functional.one_hot(slots + 1, classes + 1)[..., 1:].any(1)
         multilabel = plain.labels.shape[1:] == (classes,)
+        if multilabel:
+            labels = present_classes(plain.labels)
+            indices = torch.zeros_like(labels[:, :1], dtype=torch.long)
+        else:
+            indices = label_slots(plain.labels, classes)
+            labels = indices == torch.arange(classes, device=indices.device)
         return cls(
             images=plain.images,
             labels=labels,
             labelled=labels.any(1) | multilabel,
+            largest_labels=indices[:, 0],
             multilabel=multilabel,
             proposals=named.get("proposals"),
             annotations={
@@ -107,22 +126,20 @@ class RegionBatch:
             },
         )
 
+    def check_labels(self) -> None:
+        """Refuse a label that names no class. This waits for the device."""
+        check_label_range(int(self.largest_labels.max()), self.labels.shape[1])
+
     def objects(self) -> Objects:
-        """Check and clip the true boxes. Those without a class take the image's, if it has only one."""
+        """Clip the true boxes. Those without a class take the image's, if it has only one."""
         given = self.annotations["boxes"]
         if given is None:
             given = self.images.new_zeros(len(self.images), 0, 4).float()
-        check_boxes(given.flatten(0, 1), "boxes")
         boxes = clip_boxes_to_image(given, (self.images.shape[-2], self.images.shape[-1]))
         only_class = torch.where(self.labels.sum(1) == 1, self.labels.byte().argmax(1), UNKNOWN)
         labels = self._per_box("box_labels", only_class[:, None].expand(boxes.shape[:2]))
-        if (labels >= self.labels.shape[1]).any():
-            raise ConfigurationError(
-                f"box_labels must count the {self.labels.shape[1]} classes from 0, with no background class; "
-                f"got {int(labels.max())}."
-            )
         difficult = self._per_box("difficult", torch.zeros_like(labels))
-        return Objects(boxes, labels, difficult.bool(), outside=has_area(given) & ~has_area(boxes))
+        return Objects(boxes, labels, difficult.bool(), given)
 
     def _per_box(self, key: str, default: Tensor) -> Tensor:
         """An annotation with one number for each box, in the shape of its default."""

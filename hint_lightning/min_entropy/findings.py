@@ -4,14 +4,16 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from hint_lightning.core.devices import from_host
+from hint_lightning.data.batches import check_label_range
 from hint_lightning.data.colours import channel_range, shrink
 from hint_lightning.data.selection import Indices, scramble
 from hint_lightning.min_entropy.batches import UNKNOWN, Objects, RegionBatch
 from hint_lightning.min_entropy.boxes import has_area, overlaps
-from hint_lightning.min_entropy.module import MinEntropyClassifier
 from hint_lightning.min_entropy.scores import RegionExplanation, RegionScores
 
 THUMBNAIL = 160
@@ -52,68 +54,106 @@ class Finding:
     drawn: tuple[Tensor, RegionExplanation] | None
 
 
-def examine(
-    module: MinEntropyClassifier, batch: RegionBatch, rows: Indices, places: Indices, drawn: Indices, *, share: float
-) -> list[Finding]:
-    """Run the model on some rows of a batch.
+@dataclass(frozen=True)
+class Measured:
+    """Some images of a batch, measured without waiting for the device. Every tensor has a row for each.
 
-    Args:
-        module: The model.
-        batch: From ``module.read``.
-        rows: Which of the batch's images to examine.
-        places: The place in the data set of every image in the batch.
-        drawn: The rows that are to be drawn.
-        share: The share of a score for which to count the regions needed.
+    Attributes:
+        places: Their places in the data set.
+        scores: What the model made of them.
+        labels: As in `RegionBatch`, and so are the next three.
+        objects: Their true objects.
+        has_boxes: Whether the batch had true boxes.
+        measures: ``(images, classes)`` each, by name.
+        size: The images' height and width.
+        some_pixels: Enough to know each image by.
+        colours: The range of each one's channels.
+        thumbnails: By row, for those that are to be drawn.
     """
-    index = torch.from_numpy(rows)
-    images = batch.images[index]
-    labels = batch.labels[index].cpu()
-    objects = batch.objects()[index]
-    proposals = None
-    if batch.proposals is not None:
-        proposals = [batch.proposals[row] for row in rows.tolist()]
-    scores = module.observe(images, proposals)
-    scale = torch.tensor([images.shape[-1], images.shape[-2]] * 2, device="cpu")
-    measures = _on_cpu(_measures(scores, objects, images.shape[-2:], share))
-    logits = scores.logits.float().cpu()
-    chosen = scores.chosen().cpu()
-    detections = scores.detections() if batch.annotations["boxes"] is not None else None
-    return [
-        Finding(
-            place=int(places[row]),
-            key=_key(images[i], places[row]),
-            labels=labels[i].clone(),
+
+    places: Indices
+    scores: RegionScores
+    labels: Tensor
+    labelled: Tensor
+    largest_labels: Tensor
+    multilabel: bool
+    objects: Objects
+    has_boxes: bool
+    measures: dict[str, Tensor]
+    size: tuple[int, int]
+    some_pixels: Tensor
+    colours: Tensor
+    thumbnails: dict[int, Tensor]
+
+    @classmethod
+    def of(
+        cls, batch: RegionBatch, scores: RegionScores, rows: Indices, places: Indices, drawn: Indices, *, share: float
+    ) -> "Measured":
+        """Measure some rows of a batch.
+
+        Args:
+            batch: The whole batch.
+            scores: The model's, for those rows.
+            rows: Which of the batch's images to measure.
+            places: The place in the data set of every image in the batch.
+            drawn: The rows that are to be drawn.
+            share: The share of a score for which to count the regions needed.
+        """
+        index = from_host(rows, batch.images.device)
+        images = batch.images[index]
+        objects = batch.objects()[index]
+        size = (images.shape[-2], images.shape[-1])
+        return cls(
+            places=places[rows],
+            scores=scores,
+            labels=batch.labels[index],
+            labelled=batch.labelled[index],
+            largest_labels=batch.largest_labels[index],
             multilabel=batch.multilabel,
-            logits=logits[i].clone(),
-            measures={name: values[i, labels[i]].float() for name, values in measures.items()},
-            chosen=chosen[i, labels[i]],
-            scale=scale,
-            truth=_truth(objects, i),
-            outside=int(objects.outside[i].sum()),
-            detections=None if detections is None else _on_cpu(detections[i]),
-            colours=channel_range(images[i, None, :3]).cpu(),
-            drawn=(_thumbnail(images[i]), scores.explanation(i)) if row in drawn else None,
+            objects=objects,
+            has_boxes=batch.annotations["boxes"] is not None,
+            measures=_measures(scores, objects, size, share),
+            size=size,
+            some_pixels=images[:, :, ::4, ::4].float().contiguous(),
+            colours=torch.stack([channel_range(image[None, :3]) for image in images]),
+            thumbnails={i: shrink(images[i, None, :3], THUMBNAIL) for i, row in enumerate(rows) if row in drawn},
         )
-        for i, row in enumerate(rows.tolist())
-    ]
+
+    def findings(self) -> list[Finding]:
+        """Check the labels and boxes, and describe each image that has a label. The tensors must be on the CPU."""
+        classes = self.labels.shape[1]
+        check_label_range(int(self.largest_labels.max()), classes)
+        self.objects.check(classes)
+        chosen = self.scores.chosen()
+        detections = self.scores.detections() if self.has_boxes else None
+        height, width = self.size
+        return [
+            Finding(
+                place=int(self.places[i]),
+                key=_key(self.some_pixels[i], self.places[i]),
+                labels=self.labels[i].clone(),
+                multilabel=self.multilabel,
+                logits=self.scores.logits[i].float().clone(),
+                measures={name: values[i, self.labels[i]].float() for name, values in self.measures.items()},
+                chosen=chosen[i, self.labels[i]],
+                scale=torch.tensor([width, height] * 2, device="cpu"),
+                truth=_truth(self.objects, i),
+                outside=int(self.objects.outside[i].sum()),
+                detections=None if detections is None else detections[i],
+                colours=self.colours[i].clone(),
+                drawn=(self.thumbnails[i].clone(), self.scores.explanation(i)) if i in self.thumbnails else None,
+            )
+            for i in self.labelled.nonzero()[:, 0].tolist()
+        ]
 
 
-def _key(image: Tensor, place: int) -> int:
-    some_pixels = image[:, ::4, ::4].float().cpu().numpy()
-    return int(scramble(place, zlib.crc32(some_pixels.tobytes()))[0])
-
-
-def _thumbnail(image: Tensor) -> Tensor:
-    return shrink(image[None, :3], THUMBNAIL).to("cpu", copy=True)
+def _key(some_pixels: Tensor, place: int) -> int:
+    return int(scramble(place, zlib.crc32(some_pixels.numpy().tobytes()))[0])
 
 
 def _truth(objects: Objects, image: int) -> dict[str, Tensor]:
     named = {"boxes": objects.boxes, "labels": objects.labels, "difficult": objects.difficult}
-    return _on_cpu({name: values[image, has_area(objects.boxes[image])] for name, values in named.items()})
-
-
-def _on_cpu(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {name: tensor.cpu() for name, tensor in tensors.items()}
+    return {name: values[image, has_area(objects.boxes[image])] for name, values in named.items()}
 
 
 def _measures(scores: RegionScores, objects: Objects, size: Sequence[int], share: float) -> dict[str, Tensor]:
@@ -151,7 +191,7 @@ def _corloc(scores: RegionScores, objects: Objects, size: Sequence[int]) -> dict
         return torch.where(close @ plain > 0, 1.0, misses)
 
     hits = hits_of(scores.boxes)
-    whole_image = scores.boxes.new_tensor([0, 0, size[1], size[0]]).expand(len(belongs), 1, 4)
+    whole_image = from_host(np.array([0, 0, size[1], size[0]], np.float32), belongs.device).expand(len(belongs), 1, 4)
     localized = hits.gather(1, scores.localized().argmax(1, keepdim=True))[:, 0]
     if not len(scores.localization):
         localized = torch.full_like(localized, torch.nan)

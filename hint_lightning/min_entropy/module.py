@@ -21,6 +21,11 @@ from hint_lightning.model.network import Network
 
 Boxes = Tensor | Sequence[Tensor] | None
 
+_DECAY_IN_AN_EPOCH = 160
+_FEWEST_STEPS = 10  # with more decay than these get, the largest box wins
+_LEAST_DECAY = 0.01
+_LARGEST_SHRINKING = 0.25  # of a weight, in one step
+
 
 class MinEntropyClassifier(LightningModule):
     """A classifier that learns from image labels alone which regions decide (Wan et al., CVPR 2018).
@@ -131,7 +136,9 @@ class MinEntropyClassifier(LightningModule):
 
     def read(self, batch: Any) -> RegionBatch:
         """Find the images, labels, proposals and true boxes in a loader's batch."""
-        return RegionBatch.read(batch, len(self.classes), self.batch_fn)
+        read = RegionBatch.read(batch, len(self.classes), self.batch_fn)
+        read.check_labels()
+        return read
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         return self._step(batch, "train")
@@ -150,9 +157,12 @@ class MinEntropyClassifier(LightningModule):
         return self(read.images, read.proposals).sigmoid()
 
     def configure_optimizers(self) -> Any:
-        parts = [(self.head, self.learning_rate), (self.backbone, self.backbone_learning_rate)]
-        optimizer = torch.optim.AdamW([{"params": part.parameters(), "lr": rate} for part, rate in parts if rate])
-        steps = self.trainer.estimated_stepping_batches
+        steps = self.trainer.estimated_stepping_batches  # this also counts an epoch's batches
+        groups = [
+            {"params": self.head.parameters(), "lr": self.learning_rate, "weight_decay": self._head_decay()},
+            {"params": self.backbone.parameters(), "lr": self.backbone_learning_rate},
+        ]
+        optimizer = torch.optim.AdamW([group for group in groups if group["lr"]])
         if not 0 < steps < math.inf:
             return optimizer
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, int(steps))
@@ -163,6 +173,15 @@ class MinEntropyClassifier(LightningModule):
         if not self.backbone_learning_rate:
             self.backbone.eval()
         return self
+
+    def _head_decay(self) -> float:
+        """Keep the head's weights small. Left to grow, they let the most telling part of an object win over the whole.
+
+        The fewer images there are, the sooner that happens. So the decay adds up to the same in every epoch.
+        """
+        steps = self.trainer.num_training_batches / self.trainer.accumulate_grad_batches
+        decay = max(_LEAST_DECAY, _DECAY_IN_AN_EPOCH / max(_FEWEST_STEPS, steps))
+        return min(decay, _LARGEST_SHRINKING / self.learning_rate) if self.learning_rate else 0.0
 
     def _step(self, batch: Any, stage: str) -> Tensor:
         read = self.read(batch)

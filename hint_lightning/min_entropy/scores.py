@@ -73,6 +73,12 @@ class RegionScores:
     discovery: Tensor
     localization: Tensor
 
+    def take(self, rows: Tensor) -> "RegionScores":
+        """Copy the scores of some images."""
+        parts = {name: part.detach() for name, part in vars(self).items()}
+        localization = parts.pop("localization")[:, rows]
+        return RegionScores(**{name: part[rows] for name, part in parts.items()}, localization=localization)
+
     def local_loss(self, labels: Tensor, labelled: Tensor | None = None) -> Tensor:
         """Sum the localization heads' losses, for boolean ``(images, classes)`` labels.
 

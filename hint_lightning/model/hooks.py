@@ -8,6 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -147,6 +148,29 @@ def watch_all(model: nn.Module, see: Callable[[str, Tensor], object]) -> Iterato
         for module, path in hookable_modules(model).items():
             stack.enter_context(module.register_forward_hook(partial(show, path)))
         yield
+
+
+@dataclass(frozen=True)
+class HeardCall:
+    """What one call of a module was given by position, and what it returned."""
+
+    inputs: tuple[Any, ...]
+    output: Any
+
+
+@contextmanager
+def hear(modules: Iterable[nn.Module], counts: Callable[[], bool]) -> Iterator[list[HeardCall]]:
+    """List the calls of some modules that are made while ``counts()``. Nothing is copied or changed."""
+    calls: list[HeardCall] = []
+
+    def note(_module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        if not torch.compiler.is_compiling() and counts():
+            calls.append(HeardCall(inputs, output))
+
+    with ExitStack() as stack:
+        for module in modules:
+            stack.enter_context(module.register_forward_hook(note))
+        yield calls
 
 
 def main_tensor(output: Any) -> Tensor | None:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from hint_lightning.concepts.finding import find_class_names
+from hint_lightning.concepts.witness import LabelWitness
 from hint_lightning.concepts.wordnet import in_words
 from hint_lightning.core.devices import full_precision, statistics_device
 from hint_lightning.core.errors import ConfigurationError, NotMeasuredError
@@ -59,6 +60,7 @@ class Finder(Observer):
         self._follower = Follower(network.with_logits_fn(options.logits_fn), step, options.request)
         self._options = options
         self._feed = feed
+        self._witness = LabelWitness(feed)
         self._stages = stages
         self._keeps_weights = step is not None
         self._device = statistics_device(network.device)
@@ -88,6 +90,7 @@ class Finder(Observer):
         start = 0
         for part in self._follower.read(batch, parts):
             places = part.without_left_out(self._feed.advance(len(part)))
+            self._witness.add(places, part.labels)
             ordinals = self._selection.ordinals(places)
             rows = np.flatnonzero(ordinals >= 0)
             if len(rows):
@@ -105,6 +108,7 @@ class Finder(Observer):
         layers, classes, sides = shared[0]
         if any(list(found[0]) != list(layers) for found in shared):
             raise ConfigurationError("The ranks chose different layers. Name some in layers=.")
+        self._witness.check(len(classes), ranks)
         slopes = self._slopes(ranks)
         found = {}
         with full_precision(self._device):

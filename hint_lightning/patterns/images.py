@@ -34,7 +34,8 @@ class ImageTally:
         self._device = device
         self._signatures = SignatureTally()
         self._thumbnails = Thumbnails(_THUMBNAIL_SIDE)
-        self._words = NameTally([], device)
+        describer = options.describer
+        self._words = None if describer is None else NameTally(describer, [], device, selection.count)
         self._rows: list[np.ndarray] = []  # number, place, group, height, width, and whether it is pictured
         self._labels: list[Tensor] = []
         self._marks: list[Tensor] = []
@@ -56,9 +57,8 @@ class ImageTally:
             self._for_slopes[int(ordinals[row])] = Batch(batch.images, batch.labels, extras=batch.extras).take(
                 np.array([row])
             )
-        if self._options.describer is not None:
-            embeddings = self._options.describer.embed(images, axes, self._selection.count)
-            self._words.add_images(embeddings, ordinals, groups)
+        if self._words is not None:
+            self._words.add_images(images, axes, ordinals, groups)
 
     def for_slopes(self, ranks: Ranks) -> Batch | None:
         """A few images of one size from all over the loader; None without two. This is a collective call."""
@@ -81,10 +81,10 @@ class ImageTally:
         table = table[order]
         copies = self._signatures.copies(ranks)
         words = None
-        if self._options.describer is not None:
+        if self._words is not None:
             named = [name for name in classes if not name.startswith("output ")]
             terms = self._options.terms or with_everyday_terms(named)
-            words = self._words.evidence(self._options.describer, terms, copies, ranks)
+            words = self._words.evidence(terms, copies, ranks)
         return SeenImages(
             ordinals=table[:, 0],
             places=table[:, 1],

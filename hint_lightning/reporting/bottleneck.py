@@ -1,6 +1,7 @@
 """The pictures, table and scalars of a generative concept bottleneck."""
 
 import math
+from dataclasses import astuple
 from functools import partial
 
 from PIL import Image
@@ -8,8 +9,9 @@ from torch import Tensor
 
 from hint_lightning.bottleneck import BottleneckHistory, BottleneckResult
 from hint_lightning.bottleneck.result import Evidence
+from hint_lightning.core.errors import listing
 from hint_lightning.reporting.drawing import heat_map, image_grid, overlay, to_image
-from hint_lightning.reporting.report import Chart, Conclusion, Picture, Report, Table, tag_part
+from hint_lightning.reporting.report import Cell, Chart, Conclusion, Picture, Report, Table, tag_part
 
 HISTORY = BottleneckHistory
 _SIDE = 96
@@ -20,7 +22,7 @@ _CAPTIONS = {
     "counterfactuals": "An image moved along each concept's direction, in standard deviations. "
     "Only that concept should fade and grow.",
     "masks": "The bright, outlined pixels change with the concept. If they lie elsewhere, it is read from a shortcut; "
-    "a dark image has an empty mask.",
+    "a dark image has an empty mask. A concept that is not grounded gets none.",
     "layer_shares": "Where in W+ each concept is read, from the coarse layers on the left to the fine ones.",
 }
 
@@ -42,6 +44,7 @@ def report(result: BottleneckResult) -> Report:
         pictures["reconstructions"] = Picture(partial(_reconstructions, result))
     if result.evidence:
         pictures["counterfactuals"] = Picture(partial(_counterfactuals, result))
+    if result.evidence and result.trusted:
         pictures["masks"] = Picture(partial(_masks, result))
     if result.scores:
         pictures["layer_shares"] = Chart(partial(_layer_shares, result))
@@ -62,31 +65,48 @@ def finding(result: BottleneckResult) -> Conclusion:
     else:
         fidelity = f"The reconstructions have a fidelity of {result.fidelity:.3f}"
     if not result.trusted:
-        sentences.append(f"{fidelity}, so the masks cannot be trusted to show where a concept is read from.")
+        sentences.append(f"{fidelity}, so no masks are given: they would not show where a concept is read from.")
         advice = "What to do: train the generator and the encoder further."
         return Conclusion("warning", "concepts", " ".join(sentences), "reconstructions", advice=advice)
 
+    if failed := result.not_grounded:
+        sentences.append(f"Not grounded, and so without masks: {listing(failed, 12)}.")
+    masks = "other concepts' masks" if failed else "concepts' masks"
     if not math.isnan(result.grounding_iou):
-        sentences.append(f"The concepts' masks overlap the true ones with a mean IoU of {result.grounding_iou:.3f}.")
-    elif result.scores:
-        sentences.append("Whether the masks lie in the right places is unknown, as there are no true ones.")
+        sentences.append(f"The {masks} overlap the true ones with a mean IoU of {result.grounding_iou:.3f}.")
+    elif len(failed) < len(result.scores):
+        sentences.append(f"Whether the {masks} lie in the right places is unknown, as there are no true ones.")
     sentences.append(f"{fidelity}.")
     return Conclusion("result", "concepts", " ".join(sentences), "concepts" if result.scores else "reconstructions")
 
 
 def _table(result: BottleneckResult) -> Table:
-    rows = [
-        (name, score.auc, score.iou, score.positives, score.negatives, score.true_masks)
-        for name, score in result.scores.items()
-    ]
-    caption = f"Concepts on {result.image_count} images. AUC needs images with and without; IoU needs true masks."
-    return Table(("concept", "AUC", "IoU", "with", "without", "true masks"), rows, caption)
+    rows: list[tuple[Cell, ...]] = []
+    for name, score in result.scores.items():
+        counts = (score.positives, score.negatives, score.true_masks)
+        rows.append((name, score.auc, score.iou, *counts, _verdict(result, name), *astuple(score.check)))
+    columns = ("concept", "AUC", "IoU", "with", "without", "true masks", "masks", "shift", "others", "by chance")
+    caption = (
+        f"Concepts on {result.image_count} images. AUC needs images with and without; IoU needs true masks. "
+        "A concept is grounded if an edit inside its masks shifts it by at least 0.1 of the step, more than it shifts "
+        "the others, and more than a random edit shifts it by chance."
+    )
+    return Table(columns, rows, caption)
+
+
+def _verdict(result: BottleneckResult, concept: str) -> str:
+    check = result.scores[concept].check
+    if not result.trusted:
+        return "withheld"
+    if math.isnan(check.own):
+        return "not checked"
+    return "not grounded" if check.fails else "grounded"
 
 
 def _reconstructions(result: BottleneckResult) -> Image.Image:
     title = f"Reconstructions: fidelity {result.fidelity:.2f}"
     if not result.trusted:
-        title += ", too poor for masks to be trusted"
+        title += ", too poor for masks"
     return image_grid(
         [[to_image(pixels, _SIDE) for pixels in row] for row in (result.images, result.reconstructions)],
         title=title,
@@ -121,11 +141,12 @@ def _strip(evidence: Evidence, magnitudes: list[float]) -> list[Tensor]:
 def _masks(result: BottleneckResult) -> Image.Image:
     annotated = any(evidence.true_masks.any() for evidence in result.evidence.values())
     labels = ["found", "true"] if annotated else ["image", "found"]
+    failed = result.not_grounded
     return image_grid(
         [_mask_row(evidence, annotated=annotated) for evidence in result.evidence.values()],
         title="Where each concept is read from",
-        note=_note(result, "masks"),
-        row_labels=list(result.evidence),
+        note=_CAPTIONS["masks"],
+        row_labels=[f"{name}: not grounded" if name in failed else name for name in result.evidence],
         column_labels=labels * max(len(evidence.images) for evidence in result.evidence.values()),
     )
 

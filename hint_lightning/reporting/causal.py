@@ -4,7 +4,7 @@ from functools import partial
 
 from PIL import Image
 
-from hint_lightning.causal import CausalHistory, CausalResult, ConceptEffect
+from hint_lightning.causal import CausalHistory, CausalResult, ConceptEffect, Covering
 from hint_lightning.reporting.canvas import Canvas, Point
 from hint_lightning.reporting.drawing import (
     MUTED,
@@ -55,6 +55,11 @@ _GRAPH = (
     f"Only a concept's {_ARROWS_IN} strongest incoming arrows are drawn, and none below {_WEAKEST_ARROW}. "
     f"Grey lines tie the true label to the first layer. {_PAIR}"
 )
+_PIXEL_CHECK = (
+    "The pixel check covers a concept's mask in the images of the class that it favours. It passes if that loses at "
+    "least half as many of them as zeroing does, and clearly more than covering the same shape elsewhere."
+)
+_MASK_LABELS = {"passes": "mask confirmed", "fails": "mask not confirmed", "untested": "mask untested"}
 _MAPS = f"Each concept on the same held-out images, lit and outlined where it reaches half its typical peak. {_PAIR}"
 _EXAMPLES = f"The images nearest to each concept: those on which it is strongest. The outline marks its place. {_PAIR}"
 
@@ -62,9 +67,10 @@ _EXAMPLES = f"The images nearest to each concept: those on which it is strongest
 def summary(result: CausalResult) -> dict[str, float]:
     """The scalars that sum up a result."""
     ranking = result.ranking
-    return {
-        "agreement": result.agreement,
-        "divergence": result.divergence,
+    fit = {"agreement": result.agreement, "divergence": result.divergence}
+    if not result.trusted:
+        return fit
+    return fit | {
         "top_effect": ranking[0].effect,
         "top_zeroing_predicted": ranking[0].predicted,
         "top_zeroing_measured": ranking[0].measured,
@@ -74,6 +80,8 @@ def summary(result: CausalResult) -> dict[str, float]:
 
 def report(result: CausalResult) -> Report:
     """Everything that there is to show of a result."""
+    if not result.trusted:
+        return Report(summary(result), {}, {}, [finding(result)])
     pictures: dict[str, Picture] = {
         "ranking": Chart(partial(draw_ranking, result), _RANKING),
         "graph": Chart(partial(draw_graph, result), _GRAPH),
@@ -87,10 +95,10 @@ def report(result: CausalResult) -> Report:
 
 def finding(result: CausalResult) -> Conclusion:
     """Which concept matters most. That goes by what zeroing was measured to do, and not by the graph's forecast."""
-    if not result.agreement >= _LEAST_AGREEMENT:
+    if not (result.trusted and result.agreement >= _LEAST_AGREEMENT):
         text = f"No cause can be named. {_trust(result)} That is too few for its effects to be the original's."
         advice = "What to do: raise n_concepts, steps or max_images, or use fewer or later layers."
-        return Conclusion("warning", "cause", text, "effects", advice=advice)
+        return Conclusion("warning", "cause", text, "effects" if result.trusted else "", advice=advice)
     top = max(result.ranking, key=lambda entry: (entry.flips, entry.measured))
     if top.flips < _LEAST_EFFECT:
         text = (
@@ -104,6 +112,7 @@ def finding(result: CausalResult) -> Conclusion:
         )
         if top.effect >= _LEAST_EFFECT:
             text += f" It speaks for {top.favours}."
+            text += _covering_in_words(top.covering)
     return Conclusion("result", "cause", f"{text} {_trust(result)}", "effects")
 
 
@@ -111,6 +120,7 @@ def effects_table(result: CausalResult) -> Table:
     """One row for each concept that occurs, by rank."""
     ranking = _occurring(result)
     columns = ["layer", "concept", "effect", "zeroing, predicted", "zeroing, measured", "flips", "high on", "favours"]
+    columns += ["pixel check", "lost by zeroing", "by covering", "elsewhere"]
     has_names = any(entry.name for entry in ranking)
     if has_names:
         columns += ["HINT concept", "IoU"]
@@ -118,10 +128,12 @@ def effects_table(result: CausalResult) -> Table:
     for entry in ranking:
         row: list[Cell] = [*entry.concept, entry.effect, entry.predicted, entry.measured, entry.flips, entry.frequency]
         row.append(entry.favours if entry.effect >= _LEAST_EFFECT else None)
+        covering = entry.covering
+        row += [covering.verdict, covering.zeroed, covering.covered, covering.elsewhere]
         if has_names:
             row += [entry.name, entry.overlap]
         rows.append(row)
-    return Table(columns, rows, " ".join([_trust(result), *result.notes]))
+    return Table(columns, rows, " ".join([_trust(result), _PIXEL_CHECK, *result.notes]))
 
 
 def draw_ranking(result: CausalResult) -> Image.Image:
@@ -255,7 +267,19 @@ def _name(entry: ConceptEffect) -> str:
 
 
 def _row_label(entry: ConceptEffect) -> str:
-    return f"{_name(entry)}: {_zeroing(entry)}"
+    return f"{_name(entry)}: {_zeroing(entry)}, {_MASK_LABELS[entry.covering.verdict]}"
+
+
+def _covering_in_words(covering: Covering) -> str:
+    if covering.verdict == "untested":
+        return ""
+    figures = (
+        f"loses {covering.covered:.0%} of that class's images, zeroing {covering.zeroed:.0%}, "
+        f"and covering another place {covering.elsewhere:.0%}"
+    )
+    if covering.verdict == "passes":
+        return f" Its mask shows the pixels behind that: covering the mask {figures}."
+    return f" Its mask is no evidence of which pixels matter: covering the mask {figures}."
 
 
 def _zeroing(entry: ConceptEffect) -> str:

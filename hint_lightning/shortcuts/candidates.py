@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from hint_lightning.core.devices import to_host
+from hint_lightning.data.editing import squares
 from hint_lightning.data.selection import Indices, scramble
 from hint_lightning.shortcuts.colours import Colours
-from hint_lightning.shortcuts.editing import squares
 from hint_lightning.shortcuts.matching import Mark, MarkSearch, colour_scale, small_pictures
 from hint_lightning.shortcuts.options import FEWEST_IMAGES
 from hint_lightning.shortcuts.passes import Passes

@@ -13,7 +13,7 @@ from hint_lightning.core.devices import full_precision
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.model.head import two_sided
 from hint_lightning.model.hooks import plain_name
-from hint_lightning.model.layout.axes import as_pictures, is_picture
+from hint_lightning.model.layout.axes import as_inputs, as_pictures, is_picture
 from hint_lightning.model.layout.layers import LayerInfo, Trace
 from hint_lightning.model.layout.stages import last_stages
 from hint_lightning.model.network import Network
@@ -58,8 +58,7 @@ class Passes:
         self.layer = plain_name(options.layer or info.name)
         self.device = pair.device
         self._layout = info.layout
-        self._dtype = pair.dtype
-        self._ndim = pair.ndim
+        self._no_images = pair.new_empty(0, *pair.shape[1:])
         if not is_picture(self._layout.inputs) or min(self.pictures(pair).shape[2:]) < _SMALLEST_SIDE:
             raise _not_pictures(images)
         pixels = _CPU_PIXELS if self.device.type == "cpu" else _GPU_PIXELS
@@ -129,14 +128,7 @@ class Passes:
 
     def _inputs(self, pictures: Tensor) -> Tensor:
         """Undo `pictures`."""
-        axes = self._layout.inputs
-        if self._ndim == 3:
-            images = pictures[:, 0]
-        else:
-            images = pictures.movedim(1, axes.index("c") + 1) if "c" in axes else pictures
-        if not self._dtype.is_floating_point:
-            images = (images * 255 if self._dtype == torch.uint8 else images).round()
-        return images.to(self._dtype).contiguous()
+        return as_inputs(pictures, self._layout.inputs, self._no_images)
 
 
 def _default_layer(traced: Trace) -> str:

@@ -11,9 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from hint_lightning.core.devices import from_host, to_host
+from hint_lightning.data.editing import squares
 from hint_lightning.data.selection import Indices
 from hint_lightning.model.layout.geometry import Geometry
-from hint_lightning.shortcuts.editing import squares
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 

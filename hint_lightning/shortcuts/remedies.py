@@ -7,9 +7,9 @@ from torch import Tensor
 from hint_lightning.core.devices import from_host
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.data.colours import resize
+from hint_lightning.data.editing import cover, paste, squares
 from hint_lightning.data.selection import Indices
 from hint_lightning.shortcuts.colours import Colours
-from hint_lightning.shortcuts.editing import cover, paste, squares
 from hint_lightning.shortcuts.matching import small_pictures
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages

@@ -7,6 +7,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from hint_lightning.concepts.finding import find_class_names
+from hint_lightning.concepts.witness import LabelWitness
 from hint_lightning.concepts.wordnet import in_words
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.core.options import from_keywords
@@ -51,6 +52,7 @@ class Search(Observer):
         self._follower = Follower(network.with_logits_fn(options.logits_fn), step, options.request)
         self._options = options
         self._feed = feed
+        self._witness = LabelWitness(feed)
         self._keeps_weights = step is not None
         self._quota = quota
         self._turn = turn or Turn()
@@ -60,6 +62,8 @@ class Search(Observer):
     def check(self, batch: Any) -> None:
         if self._example is None:
             self.add(batch)
+            if self._example is not None:
+                self._witness.check(self.passes.classes, Ranks())
 
     def check_training_batch(self, batch: Any) -> None:
         with suppress(MissingPartError):
@@ -79,6 +83,7 @@ class Search(Observer):
                 self.passes.network = self.passes.network.with_present_weights()
         (read,) = self._follower.read(batch, [read])
         places = read.without_left_out(self._feed.advance(len(read)))
+        self._witness.add(places, read.labels)
         if read.left_out is None or not read.left_out.all():
             self._pool.add(read, places)
 
@@ -90,6 +95,7 @@ class Search(Observer):
             raise NoImagesError
         if self._example is None:  # this rank had no batch
             self._begin(example, read_inputs(example))
+        self._witness.check(self.passes.classes, ranks)
         kept = self._pool.gather(ranks)
         del self._pool
         return kept

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from hint_lightning.core.devices import from_host
 from hint_lightning.data.colours import resize
+from hint_lightning.data.editing import cover, grow, paste
 from hint_lightning.data.selection import Indices
 from hint_lightning.shortcuts.colours import Cast
-from hint_lightning.shortcuts.editing import cover, grow, paste
 from hint_lightning.shortcuts.matching import Mark
 from hint_lightning.shortcuts.pool import KeptImages
 

@@ -1,14 +1,21 @@
 """With a hand-made generator, the right directions, layers and masks are known."""
 
+import copy
+import math
+from dataclasses import replace
+
 import pytest
 import torch
 from sklearn.metrics import roc_auc_score
 from torch import nn
+from torch.utils.data import DataLoader
 
-from hint_lightning import ConfigurationError, HintWarning
+from hint_lightning import ConceptGroundingCallback, ConfigurationError, HintWarning
+from hint_lightning.bottleneck import BottleneckResult, ConceptBottleneck, MaskCheck
 from hint_lightning.bottleneck.tallies import mask_iou
 from hint_lightning.reporting.bottleneck import report
-from hint_lightning.synthetic.exact_generator import CONCEPTS, PATCH_LAYERS, ExactGenerator
+from hint_lightning.synthetic.exact_generator import CONCEPTS, PATCH_LAYERS, ExactGenerator, exact_samples
+from tests import tiny
 from tests.bottleneck.conftest import fit_exact
 
 
@@ -32,6 +39,49 @@ def test_a_direction_that_the_generator_ignores_has_an_empty_mask(exact, batch):
     model, result = exact
     assert result.score("watermark").auc > 0.99
     assert not model.ground(batch["image"], "watermark").masks.any()
+    assert result.not_grounded == ["watermark"]
+    assert "Not grounded, and so without masks: 'watermark'" in report(result).findings[0].text
+
+
+class Smudging(ExactGenerator):
+    """Green's direction draws the blue patch, twice as strongly as its own."""
+
+    def __init__(self):
+        super().__init__()
+        self.patches[1] += 2 * self.patches[2]
+
+
+def test_a_concept_whose_edit_changes_another_is_not_grounded(exact, batch):
+    model = copy.deepcopy(exact[0])
+    model.generator = Smudging()
+    assert model.ground_latents(model.encode(batch["image"]), "green").masks.any()
+    green, red = (model.ground(batch["image"], concept) for concept in ("green", "red"))
+    assert (green.is_withheld, green.masks.any(), red.is_withheld, red.masks.any()) == (True, False, False, True)
+
+
+def test_a_result_withholds_the_masks_that_fail(exact):
+    scores = exact[1].scores | {"red": replace(exact[1].score("red"), check=MaskCheck(0.2, 0.1, chance=0.3))}
+    result = BottleneckResult.from_record(replace(exact[1], scores=scores).with_masks_withheld().to_record())
+    assert result.not_grounded == ["red", "watermark"]
+    assert math.isnan(result.score("red").iou)
+    assert [bool(result.evidence[name].masks.any()) for name in ("red", "green")] == [False, True]
+    assert result.score("green").iou == exact[1].score("green").iou
+
+
+class Scaling(ConceptBottleneck):
+    def validation_step(self, batch, batch_idx):
+        return super().validation_step(batch | {"image": batch["image"] / 4}, batch_idx)
+
+
+def test_the_callback_sees_the_images_that_the_step_encodes(exact, tmp_path):
+    model, found = copy.deepcopy(exact[0]), []
+    for kind, factor in ((ConceptBottleneck, 1), (Scaling, 4)):
+        model.__class__, callback = kind, ConceptGroundingCallback(strict=True)
+        items = [item | {"image": factor * item["image"]} for item in exact_samples(32, seed=3)]
+        tiny.trainer(tmp_path / str(factor), [callback]).validate(model, DataLoader(items, 8), verbose=False)
+        found.append(callback.history[-1].result.to_record())
+    assert found[0].meta["fidelity"] == found[1].meta["fidelity"] > 0.99
+    torch.testing.assert_close(found[0].tensors, found[1].tensors)
 
 
 def test_a_shortcut_is_exposed_by_its_mask(tmp_path, batch):
@@ -73,6 +123,9 @@ def test_poor_reconstructions_get_a_warning(tmp_path):
     with pytest.warns(HintWarning, match="too poor"):
         _, result = fit_exact(tmp_path, generator=faint)
     assert not result.trusted
+    assert math.isnan(result.grounding_iou)
+    assert not any(evidence.masks.any() for evidence in result.evidence.values())
+    assert "masks" not in report(result).pictures
 
 
 def test_the_report_has_every_picture(exact):

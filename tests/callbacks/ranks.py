@@ -121,6 +121,7 @@ def validate_unsharded(folder, name, **options):
 
 
 if __name__ == "__main__":
+    tiny.validate_as_under_nccl()
     options, folder = {"strategy": sys.argv[1], "devices": 2}, Path(sys.argv[2])
     if sys.argv[1] == "ddp_spawn":
         assert validate(folder, "padded", **options).history[-1].result.counts["probed"] == len(DATA)

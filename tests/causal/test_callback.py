@@ -85,16 +85,27 @@ def test_what_cannot_work_is_refused_before_the_first_step(tmp_path, sanity_step
 
 
 def test_tensorboard_gets_every_picture_and_the_agreement(tmp_path):
-    causal, logger = callback(layers=["net.early", "net.late"], min_agreement=1), TensorBoardLogger(tmp_path)
-    with pytest.warns(HintWarning, match="too few to trust"):
-        tiny.fit(tmp_path, [causal], logger=logger)
+    causal, logger = callback(layers=["net.early", "net.late"], min_agreement=0), TensorBoardLogger(tmp_path)
+    tiny.fit(tmp_path, [causal], logger=logger)
     events, result = EventAccumulator(logger.log_dir).Reload(), causal.history[-1].result
     by_layer = {f"causal/{kind}/{layer}" for kind in ("maps", "examples") for layer in result.layers}
     assert set(events.Tags()["images"]) == {"causal/ranking", "causal/graph", *by_layer}
     assert [event.value for event in events.Scalars("causal/agreement")] == pytest.approx([result.agreement])
     text = events.Tensors("causal/effects/text_summary")[0].tensor_proto.string_val[0].decode()
     assert "| zeroing, predicted | zeroing, measured |" in text
-    assert "too few to trust" in text
+    assert "| pixel check |" in text
+
+
+def test_too_little_agreement_gives_no_effects(tmp_path):
+    causal, logger = callback(layers=["net.early", "net.late"], min_agreement=1), TensorBoardLogger(tmp_path)
+    with pytest.warns(HintWarning, match="no causal effects are given"):
+        module = tiny.fit(tmp_path, [causal], logger=logger).lightning_module
+    tags, result = EventAccumulator(logger.log_dir).Reload().Tags(), load_history(logger.log_dir, "causal")[-1].result
+    assert not tags["images"]
+    assert "causal/agreement" in tags["scalars"]
+    assert "causal/top_effect" not in tags["scalars"]
+    entries = [*result.ranking, *result.image_effects(module, tiny.patches(1).tensors[0][0])]
+    assert torch.tensor([(entry.effect, entry.predicted, entry.measured) for entry in entries]).isnan().all()
 
 
 def test_a_monitor_can_follow_the_agreement(tmp_path):

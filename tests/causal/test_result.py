@@ -2,11 +2,15 @@ from pathlib import Path
 
 import pytest
 import torch
+from scipy.stats import binomtest
 from torch.testing import assert_close
 
-from hint_lightning.causal import CausalHistory, CausalResult, expected_effect
+from hint_lightning.causal import CausalHistory, CausalResult, Covering, expected_effect
+from hint_lightning.causal.covering import count_losses
 from hint_lightning.causal.layer import scale_maps
+from hint_lightning.causal.network import SplicedNetwork
 from hint_lightning.core.errors import ConfigurationError
+from hint_lightning.model.network import Network
 from hint_lightning.reporting.causal import report
 from hint_lightning.storage.snapshot import Snapshot
 from hint_lightning.storage.store import read_snapshot, write_snapshot
@@ -39,6 +43,33 @@ def test_zeroing_a_concept_equals_erasing_its_patch(wired, patches):
     model = WiredPatchNet()
     assert_close(wired.intervene(model, patches.images), model(patches.images))
     assert_close(wired.intervene(model, patches.images, [("colours", 0)]), model(patches.without(0).images))
+
+
+def test_covering_a_mask_does_what_zeroing_its_concept_does(wired):
+    a, b = (wired.effect(("parts", index)).covering for index in (0, 1))
+    assert (a.verdict, a.zeroed, a.covered) == ("passes", 1, 1)
+    assert a.elsewhere < 0.2
+    assert b.verdict == wired.covering(("parts", 0), 0).verdict == "untested"  # zeroing takes nothing from these
+    assert "Its mask shows the pixels behind that" in report(wired).findings[0].text
+    with pytest.raises(ConfigurationError, match="below 2"):
+        wired.covering(("parts", 0), 2)
+
+
+def test_a_mask_on_pixels_that_do_not_matter_fails(wired, patches):
+    """Zeroing A's concept takes the class away. Here it is given B's mask, which the network ignores."""
+    model, images = WiredPatchNet(), patches.images[patches.present.all(1)][:20]
+    with torch.no_grad():
+        maps = model.parts(model.colours(images))
+        maps /= maps.amax((2, 3), keepdim=True)
+        network = SplicedNetwork(Network(model))
+        arguments = torch.ones(20, dtype=torch.long), torch.ones(20, dtype=torch.bool), 2
+        a, b = (count_losses(network, wired.layers["parts"].site, images, maps[:, n], *arguments)[1] for n in (0, 1))
+    assert [Covering.from_counts(counts).verdict for counts in (a, b)] == ["passes", "fails"]
+
+
+def test_the_p_value_is_the_sign_tests():
+    found = Covering.from_counts(torch.tensor([30, 25, 12, 5, 10]))
+    assert found.p_value == pytest.approx(binomtest(10, 13, alternative="greater").pvalue)
 
 
 def test_the_ranking_is_the_graphs_expected_effect(learned):
@@ -99,5 +130,5 @@ def test_format_1_still_loads(patches):
 
 def test_unclipped_maps_keep_the_shape_of_a_strong_concept_and_leave_a_weak_one_alone():
     maps, peaks = torch.tensor([[1.0, 4, 8], [0, 0.5, 1]]).view(2, 1, 1, 3), torch.tensor([2.0])
-    assert scale_maps(maps, peaks).view(2, 3).tolist() == [[0.5, 1, 1], [0, 0.25, 0.5]]
-    assert scale_maps(maps, peaks, clip=False).view(2, 3).tolist() == [[0.125, 0.5, 1], [0, 0.25, 0.5]]
+    assert scale_maps(maps, peaks, clip=True).view(2, 3).tolist() == [[0.5, 1, 1], [0, 0.25, 0.5]]
+    assert scale_maps(maps, peaks).view(2, 3).tolist() == [[0.125, 0.5, 1], [0, 0.25, 0.5]]

@@ -172,4 +172,5 @@ def test_two_processes_train_as_without_it_and_one_writes(tmp_path, request):
     for case in (Case(name, tmp_path / name) for name in NAMES):
         plain, watched = (torch.load(case.folder / f"{name}.pt") for name in ("plain", "watched"))
         torch.testing.assert_close(plain, watched, rtol=0, atol=0)
-        assert [bool(snapshot) for snapshot in load_history(case.folder, case.method)] == [True, True]
+        histories = [load_history(case.folder / part, case.method) for part in ("fit", "inference")]
+        assert [[bool(snapshot) for snapshot in history] for history in histories] == [[True, True], [True]]

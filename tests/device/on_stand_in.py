@@ -5,11 +5,13 @@ import torch
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import move_data_to_device
 from sklearn.tree import DecisionTreeClassifier
-from torch.utils.data import TensorDataset
+from torch.nn.functional import one_hot
+from torch.utils.data import DataLoader, TensorDataset
 from torchvision.models import resnet50
 
-from hint_lightning import ConceptHierarchy, HintCallback, ablate, explain, name_neurons
+from hint_lightning import ConceptHierarchy, HintCallback, PatternCallback, ablate, explain, name_neurons
 from hint_lightning.bottleneck import differentiable_augment
+from hint_lightning.data import backlog
 from hint_lightning.data.boxes import boxes_to_masks
 from hint_lightning.hint import trace_circuit
 from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_batches
@@ -18,7 +20,7 @@ from tests.bottleneck.test_sketch import train_both_stages
 from tests.contract.conftest import NAMES, Case
 from tests.device import stand_in
 from tests.device.stand_in import DEVICE, meter
-from tests.language.planted import colour_copier
+from tests.language.planted import colour_copier, tinted_loader
 from tests.step import steps
 from tests.step.test_calls import STEPS
 from tests.step.test_views import MIRRORS, scenes, segmenter, sliding
@@ -125,6 +127,71 @@ def test_probe_data_goes_to_the_models_device(tmp_path):
     module = tiny.fit(tmp_path, [hint], max_epochs=1, **stand_in.trainer_options()).lightning_module
     options = {"layers": "net.late", "permutations": 4, "progress": False, **kinds.OPTIONS["segments"]}
     tiny.assert_same_result(hint.history[-1].result, explain(module.cpu(), tiny.loader(data), **options).result, 1e-2)
+
+
+LANGUAGE = {"names": True, "vocabulary": WORDS}
+
+
+def waits_in_validation(folder, module, callback, loader):
+    """Those that the callback adds to the module's own."""
+    found = []
+    for callbacks in ([], [callback]):
+        meter.__init__()
+        trainer = tiny.trainer(folder, callbacks, inference_mode=False, **stand_in.trainer_options())
+        trainer.validate(module, loader, verbose=False)
+        found.append(meter.waits)
+    return found[1] - found[0]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_callback_waits_for_each_batch(name, tmp_path):
+    case, waits = Case(name, tmp_path), []
+    module = case.fit(max_epochs=1, limit_train_batches=2, limit_val_batches=0).lightning_module
+    val = case.loaders()[1]
+    for size in (8, 3):
+        loader = DataLoader(val.dataset, size, collate_fn=val.collate_fn)
+        waits.append(waits_in_validation(tmp_path / str(size), module, case.callback(strict=True), loader))
+    assert waits[0]
+    assert waits[0] == waits[1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"), [(HintCallback, LANGUAGE), (HintCallback, {"phrases": ["red"]}), (PatternCallback, LANGUAGE)]
+)
+def test_names_and_phrases_do_not_wait_for_each_batch(kind, options, tmp_path):
+    data, waits = tinted_loader(96).dataset, []
+    for size in (48, 8):
+        callback = kind("net.copy", language_model=ColourWords(), strict=True, **options)
+        loader = DataLoader(data, size)
+        waits.append(waits_in_validation(tmp_path / str(size), tiny.Module(colour_copier()), callback, loader))
+    assert any("language" in place for place in waits[0])
+    assert waits[0] == waits[1]
+
+
+def test_multi_hot_labels_give_the_cpus_result_and_do_not_wait_for_each_batch():
+    images, labels = DATA.tensors[:2]
+    classes = len(tiny.HIERARCHY.classes)
+    multi_hot = one_hot(labels, classes) | one_hot(labels.roll(1), classes) * (labels[:, None] == 0)
+    found, waits = [], []
+    for device, size in (("cpu", 60), (DEVICE, 60), (DEVICE, 10)):
+        batches = list(zip(images.to(device).split(size), multi_hot.to(device).split(size), strict=True))
+        meter.__init__()
+        found.append(explain(tiny.network().to(device), batches, layers="late", permutations=4, progress=False).result)
+        waits.append(meter.waits)
+    tiny.assert_same_result(found[2], found[0], 1e-2)
+    assert waits[1] == waits[2]
+
+
+def test_a_backlog_hands_its_items_on_when_they_fill_it(monkeypatch):
+    monkeypatch.setattr(backlog, "MOST_BYTES", 100)
+    held = backlog.Backlog()
+    due = [held.add({"rows": (torch.full((10,), float(n)).to(DEVICE), n)}) for n in range(4)]
+    assert list(map(len, due)) == [0, 0, 3, 0]
+    moved = backlog.on_host(due[2])
+    assert meter.waits.total() == 1
+    assert [(item["rows"][0].numpy().mean(), item["rows"][1]) for item in moved] == [(0, 0), (1, 1), (2, 2)]
+    assert len(held.rest()) == 1
+    assert len(held.add(torch.ones(1))) == 1  # nothing is gained by holding the CPU's tensors
 
 
 def test_no_wait_depends_on_the_number_of_batches():

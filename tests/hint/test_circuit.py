@@ -109,13 +109,13 @@ def test_left_out_images_are_counted_and_change_nothing():
     assert few.images + few.other_images == 15
 
 
-def test_an_outsized_channel_of_a_transformer_gets_a_warning(recwarn):
+def test_an_outsized_channel_of_a_transformer_is_left_out(recwarn):
     model, layouts = wired.Tokens(), {"first": "tokens:1", "second": "tokens:1"}
     best = traced(model, list(layouts), layouts=layouts).nodes["first"][0]
     assert not [warning for warning in recwarn if "as large as most" in str(warning.message)]
     model.embed.weight.data[best] *= 100
     with pytest.warns(HintWarning, match=f"In first, neurons {best} are over 20 times"):
-        traced(model, list(layouts), layouts=layouts)
+        assert best not in traced(model, list(layouts), layouts=layouts).nodes["first"]
 
 
 class Forked(nn.Module):

@@ -5,6 +5,7 @@ from hint_lightning.synthetic.colour_words import WORDS, ColourWords
 from tests import tiny
 from tests.language.planted import colour_copier, tinted_loader
 
+tiny.validate_as_under_nccl()
 for devices in (1, 2):
     language = {"names": True, "vocabulary": WORDS, "phrases": ["red"], "language_model": ColourWords()}
     hint = HintCallback("net.copy", permutations=4, strict=True, **language)

@@ -47,6 +47,36 @@ def lit(channel, label, *boxes, **rest):
     return {"image": image, "label": torch.tensor(label), "boxes": torch.tensor(boxes).reshape(-1, 4), **rest}
 
 
+class Swapping(MinEntropyClassifier):
+    def validation_step(self, batch, batch_idx):
+        return super().validation_step(batch | {"image": batch["image"].flip(1)}, batch_idx)
+
+
+class Enlarging(MinEntropyClassifier):
+    def validation_step(self, batch, batch_idx):
+        return super().validation_step(batch | {"image": batch["image"].repeat(1, 1, 2, 2)}, batch_idx)
+
+
+class Idle(MinEntropyClassifier):
+    def validation_step(self, batch, batch_idx):
+        pass
+
+
+@pytest.mark.parametrize(("kind", "accuracy"), [(MinEntropyClassifier, 1), (Swapping, 0), (Idle, 1)])
+def test_the_regions_are_those_of_the_step_and_the_model_runs_once(wired, measure, kind, accuracy):
+    wired.__class__, passes = kind, []
+    wired.backbone.register_forward_hook(lambda *_: passes.append(1))
+    assert measure(wired, [lit(0, 0, LEFT), lit(1, 1, LEFT)]).metrics["accuracy"] == accuracy
+    assert len(passes) <= 1
+
+
+def test_a_step_that_resizes_gets_no_numbers(wired, trainer):
+    wired.__class__, callback = Enlarging, RegionEntropyCallback(strict=True)
+    with pytest.warns(HintWarning, match="batch_fn"):
+        trainer(callback).validate(wired, DataLoader([lit(0, 0, LEFT)], collate_fn=collate_regions), verbose=False)
+    assert not any(callback.history)
+
+
 def test_metrics_by_hand(wired, measure):
     # Class a is right in both images and located in one; class b is located in one of three, and once has no box.
     items = [lit(0, 0, LEFT), lit(0, 0, RIGHT), lit(1, 1, LEFT, RIGHT), lit(1, 1, WHOLE), lit(1, 1, RIGHT), lit(0, 1)]

@@ -64,6 +64,16 @@ def test_the_benchmark(run_documented, place):
 
 
 @pytest.mark.release
+def test_the_localisation_holds_through_a_long_training(run_documented):
+    outputs = [
+        run_documented("benchmarks/min_entropy.py", "--variants", "min-entropy", "--epochs", epochs, "--seeds", 1)
+        for epochs in (4, 63)
+    ]
+    short, long = (float(re.search(r"^min-entropy: .*?corloc (\d+\.\d)", output, re.M)[1]) for output in outputs)
+    assert long >= short - 2
+
+
+@pytest.mark.release
 def test_the_unchanged_defaults_beat_the_baselines_on_pets(run_documented):
     output = run_documented("benchmarks/min_entropy.py", "--variants", "min-entropy")
     corloc = {name: float(value) for name, value in re.findall(r"^(.+?): .*?corloc (\d+\.\d)", output, re.M)}

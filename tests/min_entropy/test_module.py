@@ -12,7 +12,7 @@ from torchvision.ops import box_iou, roi_align
 
 from hint_lightning.core.errors import ConfigurationError
 from hint_lightning.min_entropy import MinEntropyClassifier, RegionExplanation, RegionHead, collate_regions
-from hint_lightning.min_entropy.findings import examine
+from hint_lightning.min_entropy.findings import Measured
 from hint_lightning.synthetic.scenes import PatternScenes
 from tests import tiny
 
@@ -160,7 +160,8 @@ def test_no_tensor_is_made_without_a_device(build):
     model, batch = build().eval(), (IMAGES, torch.tensor([0, 1, 2]))
 
     def outcome():
-        (finding,) = examine(model, model.read(batch), np.array([1]), np.arange(3), np.array([1]), share=0.8)
+        row, scores = np.array([1]), model.observe(IMAGES[1:2])
+        (finding,) = Measured.of(model.read(batch), scores, row, np.arange(3), row, share=0.8).findings()
         return loss_of(model, batch), finding.measures["global_entropy"], finding.drawn[1].score
 
     expected = outcome()

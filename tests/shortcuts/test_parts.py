@@ -5,9 +5,9 @@ from scipy import ndimage
 
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.batches import Batch
+from hint_lightning.data.editing import cover, grow
 from hint_lightning.data.selection import scramble
 from hint_lightning.model.network import Network
-from hint_lightning.shortcuts.editing import cover, grow
 from hint_lightning.shortcuts.matching import EdgeMaps, MarkSearch
 from hint_lightning.shortcuts.options import ShortcutOptions
 from hint_lightning.shortcuts.passes import Passes

@@ -10,6 +10,7 @@ from tests import tiny
 from tests.shortcuts.planted import loader
 
 if __name__ == "__main__":
+    tiny.validate_as_under_nccl()
     folder = Path(sys.argv[1])
     trainer = tiny.trainer(folder, [ShortcutCallback(strict=True)], strategy="ddp", devices=2)
     trainer.validate(

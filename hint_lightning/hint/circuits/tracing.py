@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 
 from hint_lightning.concepts import HierarchySpec, as_hierarchy
 from hint_lightning.concepts.finding import find_class_names
+from hint_lightning.concepts.witness import LabelWitness
 from hint_lightning.core.devices import from_host, full_precision, statistics_device, to_host
 from hint_lightning.core.errors import ConfigurationError, check_count, listing
 from hint_lightning.core.options import check_names, check_sampling
@@ -154,14 +155,18 @@ class _ImageKeeper(Observer):
             self.follower.begin(batch, [read])
             self._tracer = self.make_tracer(self.follower)
             self._choice = ImageChoice(self.selection, self._tracer.hierarchy, Ranks())
+            self._witness = LabelWitness(self.feed)
             checked_slots(read.labels, len(self._tracer.hierarchy.classes))
-        ordinals = self._choice.ordinals(self.feed.advance(len(read)), read.labels)
+        places = self.feed.advance(len(read))
+        self._witness.add(places, read.labels)
+        ordinals = self._choice.ordinals(places, read.labels)
         self._tracer.keep(read, ordinals)
         self.is_done = self.selection.total is None and not (ordinals >= 0).any()
 
     def finish(self, ranks: Ranks) -> Findings:
         if self._tracer is None:
             raise NoImagesError
+        self._witness.check(len(self._tracer.hierarchy.classes), ranks)
         if self.is_done:
             limit = self.selection.limit
             self._tracer.notes.append(f"The loader's length is unknown, so its first {limit} images were used.")
@@ -228,9 +233,8 @@ class _Tracer:
         with full_precision(self._device):
             uses = {layer: own.use() for layer, own in sums.items()}
         images, others = self._counts(*next(zip(sums.values(), uses.values(), strict=True)))
-        reliance = {layer: _highest(use.reliance[:, 0], self._top) for layer, use in uses.items()}
+        reliance = self._without_outsized({layer: use.reliance[:, 0] for layer, use in uses.items()})
         nodes = {layer: list(own) for layer, own in reliance.items()}
-        self.notes += self._outsized_notes(nodes)
         edges, crops = self._edges(nodes, {layer: own.means for layer, own in sums.items()}, images, others)
         return Circuit(self.hierarchy.concepts[0], nodes, reliance, edges, crops, images, others)
 
@@ -268,14 +272,22 @@ class _Tracer:
             self.notes.append(f"{broken} images have NaN or infinite activations or gradients and were left out.")
         return images, others
 
-    def _outsized_notes(self, nodes: Mapping[str, Sequence[int]]) -> Iterator[str]:
-        """A few channels of a transformer are huge. Replacing one moves the next layer norm, and with it all others."""
-        for layer, squares in zip(self._squares, to_host(list(self._squares.values())), strict=True):
-            if found := [neuron for neuron in nodes[layer] if squares[neuron] > _OUTSIZED**2 * squares.median()]:
-                yield (
-                    f"In {layer}, neurons {listing(found)} are over {_OUTSIZED} times as large as most. Their reliance "
-                    "and edges are first-order estimates, and may be far from what replacing them does."
+    def _without_outsized(self, reliance: Mapping[str, Tensor]) -> dict[str, dict[int, float]]:
+        """Choose each layer's neurons. A few channels of a transformer are huge, and no estimate holds for them.
+
+        Replacing such a channel moves the next layer norm, and with it all others.
+        """
+        chosen = {layer: _highest(values, self._top) for layer, values in reliance.items()}
+        for layer, squares in self._squares.items():
+            is_outsized = squares > _OUTSIZED**2 * squares.median()
+            usable = _highest(reliance[layer].masked_fill(is_outsized.to(reliance[layer].device), 0), self._top)
+            if left_out := [neuron for neuron in chosen[layer] if neuron not in usable]:
+                self.notes.append(
+                    f"In {layer}, neurons {listing(left_out)} are over {_OUTSIZED} times as large as most, so their "
+                    "effects cannot be estimated. They are left out of the circuit; ablation can measure them."
                 )
+            chosen[layer] = usable
+        return chosen
 
     def _edges(
         self, nodes: dict[str, list[int]], means: dict[str, Tensor], own: int, others: int

@@ -23,33 +23,33 @@ from hint_lightning.language.vocabulary import with_everyday_terms
 
 
 class LanguageTally:
-    """Without ``names`` and ``phrases`` it does nothing. With them, the host waits for the device in each `look`."""
+    """Without ``names`` and ``phrases`` it does nothing. With phrases, each `look` waits for the device."""
 
     def __init__(self, plan: Plan, options: Options, selection: Selection, ranks: Ranks, device: torch.device) -> None:
         self._plan = plan
         self._options = options
         self._describer = options.describer
         self._device = device
-        self._names = NameTally(list(plan.layers), device) if options.names else None
         targets = self._targets = plan.chosen_targets(options)
         self._phrases = targets.names if isinstance(targets, Phrases) else ()
         self._answers = torch.zeros(2, len(self._phrases), dtype=torch.long, device=device)  # unsure, and sure
         self._expected = selection.count and -(-selection.count // ranks.size)
+        self._names = None
+        if options.names and self._describer is not None:
+            self._names = NameTally(self._describer, list(plan.layers), device, self._expected)
 
     def look(self, batch: Batch, chosen: Chosen) -> Batch:
-        """Show the language model a micro-batch, and give that back with its phrases' labels."""
+        """Show the language model some images, and give them back with their phrases' labels."""
         targets = self._targets
-        named = _named(chosen) if self._names else np.arange(0)
-        rows = np.arange(len(batch)) if isinstance(targets, Phrases) else named
-        if self._describer is None or not len(rows):
+        axes = self._plan.input_axes
+        if self._names is not None and len(rows := _named(chosen)):
+            own = chosen.take(rows)
+            images = batch.images[from_host(rows, batch.images.device)]
+            self._names.add_images(images, axes, own.ordinals, own.groups)
+        if self._describer is None or not isinstance(targets, Phrases):
             return batch
-        images = batch.images if len(rows) == len(batch) else batch.take(rows).images
-        embeddings = self._describer.embed(images.to(self._device), self._plan.input_axes, self._expected)
-        if self._names is not None:
-            own = chosen.take(named)
-            self._names.add_images(embeddings[torch.from_numpy(rows.searchsorted(named))], own.ordinals, own.groups)
-        if not isinstance(targets, Phrases):
-            return batch
+        pixels = self._describer.pixels(batch.images.to(self._device), axes)
+        embeddings = self._describer.embed(pixels, self._expected)
         with full_precision(self._device):
             labels = self._describer.labels(embeddings, targets.names, self._device)
         self._answers += torch.stack([(labels < 0).sum(0), (labels >= 0).sum(0)])
@@ -64,12 +64,10 @@ class LanguageTally:
 
     def evidence(self, copies: Copies, ranks: Ranks) -> NameEvidence | None:
         """What names are fitted to. This is a collective call."""
-        if self._names is None or self._describer is None:
+        if self._names is None:
             return None
         own = [*self._plan.hierarchy.concepts, *self._plan.class_names]
-        return self._names.evidence(
-            self._describer, self._options.given_terms or with_everyday_terms(own), copies, ranks
-        )
+        return self._names.evidence(self._options.given_terms or with_everyday_terms(own), copies, ranks)
 
     def notes(self, names: NameEvidence | None, ranks: Ranks) -> Iterator[str]:
         """Warnings. This is a collective call."""

@@ -46,7 +46,7 @@ class Truths:
         batch = Batch(batch.images, batch.labels, extras=batch.extras).take(rows)
         evidence = None
         if last_stage is not None:
-            slots = class_slots(batch.labels, self._classes)
+            slots = class_slots(batch.labels, self._classes, self._classes)
             classes = (slots[:, :, None] == torch.arange(self._classes, device=slots.device)).any(1)
             evidence = class_evidence(self._network, batch.inputs, *last_stage, classes)
         scene = Scene.of(batch.images, self._axes, evidence)

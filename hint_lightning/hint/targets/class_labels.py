@@ -67,7 +67,7 @@ class ClassLabels(ClassTargets):
         )
 
     def place(self, reader: LayerReader, batch: Batch, ordinals: Indices, classes: int) -> Placements:
-        labels = class_slots(batch.labels, classes)
+        labels = class_slots(batch.labels, classes, batch.most_labels)
         presence = class_presence(batch.labels, classes) if batch.labels.numel() > len(batch) else None
         placed = {}
         for layer, found in reader(batch.images, labels.clamp_max(classes - 1), ordinals).items():

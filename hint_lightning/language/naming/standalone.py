@@ -129,8 +129,8 @@ class _Namer(Observer):
         if self._tally is None:
             self._tally = self._begin(batch, read)
         chosen = read.take(rows)
-        embeddings = self.describer.embed(chosen.images.to(self._device), self._layout.inputs, self.selection.count)
-        self._tally.add_images(embeddings, ordinals[rows], None if groups is None else groups[rows])
+        own_groups = None if groups is None else groups[rows]
+        self._tally.add_images(chosen.images, self._layout.inputs, ordinals[rows], own_groups)
         positions = position_axes(chosen.images.shape, self._layout.inputs)
         self._signatures.add(chosen.images.to(self._device), positions, ordinals[rows])
         with self.follower.network.observing():
@@ -141,7 +141,7 @@ class _Namer(Observer):
         if self._tally is None:
             raise NoImagesError
         with full_precision(self._device):
-            evidence = self._tally.evidence(self.describer, self.terms, self._signatures.copies(ranks), ranks)
+            evidence = self._tally.evidence(self.terms, self._signatures.copies(ranks), ranks)
             neurons = range(evidence.averages[self.layer].shape[1])
             names = fit_names(evidence, self.layer, neurons, seed=self.selection.seed)
         return {self.layer: names}, [*self.describer.notes(), *naming_notes(evidence)]
@@ -157,7 +157,7 @@ class _Namer(Observer):
         self._layout = trace[self.layer].layout
         self._device = statistics_device(self.follower.network.device)
         self.describer.learn_normalisation(read.images, self._layout.inputs, self.feed.loader)
-        return NameTally([self.layer], self._device)
+        return NameTally(self.describer, [self.layer], self._device, self.selection.count)
 
 
 def _default_terms(loader: Any, model: nn.Module) -> tuple[str, ...]:

@@ -59,6 +59,17 @@ def as_pictures(images: Tensor, axes: str) -> Tensor:
     return images / 255 if images.dtype == torch.uint8 else images
 
 
+def as_inputs(pictures: Tensor, axes: str, like: Tensor) -> Tensor:
+    """Undo `as_pictures`, and give ``(images, channels, H, W)`` the axes and the type of a batch ``like``."""
+    if like.ndim == 3:
+        images = pictures[:, 0]
+    else:
+        images = pictures.movedim(1, axes.index("c") + 1) if "c" in axes else pictures
+    if not like.is_floating_point():
+        images = (images * 255 if like.dtype == torch.uint8 else images).round()
+    return images.to(like.dtype).contiguous()
+
+
 def _as_rows(shape: Size, seen: Size) -> str | None:
     """Find the input's axis that a linear or recurrent layer read as its features; None if it saw something else."""
     if len(seen) == 3 and seen[0] != shape[0]:  # time first

@@ -13,11 +13,12 @@ from lightning_utilities.core.apply_func import apply_to_collection
 from torch import Tensor, nn
 
 from hint_lightning.core.private import eager_until_all_have_left, hides_its_calls, is_in_evaluation_step
+from hint_lightning.model.hooks import HeardCall, hear
 from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.model.network import Network
 from hint_lightning.model.step.labels import LabelUse, find_label_use
 from hint_lightning.model.step.losses import LossWatcher
-from hint_lightning.model.step.recorder import FirstCall, StepRecord, StepRecorder
+from hint_lightning.model.step.recorder import FirstCall, StepRecord, StepRecorder, readable_modules
 from hint_lightning.model.step.replay import Replay
 from hint_lightning.model.step.rows import RowMatcher
 
@@ -79,6 +80,8 @@ class StepReader:
         named: The paths of the layers that the user named.
         matcher: Matches this run's rows to its images.
         obstacle: Why the model must never be run again, once that has shown.
+        listens_to: Parts of one of this package's own models, whose observer needs no survey.
+        heard: Their calls in the current step.
     """
 
     def __init__(self) -> None:
@@ -91,6 +94,8 @@ class StepReader:
         self.named: Collection[str] = ()
         self.matcher = RowMatcher()
         self.obstacle: str | None = None
+        self.listens_to: Collection[nn.Module] = ()
+        self.heard: list[HeardCall] = []
         self._step_name = "validation_step"
         self._dataloader_idx = 0
         self._is_hidden = False
@@ -110,6 +115,7 @@ class StepReader:
         self._is_redirected = is_redirected
         self._is_first = True
         self.is_wanted = False
+        self.listens_to = ()
         self.matcher = RowMatcher()
 
     def before_step(self, module: nn.Module, batch: Any) -> None:
@@ -118,6 +124,10 @@ class StepReader:
         is_survey = self.habit is None and self._is_first
         self._is_first = False
         self._before = copy.copy(batch) if isinstance(batch, dict) else None
+        is_in_step = partial(is_in_evaluation_step, module)
+        if self.listens_to and not self._is_hidden:
+            readable = readable_modules(module).keys() & self.listens_to
+            self.heard = self._hooks.enter_context(hear(readable, is_in_step))
         if not self.is_wanted or (self.habit is None and not is_survey):
             return
         if self._is_hidden and self.habit is not None:
@@ -126,7 +136,6 @@ class StepReader:
             return
         if self._is_hidden:
             self._hooks.enter_context(eager_until_all_have_left())
-        is_in_step = partial(is_in_evaluation_step, module)
         if is_survey:
             self._losses = self._hooks.enter_context(LossWatcher.watching(batch, is_in_step))
         recorder = StepRecorder(
@@ -158,6 +167,7 @@ class StepReader:
         """Take the hooks off, and free what was recorded."""
         self._hooks.close()
         self.record = None
+        self.heard = []
         self._losses = None
         self._before = None
 
