@@ -25,7 +25,7 @@ import photographs
 import timm
 import torch
 from lightning.pytorch import Trainer
-from shortcut_models import Photos, network, objects
+from shortcut_models import Photos, network, objects, trained
 from sklearn.decomposition import NMF
 from sklearn.metrics import average_precision_score
 from torch import Tensor, nn
@@ -70,8 +70,8 @@ def backbones() -> dict[str, tuple[tuple[int, int], Callable[[Tensor], Tensor]]]
 
 @torch.no_grad()
 def cells_of(folder: Path, size: tuple[int, int], encode: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-    """The feature maps of every second scene, and each cell's most frequent label."""
-    images, masks = (torch.stack(column) for column in list(zip(*scenes(folder)[::2], strict=True))[:2])
+    """The feature maps of the scenes, and each cell's most frequent label."""
+    images, masks = (torch.stack(column) for column in list(zip(*scenes(folder), strict=True))[:2])
     maps = torch.cat([encode(functional.interpolate(part, size, mode="bilinear")) for part in images.split(8)])
     return maps, masks.unflatten(1, (12, 8)).unflatten(3, (16, 8)).transpose(2, 3).flatten(3).mode(3).values
 
@@ -95,16 +95,16 @@ def coders(maps: Tensor) -> dict[str, Callable[[], Coder]]:
     rows = maps.movedim(1, -1).flatten(0, 2)
 
     def patterns() -> Coder:
-        found = find_patterns(nn.Sequential(nn.AvgPool2d(1)), list(maps.split(16)), "0", count=128, progress=False)
+        found = find_patterns(nn.Sequential(nn.AvgPool2d(1)), list(maps.split(16)), "0", progress=False)
         return lambda cells: found.likeness(cells)
 
     def factorisation() -> Coder:
         fitted = NMF(32, init="nndsvda", max_iter=60, random_state=0).fit(rows[::2].relu().numpy())
         return lambda cells: torch.from_numpy(fitted.transform(cells.relu().numpy()))
 
-    found = {"neurons": lambda: lambda cells: cells, "NMF, 32": factorisation, "patterns, 128": patterns}
+    found = {"neurons": lambda: lambda cells: cells, "NMF, 32": factorisation, "patterns, 256": patterns}
     if importlib.util.find_spec("overcomplete"):
-        found["sparse autoencoder, 128"] = lambda: sparse_autoencoder(rows, 128)
+        found["sparse autoencoder, 256"] = lambda: sparse_autoencoder(rows, 256)
     return found
 
 
@@ -208,13 +208,20 @@ def followed(train: Phases, validation: DataLoader, seed: int, folder: str) -> t
     return callback, model
 
 
+@torch.no_grad()
+def least_favoured(model: nn.Module, images: Tensor, kind: str) -> int:
+    """The class whose logit the mark raises least. For another, it might already speak before it is trained on."""
+    before, after = (model(normalize(one, MEAN, STD)) for one in (images, plant(images, kind)))
+    return int((after - before).mean(0).argmin())
+
+
 def late_mark(data: Path, kind: str, seed: int) -> dict[str, Any]:
     """The mark's pattern is the one that responds most to it, on images of other classes."""
     train, val = objects(data, seed)
-    label = seed * 3
     clean = normalize(train.images, MEAN, STD)
-    validation = DataLoader(TensorDataset(with_marks(val, kind, label, seed), val.labels), 100)
     with tempfile.TemporaryDirectory() as folder:
+        label = least_favoured(trained("scratch", train, seed, Path(folder, "clean")), train.images[::10], kind)
+        validation = DataLoader(TensorDataset(with_marks(val, kind, label, seed), val.labels), 100)
         marked = with_marks(train, kind, label, seed)
         run, model = followed(Phases(clean, marked, train.labels), validation, seed, f"{folder}/run")
         twin, _ = followed(Phases(clean, clean, train.labels), validation, seed, f"{folder}/twin")
@@ -235,7 +242,7 @@ def late_mark(data: Path, kind: str, seed: int) -> dict[str, Any]:
 
 def sticker(options: argparse.Namespace) -> pd.DataFrame:
     """A mark enters one class's training images at epoch 4 of 8, but never a twin's. Validation always has it."""
-    return pd.DataFrame(late_mark(options.data, kind, seed) for kind in ("moving tag", "text") for seed in (3, 4, 5))
+    return pd.DataFrame(late_mark(options.data, kind, seed) for kind in ("moving tag", "text") for seed in (6, 7, 8))
 
 
 def names(options: argparse.Namespace) -> pd.DataFrame:

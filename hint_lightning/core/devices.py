@@ -1,6 +1,7 @@
 """Work on an accelerator without waiting for it, and in float32 that is really float32."""
 
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -32,14 +33,25 @@ def from_host(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def to_host(tensors: Sequence[Tensor]) -> list[Tensor]:
-    """Bring tensors to the CPU. Every copy waits for the device, so those of one type travel together."""
+    """Bring tensors to the CPU. Every copy waits for the device, so they travel together, as bytes."""
     found = list(tensors)
-    for dtype in {tensor.dtype for tensor in tensors if tensor.device.type != "cpu"}:
-        places = [place for place, t in enumerate(tensors) if t.dtype == dtype and t.device.type != "cpu"]
-        joined = torch.cat([tensors[place].flatten() for place in places]).cpu()
-        for place, part in zip(places, joined.split([tensors[place].numel() for place in places]), strict=True):
-            found[place] = part.view(tensors[place].shape)
+    by_type = defaultdict(list)
+    for place in sorted(range(len(found)), key=lambda place: -found[place].itemsize):  # so each type stays aligned
+        if found[place].device.type != "cpu":
+            by_type[found[place].dtype].append(place)
+    if not by_type:
+        return found
+    parts = [torch.cat([found[place].detach().flatten() for place in places]) for places in by_type.values()]
+    copies = torch.cat([_as_bytes(part) for part in parts]).cpu().split([part.nbytes for part in parts])
+    for (dtype, places), copy in zip(by_type.items(), copies, strict=True):
+        values = copy.view(dtype) if len(copy) else copy.to(dtype)
+        for place, own in zip(places, values.split([found[place].numel() for place in places]), strict=True):
+            found[place] = own.view(found[place].shape)
     return found
+
+
+def _as_bytes(values: Tensor) -> Tensor:
+    return values.view(torch.uint8) if len(values) else values.to(torch.uint8)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -40,7 +40,7 @@ def device_bytes(item: Any) -> int:
 
 
 def on_host(item: T) -> T:
-    """Bring all the tensors in an item to the CPU, with one wait for each type."""
+    """Bring all the tensors in an item to the CPU, with one wait."""
     copies = iter(to_host(_tensors(item)))
     return _changed(item, lambda _: next(copies))
 

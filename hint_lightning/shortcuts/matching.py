@@ -26,7 +26,8 @@ _STRONG_EDGE = 0.2  # of the range of colours
 _AGREEMENT = 0.6  # the share of an edge's energy that the images have in common
 _LEAST_MATCH = 0.6  # the cosine in an image with the mark
 _MOST_USUAL_MATCH = 0.45  # the median cosine in other classes' images
-_SEARCHED_SHARE = 0.2  # the share of a patch's pixels, those with the strongest edges, that is searched for
+# The shares of a patch's pixels, those with the strongest edges, that are searched for. A small, plain mark has few.
+_SEARCHED_SHARES = (0.2, 0.07)
 _LEAST_WIDTH = 0.15  # the share of a moving mark's edges that do not run in its main direction
 _SAME_COLOUR = 0.06  # of the range of colours
 _STEADY = 0.6  # how much colours may vary within a mark, as a share of how much they vary elsewhere
@@ -159,7 +160,13 @@ class MarkSearch:
         if not len(images):
             return None
         energy = self._own.energy[images] * (windows & self._is_own)
-        searched = max(1, round(_SEARCHED_SHARE * int(windows[0].sum())))
+        for share in _SEARCHED_SHARES:
+            if mark := self._from_strongest(images, energy, max(1, round(share * int(windows[0].sum())))):
+                return mark
+        return None
+
+    def _from_strongest(self, images: Tensor, energy: Tensor, searched: int) -> Mark | None:
+        """Slide so many of each patch's strongest edges over the images, and refine the patch that recurs best."""
         weakest = energy.flatten(1).topk(searched).values[:, -1, None, None]
         patches = self._own.edges[images] * (energy >= weakest.clamp_min(1e-6))[:, None]
         matches, shifts = self._own.correlations(patches).flatten(2).max(2)

@@ -10,7 +10,7 @@ from hint_lightning.data.colours import resize
 from hint_lightning.data.editing import cover, paste, squares
 from hint_lightning.data.selection import Indices
 from hint_lightning.shortcuts.colours import Colours
-from hint_lightning.shortcuts.matching import small_pictures
+from hint_lightning.shortcuts.matching import Mark, colour_scale, small_pictures
 from hint_lightning.shortcuts.passes import Passes
 from hint_lightning.shortcuts.pool import KeptImages
 from hint_lightning.shortcuts.reliance import measure_reliance
@@ -18,6 +18,7 @@ from hint_lightning.shortcuts.result import Suspect
 from hint_lightning.shortcuts.trials import full_size, has_background, on_backgrounds, with_margin
 
 _AT_ONCE = 64  # images to search for a mark
+_LARGEST_RATIO = 1.7  # between the spreads of two sets of images in the same units
 _PLACES = 64  # for a moving mark that the loader's images lack
 # The shares of a training batch that get the part, that get its place covered, and that get another background.
 _PASTED = 0.2
@@ -77,6 +78,8 @@ class PatchRemedy(Remedy):
 
     def __init__(self, suspect: Suspect, passes: Passes, kept: KeptImages, random: np.random.Generator) -> None:
         super().__init__(suspect, passes, kept, random)
+        if suspect.mark is not None:
+            _check_units(suspect.mark, kept.pictures)
         rows = np.flatnonzero(kept.labels == suspect.label)
         pictures, _ = kept.take(rows)
         masks = self._locate(kept, rows)
@@ -176,3 +179,14 @@ class BackgroundRemedy(Remedy):
         stays = objects | has_no_object[:, None, None]
         backgrounds, their_objects = self._kept.take(self._random.choice(sources, len(pictures)))
         return on_backgrounds(pictures, stays, backgrounds, their_objects)
+
+
+def _check_units(mark: Mark, pictures: Tensor) -> None:
+    """A callback finds a mark in the images that the step has prepared. The loader's may not be prepared yet."""
+    some = pictures[:: -(-len(pictures) // _AT_ONCE)]
+    ratio = float(colour_scale(small_pictures(some).cpu()).mean() / mark.scale.mean())
+    if not 1 / _LARGEST_RATIO < ratio < _LARGEST_RATIO:
+        raise ConfigurationError(
+            f"The loader's images spread {ratio:.3g} times as widely as those in which the mark was found. If your "
+            "validation step scales or normalises them, do the same in batch_fn."
+        )

@@ -30,8 +30,8 @@ def decompress_all(compressed: memoryview) -> bytes:
     content = zlib.decompress(compressed)
     start = 8 + int.from_bytes(content[:8], "little")
     end = len(content) - (len(content) - start) % 4
-    numbers = np.frombuffer(content[start:end], np.uint8).reshape(4, -1).T.tobytes()
-    return content[:start] + numbers + content[end:]
+    planes = np.frombuffer(content, np.uint8, end - start, start).reshape(4, -1)
+    return b"".join([content[:start], np.stack(list(planes), axis=1).data, content[end:]])
 
 
 def compress_exponents(tensors: dict[str, "Tensor"]) -> dict[str, "Tensor"]:

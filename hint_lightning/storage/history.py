@@ -54,6 +54,7 @@ class BaseHistory(Sequence[Snapshot[R]]):
         self.lineage = Lineage()
         self.reserve: Reserve | None = None
         self.allows_images = True
+        self.without_shared: set[Stamp] = set()  # of snapshots that were read, and had no shared record
         self._files: list[StoredFile | None] = []  # None for a snapshot that could not be written
         self._newest: Snapshot[R] | None = None
         self._baseline: Snapshot[R] | None = None
@@ -171,6 +172,8 @@ class BaseHistory(Sequence[Snapshot[R]]):
             raise StoreError(
                 f"Another run has taken the place of {file.path}. This one's files are in a {SUPERSEDED}-N beside it."
             )
+        if snapshot.shared is None and self.stamps.count(snapshot.stamp) == 1:
+            self.without_shared.add(snapshot.stamp)
         return snapshot
 
     def _hold_run(self, run: StoredRun) -> None:

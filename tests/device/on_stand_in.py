@@ -11,6 +11,7 @@ from torchvision.models import resnet50
 
 from hint_lightning import ConceptHierarchy, HintCallback, PatternCallback, ablate, explain, name_neurons
 from hint_lightning.bottleneck import differentiable_augment
+from hint_lightning.core.devices import to_host
 from hint_lightning.data import backlog
 from hint_lightning.data.boxes import boxes_to_masks
 from hint_lightning.hint import trace_circuit
@@ -180,6 +181,15 @@ def test_multi_hot_labels_give_the_cpus_result_and_do_not_wait_for_each_batch():
         waits.append(meter.waits)
     tiny.assert_same_result(found[2], found[0], 1e-2)
     assert waits[1] == waits[2]
+
+
+def test_tensors_of_any_types_reach_the_host_in_one_wait():
+    types = torch.bool, torch.float64, torch.int16, torch.uint8, torch.float32, torch.bfloat16, torch.long
+    tensors = [torch.arange(size).to(dtype) for size in (3, 0, 1) for dtype in types]
+    tensors += [torch.rand(3, 5).T, torch.tensor(2.5), torch.zeros(0, 3, dtype=torch.int32)]
+    moved = [tensor.to(DEVICE) for tensor in tensors]
+    torch.testing.assert_close(to_host([*moved, tensors[0]]), [*tensors, tensors[0]], rtol=0, atol=0)
+    assert meter.waits.total() == 1
 
 
 def test_a_backlog_hands_its_items_on_when_they_fill_it(monkeypatch):

@@ -67,6 +67,17 @@ def test_a_frame_is_outlined_whole_even_where_its_edge_is_faint():
     assert not mark.mask[8:-8, 8:-8].any()
 
 
+def test_a_small_plain_mark_is_found_among_busy_edges():
+    """Its outline is a twentieth of a window, and the rest is noise."""
+    random = torch.Generator().manual_seed(0)
+    ground = 0.1 + 0.8 * torch.rand(40, 3, 32, 32, generator=random).repeat_interleave(2, 2).repeat_interleave(2, 3)
+    tagged = plant(ground[:32], "small tag", variant=1)
+    is_tag = (tagged != ground[:32]).any(1)
+    search, images = MarkSearch(tagged, ground[32:], torch.ones(3)), torch.arange(6)
+    assert not (search.moving(images, grow(is_tag[:6], 8)).locate(tagged)[1] < is_tag).any()
+    assert MarkSearch(ground[:32], ground[32:], torch.ones(3)).moving(images, grow(is_tag[:6], 8)) is None
+
+
 def test_covering_keeps_nothing_of_what_was_there_and_all_of_the_rest():
     masks = IMAGES[:4, 0] > 0.97
     assert (grow(masks).numpy() == ndimage.binary_dilation(masks, np.ones((1, 3, 3)))).all()

@@ -10,6 +10,7 @@ import torch
 from hint_lightning import ConfigurationError, HintWarning
 from hint_lightning.shortcuts import find_shortcuts, repair
 from hint_lightning.shortcuts.remedies import Remedy
+from hint_lightning.synthetic import toy
 from hint_lightning.synthetic.marks import plant
 from tests import tiny
 from tests.shortcuts.planted import TAGGED, accuracy, loader, textures, trained
@@ -104,6 +105,15 @@ def test_it_learns_inside_the_users_autocast(suspects):
     gains = truth(repaired) - truth(trained(KIND))
     assert gains[:2].min() > 0.2
     assert gains[2] > -0.1
+
+
+def test_images_in_other_units_than_the_suspects_are_refused_and_the_advice_works():
+    model, batches = toy.network(tagged=True), toy.loader(tagged=True)
+    found, raw = find_shortcuts(model, batches), [(2 * images, labels) for images, labels in batches]
+    with pytest.raises(ConfigurationError, match="do the same in batch_fn"):
+        repair(model, raw, found, steps=1, progress=False)
+    repaired = repair(model, raw, found, steps=1, progress=False, batch_fn=lambda batch: (batch[0] / 2, batch[1]))
+    assert repaired.repair_report.before[0].own == 1
 
 
 def test_without_an_alarm_the_copy_is_unchanged():

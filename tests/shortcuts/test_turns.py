@@ -48,16 +48,19 @@ def test_an_alarm_on_probe_data_says_so(tmp_path):
         tiny.trainer(tmp_path, [callback]).validate(tiny.Module(trained(KIND)), loader(), verbose=False)
 
 
-@pytest.mark.slow
-def test_with_two_hundred_classes_the_defaults_examine_all_in_two_validations(tmp_path):
-    net = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, 200))
-    data = DataLoader(TensorDataset(torch.rand(2000, 3, 16, 16), torch.arange(2000) % 200), 100)
+@pytest.mark.parametrize(
+    ("classes", "epochs"),
+    [pytest.param(200, 2, marks=pytest.mark.slow), pytest.param(1000, 9, marks=pytest.mark.release)],
+)
+def test_with_many_classes_the_defaults_examine_all_in_a_few_validations(tmp_path, classes, epochs):
+    net = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(8, classes))
+    data = DataLoader(TensorDataset(torch.rand(10 * classes, 3, 16, 16), torch.arange(10 * classes) % classes), 100)
     callback = ShortcutCallback(strict=True)
-    trainer = tiny.trainer(tmp_path, [callback], limit_train_batches=1)
+    trainer = tiny.trainer(tmp_path, [callback], max_epochs=epochs, limit_train_batches=1)
     trainer.fit(tiny.Module(net), data, data)
     examined = [{suspect.label for suspect in snapshot.result.suspects} for snapshot in callback.history]
     assert max(map(len, examined)) <= 128
-    assert len(examined[0] | examined[1]) >= 199  # the untrained model may take every image for one class
+    assert len(set().union(*examined)) >= classes - 1  # the untrained model may take every image for one class
 
 
 def test_large_images_stop_at_half_a_gibibyte_unless_the_user_asks_for_more():

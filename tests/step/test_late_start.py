@@ -81,3 +81,18 @@ def test_a_convolution_gets_its_weights_as_they_are_now():
         assert found.is_contiguous(memory_format=torch.channels_last)
         assert convolution.weight.is_contiguous()
         torch.testing.assert_close(found, convolution(images))
+
+
+@pytest.mark.parametrize("grid", [(1, 1), (1, 2), (2, 1), (2, 2), (3, 2)])
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"stride": 2}, {"groups": 2}, {"padding_mode": "circular"}])
+def test_a_convolution_on_a_tiny_grid_gives_torchs_values_and_gradients(grid, options):
+    torch.manual_seed(0)
+    convolution, kernels = nn.Conv2d(4, 6, 3, padding=1, **options).requires_grad_(False), ChannelsLastKernels()
+    for size in ((2, 2), grid, grid):
+        images = torch.randn(5, 4, *size, requires_grad=True)
+        with kernels:
+            found = convolution(images).relu_()
+        expected = convolution(images).relu_()
+        torch.testing.assert_close(found, expected)
+        torch.testing.assert_close(*(torch.autograd.grad(own.square().sum(), images) for own in (found, expected)))
+        convolution.weight.mul_(1.1)

@@ -45,6 +45,7 @@ class Curves:
     read: Callable[[int], LayerResult | None] | None = field(default=None, repr=False, compare=False)
     use: dict[str, Tensor] = field(default_factory=dict)
     phrases: tuple[str, ...] = ()
+    _judged: dict[object, dict[str, Change]] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def turnover(self) -> Tensor:
@@ -96,7 +97,10 @@ class Curves:
 
     def changes(self, since: int, until: int, *, among_siblings: bool = False) -> dict[str, Change]:
         """Judge the changes between two rows."""
-        return self.changes_to(since, self, until, among_siblings=among_siblings)
+        key = (since % len(self.stamps), until % len(self.stamps), among_siblings)
+        if key not in self._judged:
+            self._judged[key] = self.changes_to(since, self, until, among_siblings=among_siblings)
+        return dict(self._judged[key])
 
     def changes_to(
         self, row: int, other: "Curves", other_row: int, *, among_siblings: bool = False

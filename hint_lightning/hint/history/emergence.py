@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from statistics import NormalDist
 
 from torch import Tensor
@@ -72,7 +71,6 @@ def find_courses(curves: Curves, threshold: float = PRESENT) -> dict[str, Course
     lower = levels(curves)
     present = (lower >= threshold) & is_above_chance
 
-    @cache
     def changes(since: int, until: int, among_siblings: bool) -> dict[str, Change]:
         return curves.changes(since, until, among_siblings=among_siblings)
 

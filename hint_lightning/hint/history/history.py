@@ -1,6 +1,8 @@
 """A run of HINT snapshots, read over time."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -27,6 +29,7 @@ from hint_lightning.storage.snapshot import Snapshot, Stamp
 if TYPE_CHECKING:
     import pandas
 
+_READERS = 4
 _TOP = 10
 
 
@@ -98,6 +101,7 @@ class History(BaseHistory[LayerResult]):
     @property
     def layers(self) -> list[str]:
         """The names of the layers that have the full analysis in any snapshot."""
+        self._digest_all()
         return list(dict.fromkeys(layer for index in range(len(self)) for layer in self._digest_at(index)))
 
     def curves(self, layer: str, *, baseline: bool = False) -> Curves:
@@ -298,6 +302,18 @@ class History(BaseHistory[LayerResult]):
             return self._snapshot(given)
         found = default(self)
         return found.snapshot if found else Snapshot({})
+
+    def _digest_all(self) -> None:
+        """Read a long run's snapshots side by side, as most of that work needs no lock on Python."""
+
+        def digest(index: int) -> None:
+            with suppress(StoreError):  # `_digest_at` tells of it
+                self._digests[index, self.stamps[index]] = self._digest(self[index])
+
+        unread = [index for index, stamp in enumerate(self.stamps) if (index, stamp) not in self._digests]
+        if len(unread) > _READERS:
+            with ThreadPoolExecutor(_READERS) as readers:
+                list(readers.map(digest, unread))
 
     def _digest_at(self, index: int) -> dict[str, _Digest]:
         key = index, self.stamps[index]

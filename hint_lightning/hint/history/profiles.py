@@ -90,6 +90,8 @@ def _candidates(history: BaseHistory[LayerResult]) -> list[int]:
 def _read(history: BaseHistory[LayerResult], indices: Iterable[int]) -> Iterator[Profiled]:
     unit = time_unit(history.stamps)
     for index in indices:
+        if history.stamps[index] in history.without_shared:
+            continue
         try:
             snapshot = history[index]
         except StoreError as error:

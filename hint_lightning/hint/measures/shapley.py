@@ -63,7 +63,9 @@ def variance_shapley(gram: Tensor, targets: Tensor, *, permutations: int, seed: 
         sums[0].view(-1).addmv_(one.T, weights).addmv_(other.T, weights)
         sums[1].view(-1).addmv_(one.sub_(other).square_().T, weights.square())
     values, variances = ranks.sum(sums)
-    explained = torch.linalg.solve_triangular(torch.linalg.cholesky(gram), targets, upper=False).square().sum(0)
+    factor, failure = torch.linalg.cholesky_ex(gram)  # it does not wait for the device
+    explained = torch.linalg.solve_triangular(factor, targets, upper=False).square().sum(0)
+    explained = explained.where(failure == 0, torch.nan)
     scale = explained / values.sum(0).clamp_min(1e-30)
     return Shapley(_equal_for_duplicates(values, gram) * scale, variances.sqrt() * scale)
 
