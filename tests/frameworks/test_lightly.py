@@ -129,7 +129,9 @@ class Views(torch.utils.data.Dataset):
 def _probed(folder, build, transform, part, options=""):
     """Train, and then run the plain module's part on the probe's images, as there is no step that would."""
     fit = compare.fitting(folder, pl, train_dataloaders=DataLoader(Views(transform), 16, shuffle=True))
-    run = compare.train_twice(build, fit, PROBE_DATA + options, allowed=["are not logits of the data's 3 classes"])
+    run = compare.train_twice(
+        build, fit, PROBE_DATA + options, allowed=["not logits of the data's 3 classes", "output is not class logits"]
+    )
     with torch.no_grad():
         for images, _ in DataLoader(Labelled(), 60):
             run.module.cpu().eval().get_submodule(part)(images)

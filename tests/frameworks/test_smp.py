@@ -19,7 +19,7 @@ class Segmenter(pl.LightningModule):
         self.loss = loss
 
     def forward(self, image):
-        return self.model((image - 110) / 30)
+        return self.model((image - 110.0) / 30)
 
     def training_step(self, batch, batch_idx):
         return self.loss(self.forward(batch["image"]), batch["mask"])

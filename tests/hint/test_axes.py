@@ -194,6 +194,15 @@ def test_tokens_that_belong_to_no_place_are_doubted_however_few_they_are(tokens)
     assert not placed(latents, IMAGES, "2", layouts={"2": "tokens:0"})[0].is_unordered
 
 
+def test_bytes_that_wrap_round_in_the_model_keep_their_order():
+    torch.manual_seed(0)
+    blocks = [nn.Sequential(nn.Conv2d(16, 16, 3, 2, 1), nn.ReLU()) for _ in range(3)]
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 6)
+    model = nn.Sequential(Apply(lambda image: (image - 110) / 30), nn.Conv2d(3, 16, 3, 2, 1), *blocks, *head)
+    images = torch.randint(256, (2, 3, 64, 64), dtype=torch.uint8)
+    assert [placed(model, images, layer)[1] for layer in "1234"] == [None] * 4
+
+
 def test_a_blur_keeps_the_order_before_it():
     for order, is_unordered in ((PLACES, False), (ORDERS["windows"], True)):
         model = reordered(order)

@@ -11,6 +11,7 @@ from hint_lightning.model.layout.responses import Response
 
 _EVERYWHERE = 0.3  # the blur of a cell that looks at all of the input alike
 _SHARP = 0.08  # the blur up to which a line is as long as it should be, as a share of its length
+_LARGEST_BLUR = 0.27  # at which cells still look at distinct places
 _MOST_MISPLACED = 0.1  # of the cells
 _MANY_CELLS = 24
 _MANY_VOICES = 6  # from which a cell's own blur can be told
@@ -71,7 +72,7 @@ class Lines:
     @property
     def is_out_of_order(self) -> bool:
         """Whether the cells look at distinct places, and no line puts them there."""
-        return any(line.misplaced > _MOST_MISPLACED for line in self._lines)
+        return any(line.misplaced > _MOST_MISPLACED and line.blur < _LARGEST_BLUR for line in self._lines)
 
     @property
     def is_clear(self) -> bool:

@@ -117,7 +117,9 @@ class _Survey:
         lost = [layer for layer, placed in found.items() if isinstance(placed, NoMaps)]
         if lost and not is_random:  # a layer that swings wildly under the noise seems to have no order
             again, _ = self._measure(inputs, draw, FAINT)
-            found |= {layer: own for layer in lost if isinstance(own := again[layer], _Placed) and own.frame}
+            framed = {layer: own for layer, own in again.items() if isinstance(own, _Placed) and own.frame}
+            if framed.keys() & lost:  # the others' first places are then in doubt too
+                found |= framed
         return found, is_random
 
     def _measure(self, inputs: Inputs, draw: int | None, loudness: float) -> tuple[dict[str, _Placed | NoMaps], bool]:
@@ -173,8 +175,13 @@ def _source_of_frame(outputs: Sequence[Lines]) -> Lines | None:
 
     One that is out of order is chosen if no later one shows that the order is back.
     """
-    is_clear = outputs[-1].is_clear
-    last = next((one for one in reversed(outputs) if one.is_sharp() or (one.is_out_of_order and not is_clear)), None)
+    last = None
+    is_back = False
+    for one in reversed(outputs):
+        if one.is_sharp() or (one.is_out_of_order and not is_back):
+            last = one
+            break
+        is_back = is_back or one.is_clear
     first = next((one for one in outputs if one.is_sharp(_FAINT_BLUR)), None)
     if last is None or first is None or last.is_out_of_order:
         return last or first

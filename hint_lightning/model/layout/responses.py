@@ -195,9 +195,17 @@ def _with_noise(image: Tensor, positions: Sequence[int], loudness: float) -> Ten
         angles = angles.reshape(-1, *[1] * (image.ndim - 1 - axis))
         changes += [noise * np.cos(angles), noise * np.sin(angles)]
     low, high = _range(image)
+    if loudness < 1 and not image.is_floating_point():
+        return _with_noise(_in_a_narrow_band(image), positions, 1)
     is_precise = image.is_floating_point() and image.element_size() >= 4
     strength = (high - low) * loudness * (_NOISE if is_precise else _COARSE_NOISE)
     return _like(image, image + strength * from_host(np.ascontiguousarray(np.concatenate(changes)), image.device))
+
+
+def _in_a_narrow_band(image: Tensor) -> Tensor:
+    """Whole numbers cannot hold faint noise. So move the image away from where a model may jump."""
+    low, high = _range(image)
+    return _like(image, low + 0.8 * (high - low) + 0.1 * (image - low))
 
 
 def _kept(cells: int) -> slice:
