@@ -125,7 +125,7 @@ MUTANTS = [
     Mutant("bottleneck/grounding", "a mask needs one vote too many",
            "votes >= options.votes", "votes > options.votes", "bottleneck/test_grounding"),
     Mutant("bottleneck/grounding", "differences are on twice the scale",
-           "smooth(127.5 *", "smooth(255 *", "bottleneck/test_floor"),
+           "changes = 127.5 *", "changes = 255 *", "bottleneck/test_floor"),
 ]
 # fmt: on
 

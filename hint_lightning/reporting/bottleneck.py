@@ -85,7 +85,7 @@ def _table(result: BottleneckResult) -> Table:
     for name, score in result.scores.items():
         counts = (score.positives, score.negatives, score.true_masks)
         rows.append((name, score.auc, score.iou, *counts, _verdict(result, name), *astuple(score.check)))
-    columns = ("concept", "AUC", "IoU", "with", "without", "true masks", "masks", "shift", "others", "by chance")
+    columns = ("concept", "AUC", "IoU", "with", "without", "true masks", "check", "shift", "others", "by chance")
     caption = (
         f"Concepts on {result.image_count} images. AUC needs images with and without; IoU needs true masks. "
         "A concept is grounded if an edit inside its masks shifts it by at least 0.1 of the step, more than it shifts "

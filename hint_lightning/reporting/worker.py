@@ -14,14 +14,14 @@ MAX_WAITING = 4  # each job holds one snapshot's results
 Job = Callable[[], object]
 
 
-class Backlog:
+class HandedOver:
     """The jobs that one callback has handed to the worker. Their failures are kept for the training thread."""
 
     def __init__(self) -> None:
         self._jobs: list[Future[None]] = []
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Backlog, ()  # a copy of the callback leaves the jobs with the original
+        return HandedOver, ()  # a copy of the callback leaves the jobs with the original
 
     def add(self, job: Job) -> None:
         """Queue a job. If `MAX_WAITING` are queued already, wait for a place: none is dropped."""

@@ -46,7 +46,7 @@ def test_training_goes_on_meanwhile_and_all_have_arrived_when_it_returns(tmp_pat
 
 
 def test_the_queue_is_bounded():
-    backlog, released, added = worker.Backlog(), threading.Event(), threading.Semaphore(0)
+    backlog, released, added = worker.HandedOver(), threading.Event(), threading.Semaphore(0)
 
     def fill():
         for _ in range(worker.MAX_WAITING + 2):
@@ -97,7 +97,7 @@ def test_ctrl_c_does_not_wait_for_a_logger_that_hangs(tmp_path, monkeypatch):
         tiny.fit(tmp_path, [tiny.hint(), stopping_with(KeyboardInterrupt)], logger=logger, max_epochs=3)
     assert logger.steps == []
     logger.released.set()
-    (backlog := worker.Backlog()).add(lambda: None)
+    (backlog := worker.HandedOver()).add(lambda: None)
     backlog.finish()
     assert logger.steps == [2] * 5  # what had not begun was given up
 

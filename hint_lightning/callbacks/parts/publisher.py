@@ -13,7 +13,7 @@ from hint_lightning.callbacks.parts.keeper import HistoryKeeper
 from hint_lightning.core.private import logging_step
 from hint_lightning.reporting.loggers import check_event_files, has_a_current_step, log_pictures_and_tables, log_scalars
 from hint_lightning.reporting.report import Report
-from hint_lightning.reporting.worker import Backlog
+from hint_lightning.reporting.worker import HandedOver
 
 # How long to wait for pictures.
 _SECONDS_AFTER_CTRL_C = 2
@@ -33,7 +33,7 @@ class Publisher:
         self._keeper = keeper
         self._failures = failures
         self._show_images = show_images
-        self._backlog = Backlog()
+        self._backlog = HandedOver()
 
     def publish(self, trainer: Trainer, report: Report, *, step: int | None = None) -> None:
         """Log a report, by default at the step that the user's own scalars get."""

@@ -24,6 +24,10 @@ const CAUSAL = {
   flips: "The share of held-out images whose class changes when the concept is zeroed.",
   "high on": "The share of images on which the concept is active.",
   favours: "The class that the concept speaks for most.",
+  "pixel check": "Passes if covering the concept's mask takes its class away, as zeroing the concept does.",
+  "lost by zeroing": "The share of that class's images that change class when the concept is zeroed.",
+  "by covering": "The share of them that change class when the pixels of its mask are covered.",
+  elsewhere: "The same when that shape is covered at another place in the image.",
   "HINT concept": "The labelled concept whose mask overlaps this one most.",
   IoU: "The area that the two masks share, over the area of both together.",
 };
@@ -47,6 +51,10 @@ const BOTTLENECK = {
   with: "How many images have the concept.",
   without: "How many images lack it.",
   "true masks": "How many images have a true mask of it.",
+  check: "Grounded if an edit inside the concept's masks moves it, and little else. If not, it gets no masks.",
+  shift: "How far an edit inside its masks moves the concept, as a share of the step that was asked for.",
+  others: "How far that edit moves the other concept that moves most, beyond their correlation.",
+  "by chance": "How far an edit in a random direction moves this concept.",
 };
 
 const MIN_ENTROPY = {
