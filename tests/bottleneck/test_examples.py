@@ -1,4 +1,5 @@
 import json
+import math
 import re
 
 import pytest
@@ -103,10 +104,10 @@ def test_the_ph2_benchmark_resumes_the_example_and_agrees_with_its_callback(tmp_
     result = load_history(tmp_path / "logs" / "ph2" / "test", "bottleneck")[-1].result
     baselines = ["--baseline-size", 64, "--baseline-epochs", 1, "--resamples", 5]
     figures = ph2_figures(run_documented("benchmarks/bottleneck_ph2.py", *small, *baselines))
-    scored = [score for score in result.scores.values() if score.true_masks]
-    overlap = sum(score.iou * score.true_masks for score in scored) / sum(score.true_masks for score in scored)
-    expected = [result.fidelity, result.concept_auc, result.label_accuracy, overlap]
-    assert figures["generative bottleneck"][:4] == pytest.approx(expected, abs=0.006)
+    expected = [result.fidelity, result.concept_auc, result.label_accuracy]
+    assert figures["generative bottleneck"][:3] == pytest.approx(expected, abs=0.006)
+    assert not result.trusted  # after one epoch, so the callback withholds the masks that the benchmark scores
+    assert math.isnan(result.grounding_iou)
     assert figures["the lesion's outline"][1:] == [0.5, 1, 1]
 
 
@@ -117,3 +118,4 @@ def test_the_recipe_keeps_up_with_its_baselines_on_ph2(run_documented):
     assert figures["lead over probe"][0] >= -0.05
     assert figures["lead over ordinary bottleneck"][1] >= -0.05
     assert min(figures["lead over random direction"]) > 0
+    assert min(figures[f"lead over {name}"][0] for name in ("dark pixels", "Grad-CAM", "HINT")) > 0

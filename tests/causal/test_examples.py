@@ -59,7 +59,7 @@ def test_the_example_reaches_its_agreement_on_real_images(run_documented, tmp_pa
 def tag_figures(output):
     """Agreement, on tag, the same clipped, tag covered, Grad-CAM, predicted, measured and tag removed, by row."""
     rows = [re.findall(r"-?\d\.\d+|NaN", line) for line in output.splitlines()]
-    return [list(map(float, row)) for row in rows if len(row) == 8]
+    return [list(map(float, row[:8])) for row in rows if len(row) >= 8]
 
 
 @pytest.mark.release
