@@ -214,6 +214,7 @@ class _Study:
         # Peaks and names come from a spread of the images, and from the strongest ones, lest a rare concept be missed.
         self.mapped = torch.cat([self.pictured.kept, everything[:: -(-len(everything) // _MAPPED_IMAGES)]])
         self.maps = self.lab.maps(self.mapped)
+        self.held_out_maps = self.lab.maps(self.held_out)
 
     def result(self, original: Tensor, labels: Tensor, trials: int, generator: torch.Generator) -> CausalResult:
         classes = original.shape[1]
@@ -277,7 +278,7 @@ class _Study:
         """Try each concept's mask on the held-out images for which both networks predict the same."""
         agrees = self.untouched.predictions[self.held_out] == original
         network = SplicedNetwork(self.lab.network.original)
-        maps = scale_maps(self.lab.maps(self.held_out)[site.layer], peaks)[agrees]
+        maps = scale_maps(self.held_out_maps[site.layer], peaks)[agrees]
         images = self.sample.images[self.held_out[agrees]]
         classes = self.untouched.logits.shape[1]
         counts = [

@@ -13,7 +13,7 @@ from torch import Tensor
 from hint_lightning.causal.network import SplicedNetwork
 from hint_lightning.causal.sites import Site
 from hint_lightning.data.editing import cover, grow
-from hint_lightning.model.layout.axes import as_inputs, as_pictures
+from hint_lightning.model.layout.axes import as_inputs, with_channels_first
 
 _MOST_IMAGES = 32  # for each concept and class
 _FEWEST_IMAGES = 5  # fewer could never reach the p-value
@@ -101,8 +101,7 @@ def _predict_covered(original: SplicedNetwork, site: Site, images: Tensor, maps:
     if not len(images):
         return torch.zeros(2, 0, device="cpu")
     axes = site.layout.inputs
-    pictures = as_pictures(images, axes).float()
-    pictures = pictures[:, None] if pictures.ndim == 3 else pictures
+    pictures = with_channels_first(images, axes).float()
     height, width = pictures.shape[2:]
     masks = site.layout.geometry.draw(maps, (height, width)) >= _IN_MASK
     masks = grow(masks, round(_MARGIN * min(height, width)))

@@ -126,6 +126,7 @@ class Measured:
         self.objects.check(classes)
         chosen = self.scores.chosen()
         detections = self.scores.detections() if self.has_boxes else None
+        outside = self.objects.outside.sum(1).tolist()
         height, width = self.size
         return [
             Finding(
@@ -138,7 +139,7 @@ class Measured:
                 chosen=chosen[i, self.labels[i]],
                 scale=torch.tensor([width, height] * 2, device="cpu"),
                 truth=_truth(self.objects, i),
-                outside=int(self.objects.outside[i].sum()),
+                outside=outside[i],
                 detections=None if detections is None else detections[i],
                 colours=self.colours[i].clone(),
                 drawn=(self.thumbnails[i].clone(), self.scores.explanation(i)) if i in self.thumbnails else None,

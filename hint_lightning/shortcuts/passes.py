@@ -13,7 +13,7 @@ from hint_lightning.core.devices import full_precision
 from hint_lightning.core.errors import ConfigurationError, listing
 from hint_lightning.model.head import two_sided
 from hint_lightning.model.hooks import plain_name
-from hint_lightning.model.layout.axes import as_inputs, as_pictures, is_picture
+from hint_lightning.model.layout.axes import as_inputs, is_picture, with_channels_first
 from hint_lightning.model.layout.layers import LayerInfo, Trace
 from hint_lightning.model.layout.stages import last_stages
 from hint_lightning.model.network import Network
@@ -89,8 +89,7 @@ class Passes:
 
     def pictures(self, images: Tensor) -> Tensor:
         """Turn a batch's images into pictures."""
-        pictures = as_pictures(images.detach().to(self.device), self._layout.inputs).float()
-        return pictures[:, None] if pictures.ndim == 3 else pictures
+        return with_channels_first(images.detach().to(self.device), self._layout.inputs).float()
 
     def logits(self, pictures: Tensor) -> Tensor:
         """One forward pass, giving ``(images, classes)``. On a user's model, call it through `in_parts`."""

@@ -1,14 +1,13 @@
 """When concepts come and go. An event needs a crossed threshold, and a change that chance would not give."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 
 from torch import Tensor
 
 from hint_lightning.hint.history.curves import Curves
-from hint_lightning.hint.stats.changes import Change
 from hint_lightning.hint.stats.roc import wilson_interval
 
 PRESENT = 0.7
@@ -71,16 +70,12 @@ def find_courses(curves: Curves, threshold: float = PRESENT) -> dict[str, Course
     lower = levels(curves)
     present = (lower >= threshold) & is_above_chance
 
-    def changes(since: int, until: int, among_siblings: bool) -> dict[str, Change]:
-        return curves.changes(since, until, among_siblings=among_siblings)
-
     courses = {}
     for column, concept in enumerate(curves.hierarchy.concepts):
         courses[concept] = _ConceptCurves(
             curves=curves,
             concept=concept,
             threshold=threshold,
-            changes=changes,
             readabilities=values[:, column].tolist(),
             levels=lower[:, column].tolist(),
             present=present[:, column].tolist(),
@@ -110,7 +105,6 @@ class _ConceptCurves:
     curves: Curves
     concept: str
     threshold: float
-    changes: Callable[[int, int, bool], dict[str, Change]]
     readabilities: list[float]
     levels: list[float]
     present: list[bool]
@@ -184,7 +178,7 @@ class _ConceptCurves:
             lower_row = since
             wanted = "stronger"
         among_siblings = self.levels[lower_row] < self.readabilities[lower_row]
-        change = self.changes(since, row, among_siblings)[self.concept]
+        change = self.curves.changes(since, row, among_siblings=among_siblings)[self.concept]
         if change.verdict != wanted:
             return None
         if among_siblings:

@@ -16,7 +16,7 @@ from hint_lightning.data.boxes import area, strongest_part_boxes
 from hint_lightning.data.colours import resize, shrink
 from hint_lightning.hint.measures.fit import ConceptClassifier
 from hint_lightning.model.head import two_sided
-from hint_lightning.model.layout.axes import Size, as_pictures
+from hint_lightning.model.layout.axes import Size, with_channels_first
 from hint_lightning.model.layout.geometry import Geometry
 from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.model.network import Network
@@ -50,8 +50,7 @@ class Scene:
     @classmethod
     def of(cls, images: Tensor, axes: str, evidence: Tensor | None = None) -> "Scene":
         """Shrink a batch with these axes."""
-        pictures = as_pictures(images, axes)
-        return cls(shrink(pictures[:, None] if pictures.ndim == 3 else pictures, _SIDE), evidence)
+        return cls(shrink(with_channels_first(images, axes), _SIDE), evidence)
 
     def __getitem__(self, rows: slice) -> "Scene":
         return Scene(self.pictures[rows], None if self.evidence is None else self.evidence[rows])

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.annotations import AnnotationCheck
 from hint_lightning.data.batches import Batch
-from hint_lightning.data.labels import class_slots
 from hint_lightning.hint.measures.boxes import Scene, class_evidence
 from hint_lightning.hint.measures.localization import Annotation
 from hint_lightning.hint.pipeline.evidence import Chosen, LayerEvidence
 from hint_lightning.hint.pipeline.plan import Plan
+from hint_lightning.hint.targets.class_labels import class_presence
 from hint_lightning.model.layout.axes import input_size, is_picture
 from hint_lightning.model.layout.layouts import Layout
 from hint_lightning.model.network import Network
@@ -46,8 +45,7 @@ class Truths:
         batch = Batch(batch.images, batch.labels, extras=batch.extras).take(rows)
         evidence = None
         if last_stage is not None:
-            slots = class_slots(batch.labels, self._classes, self._classes)
-            classes = (slots[:, :, None] == torch.arange(self._classes, device=slots.device)).any(1)
+            classes = class_presence(batch.labels, self._classes) > 0
             evidence = class_evidence(self._network, batch.inputs, *last_stage, classes)
         scene = Scene.of(batch.images, self._axes, evidence)
         for place, row in enumerate(rows.tolist()):

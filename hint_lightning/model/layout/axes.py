@@ -59,8 +59,14 @@ def as_pictures(images: Tensor, axes: str) -> Tensor:
     return images / 255 if images.dtype == torch.uint8 else images
 
 
+def with_channels_first(images: Tensor, axes: str) -> Tensor:
+    """`as_pictures`, where grey images without a channel axis get one."""
+    pictures = as_pictures(images, axes)
+    return pictures[:, None] if pictures.ndim == 3 else pictures
+
+
 def as_inputs(pictures: Tensor, axes: str, like: Tensor) -> Tensor:
-    """Undo `as_pictures`, and give ``(images, channels, H, W)`` the axes and the type of a batch ``like``."""
+    """Undo `with_channels_first`, and give ``(images, channels, H, W)`` the axes and the type of a batch ``like``."""
     if like.ndim == 3:
         images = pictures[:, 0]
     else:

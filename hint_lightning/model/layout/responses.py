@@ -186,6 +186,8 @@ def _like(images: Tensor, values: Tensor) -> Tensor:
 
 def _with_noise(image: Tensor, positions: Sequence[int], loudness: float) -> Tensor:
     """Give a batch of one twice as it is, and then for each axis with noise that fades out and that fades in."""
+    if loudness < 1 and not image.is_floating_point():
+        return _with_noise(_in_a_narrow_band(image), positions, 1)
     noise = _noise(image.shape, positions, seed=2)
     noise = (noise + np.sign(noise)) / 2  # none is so small that rounding would lose it
     changes = [0 * noise, 0 * noise]
@@ -195,8 +197,6 @@ def _with_noise(image: Tensor, positions: Sequence[int], loudness: float) -> Ten
         angles = angles.reshape(-1, *[1] * (image.ndim - 1 - axis))
         changes += [noise * np.cos(angles), noise * np.sin(angles)]
     low, high = _range(image)
-    if loudness < 1 and not image.is_floating_point():
-        return _with_noise(_in_a_narrow_band(image), positions, 1)
     is_precise = image.is_floating_point() and image.element_size() >= 4
     strength = (high - low) * loudness * (_NOISE if is_precise else _COARSE_NOISE)
     return _like(image, image + strength * from_host(np.ascontiguousarray(np.concatenate(changes)), image.device))
