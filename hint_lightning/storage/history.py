@@ -25,8 +25,16 @@ from hint_lightning.storage.files import (
 )
 from hint_lightning.storage.lineage import Lineage, Origin, Past
 from hint_lightning.storage.runs import Found, StoredRun, gather, only_run, read_series, runs_in, short_identity
-from hint_lightning.storage.snapshot import R, Snapshot, Stamp
-from hint_lightning.storage.store import SUPERSEDED, Series, StoredFile, encode_snapshot, read_snapshot, write_file
+from hint_lightning.storage.snapshot import R, Record, Snapshot, Stamp
+from hint_lightning.storage.store import (
+    SUPERSEDED,
+    Series,
+    StoredFile,
+    encode_snapshot,
+    read_digests,
+    read_snapshot,
+    write_file,
+)
 
 # A long run stores its first snapshots in full, and its last. The others are light.
 FIRST_IN_FULL = 30
@@ -168,13 +176,25 @@ class BaseHistory(Sequence[Snapshot[R]]):
 
     def _read(self, file: StoredFile) -> Snapshot[R]:
         snapshot = read_snapshot(file.path, self.result_type)
-        if snapshot.stamp != file.stamp:
+        self._note_read(file, snapshot.stamp, has_shared=snapshot.shared is not None)
+        return snapshot
+
+    def _stored_digests(self, index: int) -> dict[str, Record] | None:
+        """Each result's ``digest()``, if the snapshot's file holds them."""
+        file = self._files[index]
+        if file is None or not file.has_digests:
+            return None
+        digests = read_digests(file.path)
+        self._note_read(file, digests.stamp, has_shared=digests.has_shared)
+        return digests.records
+
+    def _note_read(self, file: StoredFile, stamp: Stamp, *, has_shared: bool) -> None:
+        if stamp != file.stamp:
             raise StoreError(
                 f"Another run has taken the place of {file.path}. This one's files are in a {SUPERSEDED}-N beside it."
             )
-        if snapshot.shared is None and self.stamps.count(snapshot.stamp) == 1:
-            self.without_shared.add(snapshot.stamp)
-        return snapshot
+        if not has_shared and self.stamps.count(stamp) == 1:
+            self.without_shared.add(stamp)
 
     def _hold_run(self, run: StoredRun) -> None:
         self._hold(run.found)

@@ -108,6 +108,7 @@ class StoredFile:
         past: None in format 1.
         is_light: Whether it holds only what most snapshots of a long run keep, compressed.
         allows_images: False if it was written with ``show_images="nowhere"``.
+        has_digests: Whether its header was read, and says that `read_digests` will find some.
     """
 
     path: Place
@@ -116,6 +117,7 @@ class StoredFile:
     past: Past | None = None
     is_light: bool = False
     allows_images: bool = True
+    has_digests: bool = False
 
     @classmethod
     def read(cls, path: Place) -> "StoredFile":
@@ -135,12 +137,22 @@ class StoredFile:
                 past=past,
                 is_light="light" in header,
                 allows_images="no_images" not in header,
+                has_digests="digests" in header,
             )
 
     def check(self) -> None:
         """Read the whole file, and raise a `StoreError` if it is not as it was written."""
         with _reading(self.path):
             _read_checked(self.path)
+
+
+@dataclass(frozen=True)
+class Digests:
+    """Each result's ``digest()``, with the snapshot's stamp and whether it has a shared record."""
+
+    records: dict[str, Record]
+    stamp: Stamp
+    has_shared: bool
 
 
 def find_series(root: Place) -> list[Series]:
@@ -162,8 +174,6 @@ def encode_snapshot(
     allows_images: bool = True,
 ) -> bytes:
     """Make the content of a snapshot's file. The checksum is a CRC-32 of the header, and one of the tensors."""
-    import torch  # late, as TensorBoard lists the series at its start and must not wait for it
-
     header = {"format_version": str(FORMAT_VERSION), "stamp": json.dumps(asdict(snapshot.stamp))}
     if origin is not None:
         header["origin"] = json.dumps({"run": origin.run, "leg": origin.stretch, "written": origin.written})
@@ -172,14 +182,20 @@ def encode_snapshot(
     if not allows_images:
         header["no_images"] = "true"
         snapshot = without_images(snapshot)
-    if not is_light:
+    if is_light:  # it holds another file, compressed
+        entries, tensors = _taken_apart(lightened(snapshot))
+        tensors = {"compressed": _compressed_file(header | entries, tensors)}
+        entries = {"light": "true"}
+    else:
         entries, tensors = _taken_apart(snapshot)
-        return _with_checksum(header | entries, compress_exponents(tensors))
-    # A light file holds another file, compressed.
-    entries, tensors = _taken_apart(lightened(snapshot))
-    compressed = compress_all(*_split(_with_checksum(header | entries, tensors)))
-    tensors = {"compressed": torch.frombuffer(bytearray(compressed), dtype=torch.uint8)}
-    return _with_checksum(header | {"light": "true"}, tensors)
+        tensors = compress_exponents(tensors)
+    digests = {name: result.digest() for name, result in snapshot.items() if hasattr(result, "digest")}
+    if digests:
+        shared = None if snapshot.shared is None else Record({}, {})
+        inner_entries, inner_tensors = _flattened(digests, shared)
+        tensors["digests"] = _compressed_file(header | inner_entries, inner_tensors)
+        entries["digests"] = "true"
+    return _with_checksum(header | entries, tensors)
 
 
 def write_file(path: Place, content: bytes, reserve: Reserve | None = None) -> None:
@@ -201,27 +217,57 @@ def read_snapshot(path: Place, result_type: type[R]) -> Snapshot[R]:
     with _reading(path):
         header, content = _read_checked(path)
         if "light" in header:
-            content = decompress_all(_split(content)[1])
-            header = _parse_header(path, _split(content)[0], len(content))
-            whole = Record({}, load(content))
+            header, whole = _inner_file(path, content, "compressed")
         else:
             tensors = load_file(path) if isinstance(path, Path) else load(content)
             whole = Record({}, decompress_exponents(tensors))
-        results = {}
-        for index, (name, meta) in enumerate(json.loads(header["results"]).items()):
-            results[name] = result_type.from_record(Record(meta, whole.under(index)))
+        results = {name: result_type.from_record(record) for name, record in _records(header, whole).items()}
         shared = Record(json.loads(header["shared"]), whole.under("shared")) if "shared" in header else None
         return Snapshot(results, _stamp(header), shared)
 
 
+def read_digests(path: Place) -> Digests:
+    """Check a whole file, and unpack only its digests."""
+    with _reading(path):
+        header, whole = _inner_file(path, _read_checked(path)[1], "digests")
+        return Digests(_records(header, whole), _stamp(header), "shared" in header)
+
+
+def _compressed_file(header: dict[str, str], tensors: dict[str, Any]) -> Any:
+    """Make a file, and turn it into a tensor of bytes that another file can hold."""
+    import torch  # late, as TensorBoard lists the series at its start and must not wait for it
+
+    compressed = compress_all(*_split(_with_checksum(header, tensors)))
+    return torch.frombuffer(bytearray(compressed), dtype=torch.uint8)
+
+
+def _inner_file(path: Place, content: bytes, name: str) -> tuple[dict[str, str], Record]:
+    """Undo `_compressed_file`, given the outer file and the tensor's name."""
+    from safetensors.torch import load
+
+    start, rest = _split(content)
+    first, last = json.loads(start[8:])[name]["data_offsets"]
+    inner = decompress_all(rest[first:last])
+    return _parse_header(path, _split(inner)[0], len(inner)), Record({}, load(inner))
+
+
+def _records(header: dict[str, str], whole: Record) -> dict[str, Record]:
+    """Undo `_flattened`, for the results."""
+    metas = json.loads(header["results"])
+    return {name: Record(meta, whole.under(index)) for index, (name, meta) in enumerate(metas.items())}
+
+
 def _taken_apart(snapshot: Snapshot[Any]) -> tuple[dict[str, str], dict[str, Any]]:
-    """What a snapshot's results put into the header, and their tensors."""
-    records = {name: result.to_record() for name, result in snapshot.items()}
+    return _flattened({name: result.to_record() for name, result in snapshot.items()}, snapshot.shared)
+
+
+def _flattened(records: dict[str, Record], shared: Record | None) -> tuple[dict[str, str], dict[str, Any]]:
+    """What some records put into a header, and their tensors."""
     entries = {"results": json.dumps({name: record.meta for name, record in records.items()})}
     by_prefix: dict[object, Record] = dict(enumerate(records.values()))
-    if snapshot.shared is not None:
-        entries["shared"] = json.dumps(snapshot.shared.meta)
-        by_prefix["shared"] = snapshot.shared
+    if shared is not None:
+        entries["shared"] = json.dumps(shared.meta)
+        by_prefix["shared"] = shared
     tensors = {}
     for prefix, record in by_prefix.items():
         for key, tensor in record.tensors.items():

@@ -60,6 +60,29 @@ def test_compression_gives_every_bit_back(tmp_path, is_light):
     assert len(content) < 0.95 * sum(tensor.nbytes for tensor in tensors.values())
 
 
+def test_curves_unpack_one_snapshot_and_are_those_of_files_without_digests(tmp_path, monkeypatch, wide):
+    monkeypatch.setattr(storing, "FIRST_IN_FULL", 3)
+    history = stored(tmp_path / "with", [*wide] * 4)
+    with monkeypatch.context() as patch:
+        patch.delattr(LayerResult, "digest")
+        expected = stored(tmp_path / "without", [*wide] * 4)
+    unpacked = []
+    monkeypatch.setattr(storing, "read_snapshot", lambda *given: unpacked.append(given) or read_snapshot(*given))
+    table = history.to_dataframe()
+    assert len(unpacked) == 1
+    assert table.equals(expected.to_dataframe())
+    assert len(unpacked) == 1 + 8
+    assert history.curves("0").top.equal(expected.curves("0").top)
+
+
+def test_digests_of_other_concepts_get_their_own_names(tmp_path, wide):
+    options = {"layers": "late", "hierarchy": tiny.HIERARCHY, "permutations": 4, "progress": False}
+    birds = explain(tiny.network(), VAL, concepts=["owl", "robin"], **options).result
+    table = stored(tmp_path, [wide[1], birds] * 3).to_dataframe()
+    for index, result in enumerate([wide[1], birds] * 3):
+        assert table.query(f"snapshot == {index}")["concept"].tolist() == list(result.concepts)
+
+
 def test_scores_and_verdicts_are_those_of_a_run_stored_in_full(tmp_path, monkeypatch, wide):
     blind, seeing = wide
     results = [blind, blind, blind, seeing, seeing, seeing, blind, blind, blind]

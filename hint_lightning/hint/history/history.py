@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import torch
-from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.errors import ConfigurationError, StoreError, unknown_name, warn
@@ -19,6 +18,7 @@ from hint_lightning.hint.history.onset import Onset, find_onsets
 from hint_lightning.hint.history.order import Order, emergence_order
 from hint_lightning.hint.history.profiles import WITHOUT_PROFILE, Profiled, first_profiled, last_profiled, sum_up
 from hint_lightning.hint.history.summary import Summary
+from hint_lightning.hint.result.digest import Digest
 from hint_lightning.hint.result.layer_result import LayerResult
 from hint_lightning.hint.result.profile import Profile
 from hint_lightning.hint.result.score import SCORE_NAMES
@@ -30,18 +30,6 @@ if TYPE_CHECKING:
     import pandas
 
 _READERS = 4
-_TOP = 10
-
-
-@dataclass(frozen=True)
-class _Digest:
-    """The kilobyte or two of a layer's result that its curves need."""
-
-    hierarchy: ConceptHierarchy
-    scores: Tensor
-    top: Tensor
-    use: Tensor
-    phrases: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -50,7 +38,7 @@ class _Row:
 
     place: int
     stamp: Stamp
-    digest: _Digest
+    digest: Digest
 
 
 class History(BaseHistory[LayerResult]):
@@ -90,8 +78,8 @@ class History(BaseHistory[LayerResult]):
 
     def __init__(self) -> None:
         super().__init__()
-        self._digests: dict[tuple[int, Stamp], dict[str, _Digest]] = {}
-        self._hierarchy: ConceptHierarchy | None = None
+        self._digests: dict[tuple[int, Stamp], dict[str, Digest]] = {}
+        self._hierarchies: dict[str, ConceptHierarchy] = {}  # by fingerprint, so one copy serves the whole run
 
     def append(self, snapshot: Snapshot[LayerResult]) -> None:
         """Add a snapshot and write it. Its curves outlive it even if it cannot be written."""
@@ -114,13 +102,13 @@ class History(BaseHistory[LayerResult]):
         if not indices:
             raise unknown_name("layer", layer, self.layers)
         indices = of_training(self.stamps, indices)
-        hierarchy = self._digest_at(indices[-1])[layer].hierarchy
+        hierarchy = self._hierarchies[self._digest_at(indices[-1])[layer].fingerprint]
         rows = [_Row(index, self.stamps[index], self._digest_at(index)[layer]) for index in indices]
         first = self.baseline if baseline else None
         if first and layer in first and first[layer].hierarchy.concepts == hierarchy.concepts:
             later = [row for row in rows if row.stamp.step > first.step]
             rows = [_Row(BASELINE, first.stamp, self._digest(first)[layer]), *later]
-        rows = [row for row in rows if row.digest.hierarchy.concepts == hierarchy.concepts]
+        rows = [row for row in rows if self._hierarchies[row.digest.fingerprint].concepts == hierarchy.concepts]
         places = [row.place for row in rows]
         lift, top_reliance = torch.stack([row.digest.use for row in rows], dim=1)
         return Curves(
@@ -265,7 +253,8 @@ class History(BaseHistory[LayerResult]):
         for index, stamp, digests in parts:
             for layer, digest in digests.items():
                 phrases.update(digest.phrases)
-                for concept, scores in zip(digest.hierarchy.concepts, digest.scores.T.tolist(), strict=True):
+                concepts = self._hierarchies[digest.fingerprint].concepts
+                for concept, scores in zip(concepts, digest.scores.T.tolist(), strict=True):
                     rows.append([index, stamp.epoch, stamp.step, stamp.stage, layer, concept, *scores])
         keys = ["snapshot", "epoch", "step", "stage", "layer", "concept"]
         readability_first = sorted(SCORE_NAMES, key=lambda name: not name.startswith("readability"))
@@ -308,35 +297,38 @@ class History(BaseHistory[LayerResult]):
 
         def digest(index: int) -> None:
             with suppress(StoreError):  # `_digest_at` tells of it
-                self._digests[index, self.stamps[index]] = self._digest(self[index])
+                self._digests[index, self.stamps[index]] = self._read_digest(index)
 
         unread = [index for index, stamp in enumerate(self.stamps) if (index, stamp) not in self._digests]
         if len(unread) > _READERS:
+            digest(unread.pop())  # this one is read whole, for the hierarchy
             with ThreadPoolExecutor(_READERS) as readers:
                 list(readers.map(digest, unread))
 
-    def _digest_at(self, index: int) -> dict[str, _Digest]:
+    def _digest_at(self, index: int) -> dict[str, Digest]:
         key = index, self.stamps[index]
         if key not in self._digests:
             try:
-                self._digests[key] = self._digest(self[index])
+                self._digests[key] = self._read_digest(index)
             except StoreError as error:
                 if self.note_unreadable(error):
                     warn(str(error))
                 return {}
         return self._digests[key]
 
-    def _digest(self, snapshot: Snapshot[LayerResult]) -> dict[str, _Digest]:
-        digests = {}
-        for layer, result in snapshot.items():
-            if self._hierarchy is None or self._hierarchy != result.hierarchy:  # one copy serves the whole run
-                self._hierarchy = result.hierarchy
-            values, rows = result.shapley.topk(min(_TOP, len(result.neurons)), dim=0)
-            top = torch.where(values.isnan(), -1, torch.tensor(result.neurons)[rows]).T.int()
-            relied_on = result.reliance.topk(len(rows), dim=0).values.clamp_min(0).sum(0)
-            use = torch.stack([result.use.lift if result.use else relied_on, relied_on])
-            scores = torch.stack([result.scores[name] for name in SCORE_NAMES])
-            digests[layer] = _Digest(hierarchy=self._hierarchy, scores=scores, top=top, use=use, phrases=result.phrases)
+    def _read_digest(self, index: int) -> dict[str, Digest]:
+        """Take a snapshot's digests from its file. It is read whole if it has none, or a hierarchy that is new here."""
+        records = self._stored_digests(index) if self._hierarchies else None
+        if records is not None:
+            digests = {layer: Digest.from_record(record) for layer, record in records.items()}
+            if all(digest.fingerprint in self._hierarchies for digest in digests.values()):
+                return digests
+        return self._digest(self[index])
+
+    def _digest(self, snapshot: Snapshot[LayerResult]) -> dict[str, Digest]:
+        digests = {layer: Digest.of(result) for layer, result in snapshot.items()}
+        for layer, digest in digests.items():
+            self._hierarchies.setdefault(digest.fingerprint, snapshot[layer].hierarchy)
         return digests
 
 

@@ -123,10 +123,15 @@ def placements(scores: Tensor, own: Tensor, others: Tensor) -> Tensor:
 
     Their mean over either side is the ROC area (DeLong, DeLong and Clarke-Pearson, 1988).
     """
-    values = scores.T.float().nan_to_num(0).contiguous()
-    ranked, order = values.sort(1)
-    first = torch.searchsorted(ranked, values)
-    last = torch.searchsorted(ranked, values, right=True)
+    ranked, order = scores.T.float().nan_to_num(0).contiguous().sort(1)
+    # For each value, how many are lower, and how many are not higher.
+    count = ranked.shape[1]
+    rises = ranked[:, 1:] != ranked[:, :-1]
+    steps = torch.arange(1, max(1, count), device=scores.device)
+    lower = functional.pad(steps * rises, (1, 0)).cummax(1).values
+    higher = functional.pad(steps * rises.flip(1), (1, 0)).cummax(1).values.flip(1)
+    first = torch.empty_like(order).scatter_(1, order, lower)
+    last = torch.empty_like(order).scatter_(1, order, count - higher)
 
     def share_below(side: Tensor) -> Tensor:
         below = functional.pad(side.T.gather(1, order).cumsum(1), (1, 0))
