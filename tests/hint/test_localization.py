@@ -28,6 +28,16 @@ def test_a_telling_part_spreads_over_its_object_and_not_over_a_ground_that_is_a_
     assert boxes_from_maps(found, Geometry(), (12, 12)).tolist() == [[3, 2, 9, 10]]
 
 
+def test_a_small_object_keeps_apart_from_a_neighbour_that_is_a_little_like_it():
+    features, maps = torch.zeros(1, 3, 16, 16), torch.zeros(1, 1, 16, 16)
+    features[0, 2] = 1
+    features[0, :, 5:9, 4:8] = torch.tensor([1.0, 0, 0])[:, None, None]
+    features[0, :, 5:9, 8:10] = torch.tensor([0.14, 0.99, 0])[:, None, None]
+    maps[..., 5:9, 4:8] = 1
+    found = spread(maps, features, torch.zeros(1, 3, 16, 16))[:, 0]
+    assert boxes_from_maps(found, Geometry(), (16, 16)).tolist() == [[4, 5, 8, 9]]
+
+
 def test_a_halo_is_trimmed_on_a_calm_ground_and_not_on_a_busy_one():
     maps, pictures = torch.zeros(2, 32, 32), torch.zeros(2, 3, 32, 32)
     maps[:, 6:20, 6:20] = 0.6

@@ -28,6 +28,9 @@ _LEAST_EVIDENCE = 0.03  # what a cell keeps where the network finds nothing
 _OTHER_COLOUR = 0.3  # what two cells' likeness keeps if their colours differ
 _SAME_COLOUR = 0.07  # as a share of the mean squared distance between an image's colours
 _CUTS = (0.2, 0.25, 0.3, 0.35, 0.4)  # shares of a map's range
+_MIDDLE_CUT = _CUTS[2]
+_SMALL = 0.1  # shares of the cells above the middle cut
+_LARGE = 0.3
 # For a small object on a calm ground. Contrasts are squared distances from the ground's colour, over the ground's own.
 _TRIMMED_AT = (32, 32)
 _LEAST_GROUND = 0.65
@@ -105,6 +108,8 @@ def object_maps(
 def spread(maps: Tensor, features: Tensor, colours: Tensor) -> Tensor:
     """Average each cell of ``(images, maps, h, w)`` with those that look like it, two or three times over.
 
+    A small object has few cells like its own, so where a map stays small, the weights are squared.
+
     Args:
         maps: What to spread.
         features: Standardised, ``(images, neurons, h, w)``. Their positive cosines are the weights. Only the
@@ -118,7 +123,16 @@ def spread(maps: Tensor, features: Tensor, colours: Tensor) -> Tensor:
     usual = distances.mean((1, 2), keepdim=True).clamp_min(1e-12)
     likeness = (unit.mT @ unit).relu_() * (_OTHER_COLOUR + (-distances / (_SAME_COLOUR * usual)).exp())
     least = likeness.topk(math.ceil(likeness.shape[1] / 3), dim=1).values[:, -1:]
-    weights = functional.normalize(likeness * (likeness >= least), p=1, dim=1)
+    likeness = likeness * (likeness >= least)
+    wide = _averaged(maps, likeness)
+    share = (_from_zero_to_one(wide.flatten(2)) > _MIDDLE_CUT).float().mean(2)[:, :, None, None]
+    largeness = ((share - _SMALL) / (_LARGE - _SMALL)).clamp(0, 1)
+    return _averaged(maps, likeness.square()).lerp(wide, largeness.to(wide))
+
+
+def _averaged(maps: Tensor, likeness: Tensor) -> Tensor:
+    """Average with ``(images, cells, cells)`` weights, and dim what is like the image's border."""
+    weights = functional.normalize(likeness, p=1, dim=1)
     twice = maps.flatten(2) @ weights @ weights
     values = _from_zero_to_one((twice + twice @ weights) / 2)
     border = functional.pad(maps.new_zeros([max(0, side - 2) for side in maps.shape[2:]]), (1, 1, 1, 1), value=1)
