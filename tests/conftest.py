@@ -1,3 +1,4 @@
+import gc
 import os
 from functools import cache
 from importlib.metadata import entry_points
@@ -19,6 +20,15 @@ def _one_search_for_plugins():
     """Each Trainer would read every installed package's entry points again, and the tests make hundreds."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("lightning.fabric.utilities.registry.entry_points", cache(entry_points), raising=False)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _less_waiting():
+    """Collections need not walk through all that was imported, and no test's file need outlive a power cut."""
+    gc.freeze()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda file: None)
         yield
 
 

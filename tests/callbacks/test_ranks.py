@@ -8,18 +8,12 @@ from torch.utils.data import BatchSampler, DataLoader, RandomSampler, Sequential
 from hint_lightning import History, load_history
 from hint_lightning.core.ranks import Ranks
 from hint_lightning.data.feed import Feed
-from tests import tiny
+from tests import scripts, tiny
 from tests.callbacks import ranks
 from tests.callbacks.test_trainers import explained
 from tests.contract.conftest import NAMES
 
 pytestmark = pytest.mark.filterwarnings("ignore::hint_lightning.HintWarning")
-
-
-def run(strategy, folder, request):
-    command = [sys.executable, "-m", ranks.__name__, strategy, str(folder)]
-    subprocess.run(command, check=True, timeout=600, cwd=request.config.rootpath)
-    return folder
 
 
 def assert_as_one(folder, situation):
@@ -36,9 +30,8 @@ def assert_as_one(folder, situation):
     assert not any("shuffles" in note for note in two.stamp.notes)
 
 
-def test_two_processes_give_the_result_of_one(tmp_path, request):
-    """One test, as starting the processes takes most of the time."""
-    run("ddp", tmp_path, request)
+def test_two_processes_give_the_result_of_one(tmp_path):
+    scripts.run_ranks(ranks.__name__, "ddp", tmp_path)
     for situation in ranks.SITUATIONS:
         assert_as_one(tmp_path, situation)
     for words in ranks.DOUBTFUL:
@@ -65,7 +58,9 @@ def test_two_processes_give_the_result_of_one(tmp_path, request):
 
 @pytest.mark.release
 def test_spawned_processes_do_too(tmp_path, request):
-    assert_as_one(run("ddp_spawn", tmp_path, request), "padded")
+    command = [sys.executable, "-m", ranks.__name__, "ddp_spawn", str(tmp_path)]
+    subprocess.run(command, check=True, timeout=600, cwd=request.config.rootpath)
+    assert_as_one(tmp_path, "padded")
 
 
 def batched(sampler):

@@ -1,7 +1,6 @@
 """What real accelerators do differently, put on the CPU."""
 
 import datetime
-import multiprocessing
 import pickle
 
 import pytest
@@ -14,6 +13,7 @@ from hint_lightning.core import ranks
 from hint_lightning.core.devices import full_precision
 from hint_lightning.core.isolation import isolated
 from hint_lightning.model.network import Network
+from tests import scripts
 
 
 class Recurrent(nn.Module):
@@ -124,8 +124,7 @@ def gather_as(rank, store):
 
 
 def test_large_gathers_arrive_whole_and_one_that_finds_no_memory_fails_on_both_ranks(tmp_path):
-    context = multiprocessing.get_context("spawn")
-    processes = [context.Process(target=gather_as, args=(rank, tmp_path / "store")) for rank in (0, 1)]
+    processes = [scripts.PROCESSES.Process(target=gather_as, args=(rank, tmp_path / "store")) for rank in (0, 1)]
     for process in processes:
         process.start()
     for process in processes:

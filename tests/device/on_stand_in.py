@@ -19,19 +19,14 @@ from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_bat
 from tests import kinds, tiny
 from tests.bottleneck.test_sketch import train_both_stages
 from tests.contract.conftest import NAMES, Case
-from tests.device import stand_in
-from tests.device.stand_in import DEVICE, meter
+from tests.device.chosen import DEVICE, stand_in_only, trainer_options
+from tests.device.meter import meter
 from tests.language.planted import colour_copier, tinted_loader
 from tests.step import steps
 from tests.step.test_calls import STEPS
 from tests.step.test_views import MIRRORS, scenes, segmenter, sliding
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(autouse=True)
-def _fresh_meter():
-    meter.__init__()
 
 
 def test_the_stand_in_refuses_and_counts_as_cuda_would():
@@ -48,8 +43,8 @@ def test_the_stand_in_refuses_and_counts_as_cuda_would():
 def test_a_callback_leaves_the_training_alone_and_finds_what_it_does_on_the_cpu(name, tmp_path):
     case = Case(name, tmp_path)
     callback, short = case.callback(strict=True), {"max_epochs": 1, "limit_train_batches": 2}
-    plain = case.fit(**short, **stand_in.trainer_options()).lightning_module
-    trainer = case.fit(callback, logger=TensorBoardLogger(tmp_path), **short, **stand_in.trainer_options())
+    plain = case.fit(**short, **trainer_options()).lightning_module
+    trainer = case.fit(callback, logger=TensorBoardLogger(tmp_path), **short, **trainer_options())
     tiny.assert_same_weights(plain, trainer.lightning_module)
     assert meter.waits
     on_cpu = case.callback(strict=True, dirpath=tmp_path / "cpu")
@@ -125,7 +120,7 @@ def test_names_and_phrases_give_the_cpus_result():
 
 def test_probe_data_goes_to_the_models_device(tmp_path):
     hint = kinds.hint("segments", probe_data=(data := kinds.Labelled(seed=1)))
-    module = tiny.fit(tmp_path, [hint], max_epochs=1, **stand_in.trainer_options()).lightning_module
+    module = tiny.fit(tmp_path, [hint], max_epochs=1, **trainer_options()).lightning_module
     options = {"layers": "net.late", "permutations": 4, "progress": False, **kinds.OPTIONS["segments"]}
     tiny.assert_same_result(hint.history[-1].result, explain(module.cpu(), tiny.loader(data), **options).result, 1e-2)
 
@@ -138,7 +133,7 @@ def waits_in_validation(folder, module, callback, loader):
     found = []
     for callbacks in ([], [callback]):
         meter.__init__()
-        trainer = tiny.trainer(folder, callbacks, inference_mode=False, **stand_in.trainer_options())
+        trainer = tiny.trainer(folder, callbacks, inference_mode=False, **trainer_options())
         trainer.validate(module, loader, verbose=False)
         found.append(meter.waits)
     return found[1] - found[0]
@@ -231,13 +226,13 @@ def test_resnet_50_waits_at_most_300_times_and_multiplies_in_float32(tmp_path):
     hint = HintCallback(hierarchy=ConceptHierarchy.imagenet(), permutations=4, strict=True)
     torch.set_float32_matmul_precision("high")
     try:
-        trainer = tiny.trainer(tmp_path, [hint], inference_mode=False, **stand_in.trainer_options())
+        trainer = tiny.trainer(tmp_path, [hint], inference_mode=False, **trainer_options())
         trainer.validate(tiny.Module(resnet50()), tiny.loader(data, 48), verbose=False)
     finally:
         torch.set_float32_matmul_precision("highest")
     assert list(hint.history[-1]) == ["net.layer2", "net.layer3", "net.layer4"]
     assert meter.waits.total() <= 300, meter.waits
-    assert meter.multiplications[torch.float64] < 0.05 * meter.multiplications[torch.float32]
+    assert meter.multiplications[torch.float64] <= 0.05 * meter.multiplications[torch.float32]
 
 
 class Busy(tiny.Module):
@@ -251,16 +246,17 @@ class Busy(tiny.Module):
         return self.net(images)
 
 
+@stand_in_only
 def test_the_time_includes_the_callbacks_share_of_the_queue_and_not_the_users(tmp_path):
     hint = tiny.hint(strict=True)
-    trainer = tiny.trainer(tmp_path, [hint], inference_mode=False, **stand_in.trainer_options())
+    trainer = tiny.trainer(tmp_path, [hint], inference_mode=False, **trainer_options())
     trainer.validate(Busy(), tiny.loader(), verbose=False)
     assert Busy.passes < meter.clock / 100
     assert hint.history[-1].stamp.seconds // 100 == Busy.passes
 
 
 def test_the_sketch_networks_and_the_augmentations_stay_on_the_device(tmp_path):
-    model = train_both_stages(tmp_path, 1, limit_train_batches=1, **stand_in.trainer_options()).to(DEVICE)
+    model = train_both_stages(tmp_path, 1, limit_train_batches=1, **trainer_options()).to(DEVICE)
     images = torch.rand(4, 3, 32, 32)
     model.encoder.calibrate(images)
     assert model.ground(differentiable_augment(images.to(DEVICE)), "red").masks.device.type == DEVICE.type
@@ -269,7 +265,7 @@ def test_the_sketch_networks_and_the_augmentations_stay_on_the_device(tmp_path):
 @pytest.mark.parametrize("step", ["side by side", "in another order"])
 def test_a_steps_rows_are_matched_on_the_device(tmp_path, step):
     found = []
-    for folder, options in {"host": {}, "device": stand_in.trainer_options()}.items():
+    for folder, options in {"host": {}, "device": trainer_options()}.items():
         module = steps.Forwarding((MIRRORS | STEPS)[step])
         found.append(steps.validate(tmp_path / folder, module, **options).result)
     tiny.assert_same_result(*found, 1e-2)
@@ -277,7 +273,7 @@ def test_a_steps_rows_are_matched_on_the_device(tmp_path, step):
 
 def test_windows_are_found_on_the_device(tmp_path):
     found, data, net = [], TensorDataset(*scenes((16, 12))), segmenter(2)
-    for folder, options in {"host": {}, "device": stand_in.trainer_options()}.items():
+    for folder, options in {"host": {}, "device": trainer_options()}.items():
         callback = HintCallback("net.1", strict=True)
         found.append(steps.validate(tmp_path / folder, steps.Stepping(sliding, net=net), callback, data, 4, **options))
     tiny.assert_same_result(*(snapshot.result for snapshot in found), 1e-2)

@@ -4,8 +4,8 @@ import torch
 
 from hint_lightning import find_patterns
 from tests import tiny
+from tests.device.chosen import DEVICE
 from tests.device.shortcuts_on_stand_in import waits_of
-from tests.device.stand_in import DEVICE
 
 
 def test_the_cpus_result_and_no_wait_for_a_batch():

@@ -5,7 +5,8 @@ import copy
 import pytest
 
 from hint_lightning.shortcuts import find_shortcuts, repair
-from tests.device.stand_in import DEVICE, meter
+from tests.device.chosen import DEVICE
+from tests.device.meter import meter
 from tests.shortcuts.planted import loader, trained
 
 

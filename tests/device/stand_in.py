@@ -4,8 +4,6 @@ It refuses to mix its tensors with the host's, and its `meter` notes what would 
 CUDA's kernels, rounding or memory. Importing it registers a backend for the whole process, and needs torch 2.9.
 """
 
-import inspect
-from collections import Counter
 from functools import cache
 from types import SimpleNamespace
 
@@ -14,6 +12,8 @@ from lightning.pytorch.accelerators import CPUAccelerator
 from lightning.pytorch.strategies import SingleDeviceStrategy
 from torch.utils._python_dispatch import return_and_correct_aliasing
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+
+from tests.device.meter import meter
 
 _setup_privateuseone_for_python_backend("standin")
 DEVICE = torch.device("standin:0")
@@ -25,22 +25,6 @@ _PRODUCTS = {"mm", "addmm", "bmm", "baddbmm", "baddbmm_"}
 _ANSWERS = {"_local_scalar_dense", "equal", "nonzero", "masked_select", "bincount", "_unique2", "unique_dim"}
 _ANSWERS |= {"_linalg_check_errors"}
 
-
-class Meter:
-    """Waits by the package's line that caused them, multiplications in products by type, and the device's own clock."""
-
-    def __init__(self):
-        self.waits, self.multiplications, self.clock = Counter(), Counter(), 0.0
-
-    def wait(self):
-        frame = inspect.currentframe()
-        while frame and not frame.f_globals.get("__name__", "").startswith("hint_lightning"):
-            frame = frame.f_back
-        if frame:
-            self.waits[f"{frame.f_globals['__name__']}:{frame.f_lineno}"] += 1
-
-
-meter = Meter()
 rules = []  # functions that see each operation first, and raise as some real device would; see `rules.py`
 
 

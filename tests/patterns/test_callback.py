@@ -1,8 +1,5 @@
 """Patterns through training."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -13,7 +10,7 @@ from torch.utils.data import DataLoader
 from hint_lightning import ConfigurationError, PatternCallback, find_patterns, load_history
 from hint_lightning.patterns.curves import _average_precision
 from hint_lightning.patterns.kept import BYTES_A_SNAPSHOT, keeps_cells
-from tests import tiny
+from tests import scripts, tiny
 
 
 class OpensAnEye(tiny.Module):
@@ -83,9 +80,8 @@ def test_the_kept_cells_of_any_run_stay_under_300_megabytes():
 
 
 @pytest.mark.slow
-def test_two_processes_give_the_result_of_one(tmp_path, request):
-    command = [sys.executable, "-m", "tests.patterns.two_processes", str(tmp_path)]
-    subprocess.run(command, check=True, timeout=600, cwd=request.config.rootpath)
+def test_two_processes_give_the_result_of_one(tmp_path):
+    scripts.run_ranks("tests.patterns.two_processes", tmp_path)
     found = load_history(tmp_path, "patterns")[-1].result["net.late"]
     expected = find_patterns(tiny.network(), tiny.loader(), "late", count=6, progress=False)
     for name in ("directions", "agreements", "pushes", "example_images"):

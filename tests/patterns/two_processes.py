@@ -1,4 +1,4 @@
-"""Validate under DDP. Lightning starts this again for the second rank."""
+"""Validate under DDP."""
 
 import sys
 

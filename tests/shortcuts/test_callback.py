@@ -1,7 +1,5 @@
 import copy
 import re
-import subprocess
-import sys
 import warnings
 from functools import partial
 
@@ -16,7 +14,7 @@ from hint_lightning.cli import main
 from hint_lightning.demos import shortcuts as demo
 from hint_lightning.reporting.explorer.catalogue import Catalogue
 from hint_lightning.shortcuts import find_shortcuts, repair
-from tests import tiny
+from tests import scripts, tiny
 from tests.shortcuts.planted import TAGGED, loader, trained
 from tests.shortcuts.test_search import KIND, assert_same
 
@@ -88,10 +86,9 @@ def test_it_examines_the_averaged_weights_that_validation_saw(tmp_path):
 
 
 @pytest.mark.release
-def test_two_processes_give_the_result_of_one(tmp_path, request):
+def test_two_processes_give_the_result_of_one(tmp_path):
     torch.save(trained(KIND), tmp_path / "model.pt")
-    command = [sys.executable, "-m", "tests.shortcuts.two_processes", str(tmp_path)]
-    subprocess.run(command, check=True, timeout=600, cwd=request.config.rootpath)
+    scripts.run_ranks("tests.shortcuts.two_processes", tmp_path)
     expected = find_shortcuts(trained(KIND), loader(count=159, kind=KIND))
     torch.testing.assert_close(
         *([(s.label, s.strength, s.neurons, s.patches) for s in found] for found in (last(tmp_path), expected))

@@ -1,4 +1,4 @@
-"""Validate a saved model under DDP. Lightning starts this again for the second rank."""
+"""Validate a saved model under DDP."""
 
 import sys
 from pathlib import Path

@@ -1,19 +1,15 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 
 from hint_lightning import load_history
-from tests import tiny
+from tests import scripts, tiny
 from tests.step.sharded import Sharded
 from tests.step.steps import explained, prepared
 
 
 @pytest.mark.slow
-def test_two_ranks_that_share_the_weights_read_what_one_process_does(tmp_path, request):
-    command = [sys.executable, "-m", "tests.step.sharded", str(tmp_path)]
-    subprocess.run(command, check=True, timeout=600, cwd=request.config.rootpath)
+def test_two_ranks_that_share_the_weights_read_what_one_process_does(tmp_path):
+    scripts.run_ranks("tests.step.sharded", tmp_path)
     module, (images, labels) = Sharded(), tiny.patches(seed=1).tensors
     module.load_state_dict(plain := torch.load(tmp_path / "plain.pt"))
     expected = explained(module.net, prepared(images), labels, regions="image")
