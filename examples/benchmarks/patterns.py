@@ -15,6 +15,7 @@ import time
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,21 +92,30 @@ def sparse_autoencoder(rows: Tensor, count: int) -> Coder:
     return lambda cells: coder.encode((cells - mean) / scale)[0].detach()  # before the top 4 are picked
 
 
-def coders(maps: Tensor) -> dict[str, Callable[[], Coder]]:
+def patterns_of(maps: Tensor, seed: int) -> Coder:
+    model = nn.Sequential(nn.AvgPool2d(1))
+    return find_patterns(model, list(maps.split(16)), "0", seed=seed, progress=False).likeness
+
+
+def factorisation(rows: Tensor) -> Coder:
+    fitted = NMF(32, init="nndsvda", max_iter=60, random_state=0).fit(rows[::2].relu().numpy())
+    return lambda cells: torch.from_numpy(fitted.transform(cells.relu().numpy()))
+
+
+def labelled_means(rows: Tensor, truth: Tensor) -> Coder:
+    """The patterns that k-means would find if its clusters were exactly the segments."""
+    mean = rows.mean(0)
+    return lambda cells: unit_rows(cells, mean) @ (unit_rows(rows, mean).T @ truth.float())
+
+
+def coders(maps: Tensor, labelled: Tensor, truth: Tensor) -> list[tuple[str, Callable[[], Coder]]]:
+    """Each method's name, and what fits it. Patterns are fitted with five seeds."""
     rows = maps.movedim(1, -1).flatten(0, 2)
-
-    def patterns() -> Coder:
-        found = find_patterns(nn.Sequential(nn.AvgPool2d(1)), list(maps.split(16)), "0", progress=False)
-        return lambda cells: found.likeness(cells)
-
-    def factorisation() -> Coder:
-        fitted = NMF(32, init="nndsvda", max_iter=60, random_state=0).fit(rows[::2].relu().numpy())
-        return lambda cells: torch.from_numpy(fitted.transform(cells.relu().numpy()))
-
-    found = {"neurons": lambda: lambda cells: cells, "NMF, 32": factorisation, "patterns, 256": patterns}
+    found = [("neurons", nn.Identity), ("NMF, 32", partial(factorisation, rows))]
     if importlib.util.find_spec("overcomplete"):
-        found["sparse autoencoder, 256"] = lambda: sparse_autoencoder(rows, 256)
-    return found
+        found.append(("sparse autoencoder, 256", partial(sparse_autoencoder, rows, 256)))
+    found += [(f"patterns, 256, seed {seed}", partial(patterns_of, maps, seed)) for seed in range(5)]
+    return [*found, ("each segment's mean, from its labels", partial(labelled_means, labelled, truth))]
 
 
 def best_units(codes: Tensor, truth: Tensor) -> Tensor:
@@ -116,22 +126,24 @@ def best_units(codes: Tensor, truth: Tensor) -> Tensor:
 
 
 def segments(options: argparse.Namespace) -> pd.DataFrame:
-    """Each segment's best unit is chosen on the training scenes, and scored on the test scenes."""
+    """Each segment's best unit is chosen on the training scenes. It is scored on all others, and on the test scenes."""
     rows = []
     for name, (size, encode) in backbones().items():
-        train, test = (cells_of(options.data / "camvid" / part, size, encode) for part in ("train", "test"))
-        cells = [maps.movedim(1, -1)[labels != 255] for maps, labels in (train, test)]
-        truths = [labels[labels != 255][:, None] == torch.arange(11) for _, labels in (train, test)]
-        for method, fit in coders(train[0]).items():
+        parts = [cells_of(options.data / "camvid" / part, size, encode) for part in ("train", "val", "test")]
+        cells = [maps.movedim(1, -1)[labels != 255] for maps, labels in parts]
+        truths = [labels[labels != 255][:, None] == torch.arange(11) for _, labels in parts]
+        for method, fit in coders(parts[0][0], cells[0], truths[0]):
             torch.manual_seed(0)
             start = time.process_time()
             coder = fit()
             seconds = time.process_time() - start
-            codes = coder(cells[1])[:, best_units(coder(cells[0]), truths[0])]
-            precisions = average_precision_score(truths[1], codes, average=None)
-            is_common = (truths[1].float().mean(0) >= 0.005).numpy()
-            rows.append([name, method, precisions.mean(), precisions[is_common].mean(), is_common.sum(), seconds])
-    return pd.DataFrame(rows, columns=["layer", "units", "AP, all 11", "AP, with 0.5% of cells", "those", "CPU s"])
+            units = best_units(coder(cells[0]), truths[0])
+            codes = [coder(own)[:, units] for own in cells[1:]]
+            unseen = average_precision_score(torch.cat(truths[1:]), torch.cat(codes))
+            on_test = average_precision_score(truths[2], codes[1], average=None)
+            is_common = (truths[2].float().mean(0) >= 0.005).numpy()
+            rows.append([name, method, unseen, on_test.mean(), on_test[is_common].mean(), seconds])
+    return pd.DataFrame(rows, columns=["layer", "units", "AP, unseen", "AP, test", "AP, test, common", "CPU s"])
 
 
 def watermark(options: argparse.Namespace) -> pd.DataFrame:
