@@ -179,8 +179,12 @@ class BaseHistory(Sequence[Snapshot[R]]):
         self._note_read(file, snapshot.stamp, has_shared=snapshot.shared is not None)
         return snapshot
 
+    def _digests_to_store(self, snapshot: Snapshot[R]) -> dict[str, Record]:
+        """Small records that a file also holds, and that can be read without the rest. A subclass may have some."""
+        return {}
+
     def _stored_digests(self, index: int) -> dict[str, Record] | None:
-        """Each result's ``digest()``, if the snapshot's file holds them."""
+        """What `_digests_to_store` gave, if the snapshot's file holds it."""
         file = self._files[index]
         if file is None or not file.has_digests:
             return None
@@ -267,7 +271,8 @@ class BaseHistory(Sequence[Snapshot[R]]):
         trained = [file for file in self._stored() if file.stamp.stage == "fit" and file.origin != origin]
         ways = [way_to(folder.directory, series.home().directory) for folder in self.other_folders()]
         past = Past(stretches=self.lineage.earlier, snapshots=len(trained), folders=ways)
-        content = encode_snapshot(snapshot, origin, past, is_light=is_light, allows_images=self.allows_images)
+        digests = self._digests_to_store(snapshot)
+        content = encode_snapshot(snapshot, origin, past, digests, is_light=is_light, allows_images=self.allows_images)
         path = self._add_file(series, content, is_baseline=False)
         return StoredFile(path, snapshot.stamp, origin, past, is_light=is_light, allows_images=self.allows_images)
 

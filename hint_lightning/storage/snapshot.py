@@ -30,8 +30,8 @@ class Record:
 class Result(Protocol):
     """What a method's result must offer to be stored.
 
-    It may also offer ``without_images()``, which ``show_images="nowhere"`` needs; ``lightened()``, which gives what
-    most snapshots of a long run keep; and ``digest()``, a small `Record` that can be read without the rest.
+    It may also offer ``without_images()``, which ``show_images="nowhere"`` needs, and ``lightened()``, which gives what
+    most snapshots of a long run keep.
     """
 
     def to_record(self) -> Record:

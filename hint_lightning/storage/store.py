@@ -148,7 +148,7 @@ class StoredFile:
 
 @dataclass(frozen=True)
 class Digests:
-    """Each result's ``digest()``, with the snapshot's stamp and whether it has a shared record."""
+    """The small records that a file holds apart, with its snapshot's stamp and whether it has a shared record."""
 
     records: dict[str, Record]
     stamp: Stamp
@@ -169,6 +169,7 @@ def encode_snapshot(
     snapshot: Snapshot[Any],
     origin: Origin | None = None,
     past: Past | None = None,
+    digests: dict[str, Record] | None = None,
     *,
     is_light: bool = False,
     allows_images: bool = True,
@@ -189,7 +190,6 @@ def encode_snapshot(
     else:
         entries, tensors = _taken_apart(snapshot)
         tensors = compress_exponents(tensors)
-    digests = {name: result.digest() for name, result in snapshot.items() if hasattr(result, "digest")}
     if digests:
         shared = None if snapshot.shared is None else Record({}, {})
         inner_entries, inner_tensors = _flattened(digests, shared)

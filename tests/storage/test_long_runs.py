@@ -64,7 +64,7 @@ def test_curves_unpack_one_snapshot_and_are_those_of_files_without_digests(tmp_p
     monkeypatch.setattr(storing, "FIRST_IN_FULL", 3)
     history = stored(tmp_path / "with", [*wide] * 4)
     with monkeypatch.context() as patch:
-        patch.delattr(LayerResult, "digest")
+        patch.delattr(History, "_digests_to_store")
         expected = stored(tmp_path / "without", [*wide] * 4)
     unpacked = []
     monkeypatch.setattr(storing, "read_snapshot", lambda *given: unpacked.append(given) or read_snapshot(*given))

@@ -12,19 +12,19 @@ from hint_lightning.concepts import ConceptHierarchy
 from hint_lightning.core.errors import ConfigurationError, StoreError, unknown_name, warn
 from hint_lightning.hint.history.comparison import Comparison, compare_curves
 from hint_lightning.hint.history.curves import BASELINE, Curves, of_training
+from hint_lightning.hint.history.digest import Digest, digest_of
 from hint_lightning.hint.history.emergence import PRESENT, Event, find_courses, find_events
 from hint_lightning.hint.history.layer_changes import LayerChange, layer_changes_between, unknown_layers
 from hint_lightning.hint.history.onset import Onset, find_onsets
 from hint_lightning.hint.history.order import Order, emergence_order
 from hint_lightning.hint.history.profiles import WITHOUT_PROFILE, Profiled, first_profiled, last_profiled, sum_up
 from hint_lightning.hint.history.summary import Summary
-from hint_lightning.hint.result.digest import Digest
 from hint_lightning.hint.result.layer_result import LayerResult
 from hint_lightning.hint.result.profile import Profile
 from hint_lightning.hint.result.score import SCORE_NAMES
 from hint_lightning.hint.stats.changes import ONE_SNAPSHOT, WITHOUT_READABILITY, Change, unknown
 from hint_lightning.storage.history import BaseHistory
-from hint_lightning.storage.snapshot import Snapshot, Stamp
+from hint_lightning.storage.snapshot import Record, Snapshot, Stamp
 
 if TYPE_CHECKING:
     import pandas
@@ -316,6 +316,9 @@ class History(BaseHistory[LayerResult]):
                 return {}
         return self._digests[key]
 
+    def _digests_to_store(self, snapshot: Snapshot[LayerResult]) -> dict[str, Record]:
+        return {layer: digest_of(result).to_record() for layer, result in snapshot.items()}
+
     def _read_digest(self, index: int) -> dict[str, Digest]:
         """Take a snapshot's digests from its file. It is read whole if it has none, or a hierarchy that is new here."""
         records = self._stored_digests(index) if self._hierarchies else None
@@ -326,7 +329,7 @@ class History(BaseHistory[LayerResult]):
         return self._digest(self[index])
 
     def _digest(self, snapshot: Snapshot[LayerResult]) -> dict[str, Digest]:
-        digests = {layer: Digest.of(result) for layer, result in snapshot.items()}
+        digests = {layer: digest_of(result) for layer, result in snapshot.items()}
         for layer, digest in digests.items():
             self._hierarchies.setdefault(digest.fingerprint, snapshot[layer].hierarchy)
         return digests

@@ -21,7 +21,6 @@ from hint_lightning.hint.pictures.crops import Crops, PackedCrops
 from hint_lightning.hint.pictures.gallery import Gallery
 from hint_lightning.hint.pictures.mistakes import Mistakes
 from hint_lightning.hint.result import associations, lighter
-from hint_lightning.hint.result.digest import Digest
 from hint_lightning.hint.result.drawing import LayerOnImages
 from hint_lightning.hint.result.records import fields_in, record_of
 from hint_lightning.hint.result.score import Score
@@ -354,10 +353,6 @@ class LayerResult:
     def lightened(self) -> Self:
         """A copy with what most snapshots of a long run keep: every score, but no pictures and no refitting."""
         return lighter.lightened(self)
-
-    def digest(self) -> Record:
-        """What the curves need, for storing beside the rest."""
-        return Digest.of(self).to_record()
 
     def to_record(self) -> Record:
         """Take the result apart for storing."""

@@ -4,17 +4,14 @@ import hashlib
 import json
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
 from hint_lightning.concepts import ConceptHierarchy
+from hint_lightning.hint.result.layer_result import LayerResult
 from hint_lightning.hint.result.score import SCORE_NAMES
 from hint_lightning.storage.snapshot import Record
-
-if TYPE_CHECKING:
-    from hint_lightning.hint.result.layer_result import LayerResult
 
 _TOP = 10
 
@@ -37,19 +34,6 @@ class Digest:
     use: Tensor
     phrases: tuple[str, ...]
 
-    @classmethod
-    def of(cls, result: "LayerResult") -> "Digest":
-        """Take it from a whole result."""
-        values, rows = result.shapley.topk(min(_TOP, len(result.neurons)), dim=0)
-        relied_on = result.reliance.topk(len(rows), dim=0).values.clamp_min(0).sum(0)
-        return cls(
-            fingerprint=_fingerprint(result.hierarchy),
-            scores=torch.stack([result.scores[name] for name in SCORE_NAMES]),
-            top=torch.where(values.isnan(), -1, torch.tensor(result.neurons)[rows]).T.int(),
-            use=torch.stack([result.use.lift if result.use else relied_on, relied_on]),
-            phrases=result.phrases,
-        )
-
     def to_record(self) -> Record:
         """Take it apart for storing."""
         meta = {"fingerprint": self.fingerprint, "phrases": self.phrases}
@@ -59,6 +43,19 @@ class Digest:
     def from_record(cls, record: Record) -> "Digest":
         """Undo `to_record`."""
         return cls(record.meta["fingerprint"], phrases=tuple(record.meta["phrases"]), **record.tensors)
+
+
+def digest_of(result: LayerResult) -> Digest:
+    """Take it from a whole result."""
+    values, rows = result.shapley.topk(min(_TOP, len(result.neurons)), dim=0)
+    relied_on = result.reliance.topk(len(rows), dim=0).values.clamp_min(0).sum(0)
+    return Digest(
+        fingerprint=_fingerprint(result.hierarchy),
+        scores=torch.stack([result.scores[name] for name in SCORE_NAMES]),
+        top=torch.where(values.isnan(), -1, torch.tensor(result.neurons)[rows]).T.int(),
+        use=torch.stack([result.use.lift if result.use else relied_on, relied_on]),
+        phrases=result.phrases,
+    )
 
 
 @lru_cache(maxsize=4)
