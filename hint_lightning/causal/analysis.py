@@ -19,7 +19,7 @@ from hint_lightning.causal.losses import deep_loss
 from hint_lightning.causal.naming import KnownConcepts, name_concepts, unnamed
 from hint_lightning.causal.network import SplicedNetwork, batches
 from hint_lightning.causal.options import CausalOptions
-from hint_lightning.causal.result import CausalResult
+from hint_lightning.causal.result import CausalResult, low_agreement_note
 from hint_lightning.causal.sample import Sample, SampleKeeper
 from hint_lightning.causal.sites import Site, find_sites
 from hint_lightning.causal.tables import fit_graph, fit_thresholds
@@ -327,10 +327,7 @@ def _typical_peaks(maps: Tensor, high: Tensor) -> Tensor:
 
 def _cautions(result: CausalResult, logits: Tensor, slots: Tensor) -> Iterator[str]:
     if not result.trusted:
-        yield (
-            f"The autoencoded network agrees with the original on only {result.agreement:.0%} of held-out images, "
-            f"so no causal effects are given. Raise n_concepts, steps or max_images, or use fewer or later layers."
-        )
+        yield low_agreement_note(result.agreement)
     if len(logits.argmax(dim=1).unique()) == 1:
         yield "The network predicts one class for every image, so agreement and causal effects say little."
     if slots.shape[1] > 1:

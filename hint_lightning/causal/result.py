@@ -289,3 +289,11 @@ class CausalHistory(BaseHistory[CausalResult]):
 
     method = "causal"
     result_type = CausalResult
+
+
+def low_agreement_note(agreement: float) -> str:
+    """The warning that comes with a result that is not trusted."""
+    return (
+        f"The autoencoded network agrees with the original on only {agreement:.0%} of held-out images, "
+        f"so no causal effects are given. Raise n_concepts, steps or max_images, or use fewer or later layers."
+    )

@@ -72,7 +72,7 @@ def warn(message: str) -> None:
 def describe(error: BaseException) -> str:
     """Put an exception in one line, for a warning or a stored result."""
     if isinstance(error, NotMeasuredError):
-        return f"It is not measured, as {error.reason}."
+        return f"It is not measured, as {error.reason.removesuffix('.')}."
     return f"{type(error).__name__}: {error}"
 
 

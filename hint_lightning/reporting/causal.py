@@ -5,6 +5,7 @@ from functools import partial
 from PIL import Image
 
 from hint_lightning.causal import CausalHistory, CausalResult, ConceptEffect, Covering
+from hint_lightning.causal.result import low_agreement_note
 from hint_lightning.reporting.canvas import Canvas, Point
 from hint_lightning.reporting.drawing import (
     MUTED,
@@ -98,7 +99,8 @@ def finding(result: CausalResult) -> Conclusion:
     if not (result.trusted and result.agreement >= _LEAST_AGREEMENT):
         text = f"No cause can be named. {_trust(result)} That is too few for its effects to be the original's."
         advice = "What to do: raise n_concepts, steps or max_images, or use fewer or later layers."
-        return Conclusion("warning", "cause", text, "effects" if result.trusted else "", advice=advice)
+        tag = "effects" if result.trusted else ""
+        return Conclusion("warning", "cause", text, tag, advice, replaces=low_agreement_note(result.agreement))
     top = max(result.ranking, key=lambda entry: (entry.flips, entry.measured))
     if top.flips < _LEAST_EFFECT:
         text = (

@@ -87,7 +87,7 @@ def _card(result: RegionResult, example: RegionExample) -> Image.Image:
     image = to_image(example.pixels, _SIDE)
     ranked = _outlined(image, example.boxes[: len(_RANKS)], example.truth)
     parts = [
-        label(f"{example.score:.2f} {result.classes[example.predicted]}", _SIDE),
+        label(f"{example.score:.2f}: {result.classes[example.predicted]}", _SIDE),
         label(f"true: {_names(result, example)}", _SIDE),
         ranked,
         label("  ".join(f"{share:.0%}" for share in example.shares[: len(_RANKS)].tolist()), _SIDE),

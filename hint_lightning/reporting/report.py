@@ -78,6 +78,7 @@ class Conclusion:
         text: One or two sentences.
         tag: The picture or table that shows it.
         advice: What to do about it, if anything.
+        replaces: A warning of the snapshot that says the same, and so is left off the page.
     """
 
     kind: Literal["alarm", "warning", "result"]
@@ -85,6 +86,7 @@ class Conclusion:
     text: str
     tag: str
     advice: str = ""
+    replaces: str = ""
 
 
 @dataclass(frozen=True)

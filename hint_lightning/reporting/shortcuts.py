@@ -64,7 +64,7 @@ def _findings(result: ShortcutResult) -> list[Conclusion]:
     found = []
     for suspect in result.alarms:
         tag = "suspects" if suspect.exhibit is None else f"alarm/{tag_part(suspect.name)}"
-        text = f"{suspect.name} may be recognised by a shortcut, on {result.data}. {suspect.finding}"
+        text = f"Class {suspect.name!r} may be recognised by a shortcut, on {result.data}. {suspect.finding}"
         found.append(Conclusion("alarm", suspect.name, text, tag, advice=ADVICE))
     if result.suspects and not found:
         found.append(Conclusion("result", "no alarm", _all_clear(result), "suspects"))
@@ -134,9 +134,9 @@ def draw_evidence(suspect: Suspect) -> Image.Image:
         del rows[f"the {part}"]
     name = _short(suspect.name)
     if suspect.alarm:
-        title = f"Shortcut: {name} is recognised by a {part}"
+        title = f"Shortcut: class {name!r} is recognised by a {part}"
     else:
-        title = f"No alarm. The strongest suspect: {name}"
+        title = f"No alarm. The strongest suspect: class {name!r}"
     note = f"{suspect.finding} Neurons of layer {suspect.layer!r}: {_neurons(suspect)}. {_READING}"
     return image_grid(list(rows.values()), title=title, note=note, row_labels=list(rows))
 

@@ -34,7 +34,7 @@ def test_the_first_view_names_what_changed_and_leads_to_its_curve(file, site):
 
 def test_alarms_and_warnings_lead_to_their_evidence(file, page):
     lines = file.open("troubled").stage.locator(".finding-list li")
-    texts = ["owl may be recognised by a shortcut", "1 snapshot failed (epoch 2)", "'robin'", "not be examined"]
+    texts = ["Class 'owl' may be recognised by a shortcut", "1 snapshot failed (epoch 2)", "'robin'", "not be examined"]
     expect(lines).to_contain_text(texts)
     expect(file.messages).to_contain_text("The newest snapshot (epoch 2) failed, so the page shows epoch 1.")
 

@@ -26,10 +26,10 @@ def test_an_alarm_says_since_when_and_what_to_do_and_follows_the_slider(report_o
     store(tmp_path / "run", snapshots, kind=ShortcutHistory)
     ui = report_of(tmp_path).open()
     alarm = page.locator(".finding-list .alarm")
-    for text in ("Epoch 2: owl", "turn 90%", "It has stood since epoch 1; at epoch 0 there was none.", "repair("):
+    for text in ("Epoch 2: Class 'owl'", "turn 90%", "It has stood since epoch 1; at epoch 0 there was none.", "repair("):
         expect(alarm).to_contain_text(text)
     ui.slider.press("ArrowLeft")
-    for text in ("Epoch 1: owl", "turn 60%", "It is new"):
+    for text in ("Epoch 1: Class 'owl'", "turn 60%", "It is new"):
         expect(alarm).to_contain_text(text)
     ui.slider.press("ArrowLeft")
     expect(page.locator(".finding-list li")).to_contain_text(["Epoch 0: No shortcut was found"])

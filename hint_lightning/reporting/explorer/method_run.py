@@ -33,7 +33,12 @@ class MethodRun(ShownRun[BaseHistory[Any]]):
         for tag in dict.fromkeys(tag for summary in summaries for tag in summary.scalars):
             values = [number(summary.scalars.get(tag, float("nan"))) for summary in summaries]
             scalars.append({"tag": tag, "values": values})
+        stamps = []
+        for stamp, summary in zip(timeline.stamps, summaries, strict=True):
+            replaced = {finding.replaces for finding in summary.findings}
+            stamps.append(stamp | {"notes": [note for note in stamp["notes"] if note not in replaced]})
         return self.outline() | {
+            "stamps": stamps,
             "scalars": scalars,
             "findings": [list(map(asdict, summary.findings)) for summary in summaries],
             "snapshots": [place for place, summary in enumerate(summaries) if summary.scalars],

@@ -68,6 +68,8 @@ def _named(stamps: Sequence[Stamp]) -> list[PageStamp]:
     named = []
     for stamp, moment, is_apart in zip(stamps, moments(stamps), apart_from_training(stamps), strict=True):
         label = moment.partition(" ")[0] if is_apart else stamp.label
+        if moment == "start" and len(stamps) == 1 and stamp.stage == "validate":  # the model may well be a trained one
+            moment = "validation run"
         named.append(asdict(stamp) | {"label": label, "moment": moment, "is_apart": is_apart, "is_damaged": False})
     return named
 
