@@ -1,9 +1,12 @@
 """The pages of the companion methods open with their finding, and say of when it is."""
 
+from dataclasses import replace
+
 import pytest
 from playwright.sync_api import expect
 
 from hint_lightning import Snapshot, load_history
+from hint_lightning.causal.result import CausalHistory, low_agreement_note
 from hint_lightning.reporting.methods import method_module
 from hint_lightning.shortcuts.result import ShortcutHistory
 from hint_lightning.storage.snapshot import Stamp
@@ -20,13 +23,27 @@ def test_each_page_has_its_finding_above_its_pictures(file, page, logs):
         assert line.bounding_box()["y"] < page.locator(".exhibits").bounding_box()["y"]
 
 
+def test_a_lone_validation_is_not_called_the_start_and_a_warning_stands_once(report_of, tmp_path, page, logs):
+    result = replace(load_history(logs / "companions", "causal")[-1].result, agreement=0.5, trusted=False)
+    notes = (low_agreement_note(0.5), "Something else.")
+    store(tmp_path / "run", [Snapshot({"result": result}, Stamp(notes=notes))], kind=CausalHistory)
+    report_of(tmp_path).open()
+    expect(page.locator(".finding-list li")).to_contain_text(["Validation run: No cause", "Something else"])
+    expect(page.locator(".finding-list li")).to_have_count(2)
+
+
 def test_an_alarm_says_since_when_and_what_to_do_and_follows_the_slider(report_of, tmp_path, page):
     results = [search_without_an_alarm(), search_with_an_alarm(0.6), search_with_an_alarm(0.9)]
     snapshots = [Snapshot({"result": result}, stamp(epoch)) for epoch, result in enumerate(results)]
     store(tmp_path / "run", snapshots, kind=ShortcutHistory)
     ui = report_of(tmp_path).open()
     alarm = page.locator(".finding-list .alarm")
-    for text in ("Epoch 2: Class 'owl'", "turn 90%", "It has stood since epoch 1; at epoch 0 there was none.", "repair("):
+    for text in (
+        "Epoch 2: Class 'owl'",
+        "turn 90%",
+        "It has stood since epoch 1; at epoch 0 there was none.",
+        "repair(",
+    ):
         expect(alarm).to_contain_text(text)
     ui.slider.press("ArrowLeft")
     for text in ("Epoch 1: Class 'owl'", "turn 60%", "It is new"):
@@ -47,7 +64,7 @@ def test_only_a_later_epoch_lifts_an_alarm(report_of, tmp_path, page, good, is_t
         ui.open(run)
         result = page.locator(".finding-list .result")
         if is_test:
-            expect(page.locator(".finding-list .alarm")).to_contain_text("Epoch 0: owl")
+            expect(page.locator(".finding-list .alarm")).to_contain_text("Epoch 0: Class 'owl'")
             expect(result).to_contain_text("Test run: No shortcut was found")
             expect(result).to_contain_text("That does not lift the alarm of epoch 0")
         else:

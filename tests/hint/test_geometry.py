@@ -6,12 +6,16 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torchvision.io import decode_image
 from torchvision.ops import box_iou
 from torchvision.transforms import RandomCrop, RandomHorizontalFlip
 
 from hint_lightning import ConfigurationError, HintWarning, LayerResult, explain, find_shortcuts
 from hint_lightning.causal import explain_causes
 from hint_lightning.model.layout.geometry import Geometry, Span
+from hint_lightning.model.layout.layouts import Layout
+from hint_lightning.model.network import Network
+from hint_lightning.synthetic.unet import UNet
 from tests.hint.test_models import Apply
 from tests.tiny import placed
 
@@ -178,6 +182,29 @@ def test_no_maps_where_no_fixed_line_fits(change):
     assert found.scores["readability"].isfinite().all()
     with pytest.raises(ConfigurationError, match="no maps"):
         found.concept_maps(model, IMAGES, "class 0")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_training_puts_no_layer_of_a_u_net_out_of_place(seed, shared_data):
+    """Trained cells answer to one side of what they see, and so scatter round their line."""
+    folder = shared_data / "camvid" / "train"
+    files = sorted((folder / "images").iterdir())[::6]
+    images = torch.stack([decode_image(str(file), "RGB") for file in files]) / 64 - 2
+    labels = torch.cat([decode_image(str(folder / "labels" / f"{file.stem}.png")) for file in files]).long()
+    torch.manual_seed(seed)
+    model = UNet(11, width=12)
+    optimizer = torch.optim.AdamW(model.parameters(), 6e-3)
+    for rows in torch.randint(len(images), (16, 2)):
+        optimizer.zero_grad()
+        model.training_step([images[rows], labels[rows]], 0).backward()
+        optimizer.step()
+    layouts = dict.fromkeys(["down2", "down3", "up3", "up2", "up1"], Layout("channels_first"))
+    found, notes = Network(model.eval()).placed(images[:2], layouts)
+    assert notes == {}
+    assert all(layout.geometry.without_offsets().is_even for layout in found.values())
+    model.up2.register_forward_hook(lambda module, inputs, output: output.roll(16, 3))
+    assert "up2" in Network(model).placed(images[:2], layouts)[1]
 
 
 def test_noise_that_moves_nothing_keeps_the_maps():

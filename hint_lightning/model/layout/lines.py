@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +14,8 @@ _EVERYWHERE = 0.3  # the blur of a cell that looks at all of the input alike
 _SHARP = 0.08  # the blur up to which a line is as long as it should be, as a share of its length
 _LARGEST_BLUR = 0.27  # at which cells still look at distinct places
 _MOST_MISPLACED = 0.1  # of the cells
+_ROUGHLY_IN_LINE = 0.7  # a correlation
+_VIEW = 4  # how far to each side a cell can see, in blurs
 _MANY_CELLS = 24
 _MANY_VOICES = 6  # from which a cell's own blur can be told
 
@@ -30,6 +33,7 @@ class Line:
         blur: The standard deviation of where one cell looks.
         correlation: Of the cells' indices with their places.
         misplaced: The share of the cells that clearly look elsewhere.
+        reach: The distance from the line within which all but `_MOST_MISPLACED` of the cells look.
     """
 
     axis: int
@@ -40,6 +44,7 @@ class Line:
     blur: float
     correlation: float
     misplaced: float
+    reach: float
 
     def is_sharp(self, most_blur: float = _SHARP) -> bool:
         """Say whether cells look at less than their own width, or at less than this share of the grid's."""
@@ -47,10 +52,15 @@ class Line:
 
 
 class Lines:
-    """The lines of one `Response`, fitted when they are first asked for."""
+    """The lines of one `Response`, fitted when they are first asked for.
 
-    def __init__(self, response: Response) -> None:
+    Attributes:
+        earlier: The outputs before it whose grids may have led to its own.
+    """
+
+    def __init__(self, response: Response, earlier: Sequence["Lines"] = ()) -> None:
         self.response = response
+        self.earlier = earlier
         strength = np.nan_to_num(response.strength, posinf=0)
         answering = strength[strength > 1e-3 * strength.mean()]
         self._weights = np.minimum(strength / np.median(answering), 1) if len(answering) else 0 * strength
@@ -69,10 +79,10 @@ class Lines:
         lines = {own: self._line(own, axis, abs(fits[own, axis])) for own, axis in pairs}
         return [lines.get(own) for own in inputs]
 
-    @property
+    @cached_property
     def is_out_of_order(self) -> bool:
         """Whether the cells look at distinct places, and no line puts them there."""
-        return any(line.misplaced > _MOST_MISPLACED and line.blur < _LARGEST_BLUR for line in self._lines)
+        return self._has_strays and not self._strays_within_its_view()
 
     @property
     def is_clear(self) -> bool:
@@ -86,7 +96,9 @@ class Lines:
         """Whether most cells answer, and run along the input. A few may line up by chance, and so may neurons."""
         if not self._lines or (self._weights > 0.01).mean() <= 0.5 or self.is_out_of_order:
             return False
-        return all(line.correlation > 0.7 and abs(line.extent) > min(0.5, 4 * line.blur) for line in self._lines)
+        return all(
+            line.correlation > _ROUGHLY_IN_LINE and abs(line.extent) > min(0.5, 4 * line.blur) for line in self._lines
+        )
 
     @property
     def is_astray(self) -> bool:
@@ -95,11 +107,24 @@ class Lines:
 
     def is_sharp(self, most_blur: float = _SHARP) -> bool:
         """Say whether the lines can be taken as they are; see `Line.is_sharp`."""
-        return bool(self._lines) and not self.is_out_of_order and all(one.is_sharp(most_blur) for one in self._lines)
+        return bool(self._lines) and not self._has_strays and all(one.is_sharp(most_blur) for one in self._lines)
 
     @property
     def _lines(self) -> list[Line]:
         return [line for line in self.along if line is not None]
+
+    @property
+    def _has_strays(self) -> bool:
+        return any(line.misplaced > _MOST_MISPLACED and line.blur < _LARGEST_BLUR for line in self._lines)
+
+    def _strays_within_its_view(self) -> bool:
+        """A cell sees as widely as those that feed it, and training may make it answer to one side of that alone."""
+        if any(line.correlation <= _ROUGHLY_IN_LINE for line in self._lines):
+            return False
+        if not self.earlier or any(one.is_out_of_order for one in self.earlier):
+            return False
+        blurs = [line.blur for one in [*self.earlier, self] for line in one._lines if line.blur < _LARGEST_BLUR]
+        return all(line.reach <= _VIEW * max(blurs) for line in self._lines)
 
     def _indices(self, axis: int) -> np.ndarray:
         """Each cell's middle along an axis of the grid, from -0.5 to 0.5."""
@@ -124,6 +149,7 @@ class Lines:
         border = fitted.clip(0, 1)
         is_near = np.abs(places - border) <= allowed + np.abs(fitted - border)  # padding may show a mirror image
         misplaced = float(np.average(~is_near, weights=self._weights))
+        reach = float(np.quantile(np.abs(places - border)[self._weights > 0.1], 1 - _MOST_MISPLACED))
         # The border cuts off a part of what the outer cells would see, so they seem to lie further in.
         margin = min(2 * blur, 0.2 * abs(extent))
         is_inner = (np.abs(fitted - 0.5) <= 0.5 - margin) & (np.abs(extent * indices) <= abs(extent) / 2 - margin)
@@ -131,13 +157,13 @@ class Lines:
         if len(np.unique(indices[weights * is_inner > 0])) >= 3:
             weights = weights * is_inner
         if len(np.unique(indices[weights > 0])) < 2:
-            return Line(axis, cells, middle, extent, math.inf, blur, correlation, misplaced)
+            return Line(axis, cells, middle, extent, math.inf, blur, correlation, misplaced, reach)
         extent, middle = np.polyfit(indices.ravel(), places.ravel(), 1, w=np.sqrt(weights.ravel()))
         scatter = np.average((places - middle - extent * indices) ** 2, weights=weights)
         if blur == _EVERYWHERE and correlation > 0.95:  # one neuron has no spread, but its cells scatter as widely
             blur = math.sqrt(scatter)
         error = math.sqrt(scatter / max(1, weights.sum() - 2))
-        return Line(axis, cells, float(middle), float(extent), error, blur, correlation, misplaced)
+        return Line(axis, cells, float(middle), float(extent), error, blur, correlation, misplaced, reach)
 
     def _blurs(self, own: int) -> tuple[float, np.ndarray]:
         """The usual blur, and each cell's. Few neurons show only a part of it, as a small sample does of a variance."""

@@ -28,6 +28,7 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _DRAWS = 8  # of a random model; one that mirrors half of its inputs gets past them once in 128 times
 _FAINT_BLUR = 0.25  # the most at which an output still gives a frame, if none is sharp
 _LARGEST_OFFSET = 0.6  # of a blurred layer from its frame, in cells
+_BLURS_OF_DOUBT = 5
 _EIGHTHS = 8  # an offset is measured to this part of a cell
 
 
@@ -124,7 +125,9 @@ class _Survey:
 
     def _measure(self, inputs: Inputs, draw: int | None, loudness: float) -> tuple[dict[str, _Placed | NoMaps], bool]:
         responses, has_drawn = self._experiment.responses(inputs, draw, loudness)
-        outputs = [Lines(response) for response in responses]
+        outputs: list[Lines] = []
+        for response in responses:
+            outputs.append(Lines(response, [one for one in outputs if _may_frame(one.response, response)]))
         places = {(response.call, response.layout): place for place, response in enumerate(responses)}
         found: dict[str, _Placed | NoMaps] = {}
         for layer, layout in self._layouts.items():
@@ -132,7 +135,7 @@ class _Survey:
             if place is None:
                 found[layer] = _Placed()
             else:
-                found[layer] = _place(outputs[place], outputs[:place], is_stated=layer in self._stated)
+                found[layer] = _place(outputs[place], is_stated=layer in self._stated)
         return found, has_drawn or any(response.is_random for response in responses)
 
     def _layouts_of(self, call: Call, output: Tensor) -> list[Layout]:
@@ -144,14 +147,14 @@ class _Survey:
         return list(dict.fromkeys(found))
 
 
-def _place(own: Lines, earlier: Sequence[Lines], *, is_stated: bool) -> _Placed | NoMaps:
+def _place(own: Lines, *, is_stated: bool) -> _Placed | NoMaps:
     response = own.response
     long_axes = sum(cells > 1 for cells in response.grid)
     if not 0 < long_axes <= len(response.places) or not np.isfinite(response.strength).all():
         return _Placed()
     if own.is_out_of_order:
         return NoMaps.OUT_OF_ORDER
-    outputs = [*(one for one in earlier if _may_frame(one.response, response)), own]
+    outputs = [*own.earlier, own]
     source = _source_of_frame(outputs)
     if source is not None and source.is_out_of_order:
         return NoMaps.OUT_OF_ORDER
@@ -189,7 +192,9 @@ def _source_of_frame(outputs: Sequence[Lines]) -> Lines | None:
         if early is None or late is None or early.axis != late.axis:
             return last
         gap = abs(early.middle - late.middle) + abs(early.extent - late.extent) / 2
-        if gap > abs(late.extent) * max(0.75 / late.cells, 0.04) + late.blur:
+        # Crops and padding change the number of cells. Where that was only halved, a gap is more likely to be noise.
+        is_halved = math.log2(early.cells / late.cells).is_integer()
+        if gap > abs(late.extent) * max(0.75 / late.cells, 0.04) + (_BLURS_OF_DOUBT if is_halved else 1) * late.blur:
             return last
     return first
 
@@ -257,7 +262,7 @@ def _with_offset(span: Span, line: Line, middle: float) -> Span:
         return span
     offset = middle - span.place(0.5 + (middle - line.middle) / line.extent)
     offset = _rounded(offset, span.step, line.error / shrinkage)
-    if not line.is_sharp():
+    if not line.is_sharp() or abs(offset) < line.reach:  # the cells scatter by more than that
         offset = float(np.clip(offset, -_LARGEST_OFFSET * span.step, _LARGEST_OFFSET * span.step))
     return replace(span, start=span.start + offset, stop=span.stop + offset)
 
