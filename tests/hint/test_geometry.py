@@ -9,6 +9,7 @@ from torch.nn import functional
 from torchvision.io import decode_image
 from torchvision.ops import box_iou
 from torchvision.transforms import RandomCrop, RandomHorizontalFlip
+from torchvision.transforms.functional import InterpolationMode, rotate
 
 from hint_lightning import ConfigurationError, HintWarning, LayerResult, explain, find_shortcuts
 from hint_lightning.causal import explain_causes
@@ -205,6 +206,16 @@ def test_training_puts_no_layer_of_a_u_net_out_of_place(seed, shared_data):
     assert all(layout.geometry.without_offsets().is_even for layout in found.values())
     model.up2.register_forward_hook(lambda module, inputs, output: output.roll(16, 3))
     assert "up2" in Network(model).placed(images[:2], layouts)[1]
+
+
+@pytest.mark.parametrize("change", [lambda x: rotate(x, 20, InterpolationMode.BILINEAR), lambda x: x.roll(12, 3)])
+def test_depth_does_not_hide_that_the_input_was_turned_or_rolled(change):
+    blocks = [nn.Sequential(nn.Conv2d(16, 16, 5, 2 if depth < 2 else 1, 2), nn.ReLU()) for depth in range(4)]
+    model = nn.Sequential(nn.Conv2d(3, 16, 3, 1, 1), *blocks)
+    layouts = dict.fromkeys("1234", Layout("channels_first"))
+    assert Network(model).placed(IMAGES[:2], layouts)[1] == {}
+    model.register_forward_pre_hook(lambda _, inputs: change(inputs[0]))
+    assert list(Network(model).placed(IMAGES[:2], layouts)[1]) == list("1234")
 
 
 def test_noise_that_moves_nothing_keeps_the_maps():

@@ -105,6 +105,11 @@ class Lines:
         """Whether enough cells answer for any order to show, and none does."""
         return self._weights.sum() >= _MANY_CELLS and not self.is_clear
 
+    @property
+    def reach(self) -> float:
+        """The largest `Line.reach`."""
+        return max(line.reach for line in self._lines)
+
     def is_sharp(self, most_blur: float = _SHARP) -> bool:
         """Say whether the lines can be taken as they are; see `Line.is_sharp`."""
         return bool(self._lines) and not self._has_strays and all(one.is_sharp(most_blur) for one in self._lines)

@@ -178,6 +178,8 @@ def _source_of_frame(outputs: Sequence[Lines]) -> Lines | None:
 
     One that is out of order is chosen if no later one shows that the order is back.
     """
+    if _stays_out_of_order(outputs):
+        return outputs[0]
     last = None
     is_back = False
     for one in reversed(outputs):
@@ -197,6 +199,14 @@ def _source_of_frame(outputs: Sequence[Lines]) -> Lines | None:
         if gap > abs(late.extent) * max(0.75 / late.cells, 0.04) + (_BLURS_OF_DOUBT if is_halved else 1) * late.blur:
             return last
     return first
+
+
+def _stays_out_of_order(outputs: Sequence[Lines]) -> bool:
+    """Say whether the input itself was turned or rolled. Blur and coarse grids hide that, but do not undo it."""
+    first, *later = outputs
+    if first.response.layout.kind != "channels_first" or not first.is_out_of_order:
+        return False
+    return not any(one.is_sharp() and one.reach < first.reach / 3 for one in later)
 
 
 def _may_frame(earlier: Response, later: Response) -> bool:
