@@ -19,7 +19,7 @@ from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_bat
 from tests import kinds, tiny
 from tests.bottleneck.test_sketch import train_both_stages
 from tests.contract.conftest import NAMES, Case
-from tests.device.chosen import DEVICE, stand_in_only, trainer_options
+from tests.device.chosen import DEVICE, IS_REAL, stand_in_only, trainer_options
 from tests.device.meter import meter
 from tests.language.planted import colour_copier, tinted_loader
 from tests.step import steps
@@ -85,12 +85,15 @@ def test_each_option_gives_the_cpus_result(options):
 
 
 def with_boxes(batch):
-    boxes = batch["attributes"].abs().repeat(1, 2)[:, None] + torch.tensor([2, 2, 8, 8]).to(batch["attributes"])
+    boxes = batch["attributes"].abs().repeat(1, 2)[:, None]
+    boxes = torch.cat([boxes[..., :2] + 2, boxes[..., 2:] + 8], dim=2)
     return batch["image"], {"boxes": boxes, "labels": batch["label"][:, None] // 2}
 
 
 @pytest.mark.parametrize(
-    "options", [*kinds.OPTIONS.values(), {"segments": ["a", "b", "c"], "batch_fn": with_boxes}], ids=str
+    "options",
+    [*kinds.OPTIONS.values(), {"segments": ["a", "b", "c"], "batch_fn": with_boxes}],
+    ids=[*kinds.OPTIONS, "boxes"],
 )
 def test_each_kind_of_target_gives_the_cpus_result_and_never_waits_for_a_batch(options):
     def run(device, size):
@@ -232,7 +235,8 @@ def test_resnet_50_waits_at_most_300_times_and_multiplies_in_float32(tmp_path):
         torch.set_float32_matmul_precision("highest")
     assert list(hint.history[-1]) == ["net.layer2", "net.layer3", "net.layer4"]
     assert meter.waits.total() <= 300, meter.waits
-    assert meter.multiplications[torch.float64] <= 0.05 * meter.multiplications[torch.float32]
+    if not IS_REAL:  # only the stand-in counts them
+        assert meter.multiplications[torch.float64] < 0.05 * meter.multiplications[torch.float32]
 
 
 class Busy(tiny.Module):

@@ -92,6 +92,8 @@ def _compute(op, args, kwargs):
     destination = args[0].device if name == "copy_" else kwargs.get("device") or DEVICE
     if destination.type == "cpu" or name in _ANSWERS or any(index.dtype == torch.bool for index in indices):
         meter.wait()
+    elif _is_blocking_upload(name, args, kwargs, indices):
+        meter.wait(unless_in="from_host")  # that function copies without blocking only on CUDA
     if name in _PRODUCTS:
         meter.multiplications[args[-1].dtype] += args[-2].numel() * args[-1].shape[-1]
     inner_args, inner_kwargs = _mapped(_inner, args), {key: _mapped(_inner, value) for key, value in kwargs.items()}
@@ -106,6 +108,14 @@ def _compute(op, args, kwargs):
         return next((tensor for tensor in changed if tensor.inner is inner), None) if changed else None
 
     return _mapped(lambda t: DeviceTensor(t) if (w := wrap(t)) is None else w, result)
+
+
+def _is_blocking_upload(name, args, kwargs, indices):
+    """CUDA empties its queue for a plain copy from the host, and so for an index that lies there."""
+    if name in _COPIES:
+        is_blocking = not (kwargs.get("non_blocking") or any(args[2:]))
+        return is_blocking and not isinstance(args[name == "copy_"], DeviceTensor)
+    return any(index.ndim and not isinstance(index, DeviceTensor) for index in indices)
 
 
 def _mapped(function, value):
@@ -126,6 +136,8 @@ def _tensors(value):
 
 
 def _copy_from(source, target, non_blocking=False):
+    if not (non_blocking or isinstance(source, DeviceTensor)):
+        meter.wait(unless_in="from_host")
     target.inner.copy_(_inner(source))
     return target
 
