@@ -11,15 +11,14 @@ from multiprocessing.connection import wait
 from lightning.fabric.plugins.environments.lightning import find_free_network_port
 from lightning.fabric.utilities.rank_zero import rank_zero_only
 
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["torchvision", "lightning.pytorch", "timm", "sklearn.linear_model", "pandas"])
-_LONGEST = 900  # seconds
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["torchvision", "lightning.pytorch", "timm", "sklearn.linear_model", "pandas"])
 
 
-def run(script, arguments, folder):
+def run(script, arguments, folder, timeout=None):
     """Give what a script prints. It must end well."""
     with tempfile.NamedTemporaryFile("r") as output:
-        codes = _run_together([(_as_script, script, arguments, folder, output.name)])
+        codes = run_together([(_as_script, script, arguments, folder, output.name)], timeout)
         printed = output.read()
     assert codes == [0], printed
     return printed
@@ -28,17 +27,17 @@ def run(script, arguments, folder):
 def run_ranks(module, *arguments):
     """Run a module as two ranks, as torchrun would."""
     port = find_free_network_port()
-    assert _run_together([(_as_rank, module, arguments, rank, port) for rank in (0, 1)]) == [0, 0]
+    assert run_together([(_as_rank, module, arguments, rank, port) for rank in (0, 1)], timeout=600) == [0, 0]
 
 
-def _run_together(calls):
+def run_together(calls, timeout=None):
     """Give the exit codes. If one process fails, the others are stopped, as they might wait for it."""
-    processes = [PROCESSES.Process(target=function, args=arguments) for function, *arguments in calls]
+    processes = [_PROCESSES.Process(target=function, args=arguments) for function, *arguments in calls]
     for process in processes:
         process.start()
     while not any(process.exitcode for process in processes):
         running = [process.sentinel for process in processes if process.exitcode is None]
-        if not running or not wait(running, _LONGEST):
+        if not running or not wait(running, timeout):
             break
     for process in processes:
         process.kill()

@@ -21,6 +21,7 @@ from hint_lightning.model.network import Network
 # Where the tests' Trainers run. A GPU repeats itself bit for bit only when asked to.
 DEVICE = {"accelerator": os.environ.get("HINT_LIGHTNING_ACCELERATOR", "cpu"), "devices": 1}
 DEVICE |= {} if DEVICE["accelerator"] == "cpu" else {"deterministic": True}
+ON_CUDA = DEVICE["accelerator"] == "cuda"
 
 CLASSES = ["husky", "pug", "robin", "owl", "car", "bus"]
 GROUPS = {"animal": ["dog", "bird"], "dog": ["husky", "pug"], "bird": ["robin", "owl"], "vehicle": ["car", "bus"]}

@@ -105,7 +105,8 @@ def factorisation(rows: Tensor) -> Coder:
 def labelled_means(rows: Tensor, truth: Tensor) -> Coder:
     """The patterns that k-means would find if its clusters were exactly the segments."""
     mean = rows.mean(0)
-    return lambda cells: unit_rows(cells, mean) @ (unit_rows(rows, mean).T @ truth.float())
+    directions = unit_rows(rows, mean).T @ truth.float()
+    return lambda cells: unit_rows(cells, mean) @ directions
 
 
 def coders(maps: Tensor, labelled: Tensor, truth: Tensor) -> list[tuple[str, Callable[[], Coder]]]:

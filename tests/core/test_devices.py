@@ -124,9 +124,4 @@ def gather_as(rank, store):
 
 
 def test_large_gathers_arrive_whole_and_one_that_finds_no_memory_fails_on_both_ranks(tmp_path):
-    processes = [scripts.PROCESSES.Process(target=gather_as, args=(rank, tmp_path / "store")) for rank in (0, 1)]
-    for process in processes:
-        process.start()
-    for process in processes:
-        process.join()
-    assert [process.exitcode for process in processes] == [0, 0]
+    assert scripts.run_together([(gather_as, rank, tmp_path / "store") for rank in (0, 1)]) == [0, 0]

@@ -4,12 +4,11 @@ import pytest
 
 from tests import tiny
 
-IS_REAL = tiny.DEVICE["accelerator"] == "cuda"
-if IS_REAL:
+if tiny.ON_CUDA:
     from tests.device.gpu import DEVICE, trainer_options
 else:
     from tests.device.stand_in import DEVICE, trainer_options
 
-stand_in_only = pytest.mark.skipif(IS_REAL, reason="needs the stand-in's own clock or rules")
+stand_in_only = pytest.mark.skipif(tiny.ON_CUDA, reason="needs the stand-in's own clock or rules")
 
-__all__ = ["DEVICE", "IS_REAL", "stand_in_only", "trainer_options"]
+__all__ = ["DEVICE", "stand_in_only", "trainer_options"]

@@ -10,5 +10,5 @@ from tests.device.meter import meter
 @pytest.fixture(autouse=True)
 def _fresh_meter():
     meter.__init__()
-    with gpu.counting_waits() if tiny.DEVICE["accelerator"] == "cuda" else nullcontext():
+    with gpu.counting_waits() if tiny.ON_CUDA else nullcontext():
         yield

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from tests import tiny
 from tests.device.meter import meter
 
 DEVICE = torch.device("cuda:0")
@@ -26,4 +27,4 @@ def counting_waits():
 
 def trainer_options():
     """What puts a Trainer on the GPU."""
-    return {"accelerator": "cuda", "devices": 1, "deterministic": True}
+    return dict(tiny.DEVICE)

@@ -19,7 +19,7 @@ from hint_lightning.synthetic.colour_words import WORDS, ColourWords, tinted_bat
 from tests import kinds, tiny
 from tests.bottleneck.test_sketch import train_both_stages
 from tests.contract.conftest import NAMES, Case
-from tests.device.chosen import DEVICE, IS_REAL, stand_in_only, trainer_options
+from tests.device.chosen import DEVICE, stand_in_only, trainer_options
 from tests.device.meter import meter
 from tests.language.planted import colour_copier, tinted_loader
 from tests.step import steps
@@ -235,7 +235,7 @@ def test_resnet_50_waits_at_most_300_times_and_multiplies_in_float32(tmp_path):
         torch.set_float32_matmul_precision("highest")
     assert list(hint.history[-1]) == ["net.layer2", "net.layer3", "net.layer4"]
     assert meter.waits.total() <= 300, meter.waits
-    if not IS_REAL:  # only the stand-in counts them
+    if not tiny.ON_CUDA:  # only the stand-in counts them
         assert meter.multiplications[torch.float64] < 0.05 * meter.multiplications[torch.float32]
 
 

@@ -28,7 +28,7 @@ _CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _DRAWS = 8  # of a random model; one that mirrors half of its inputs gets past them once in 128 times
 _FAINT_BLUR = 0.25  # the most at which an output still gives a frame, if none is sharp
 _LARGEST_OFFSET = 0.6  # of a blurred layer from its frame, in cells
-_BLURS_OF_DOUBT = 5
+_BLURS_OF_DOUBT = 5  # by which a halved grid must differ from an earlier frame to replace it
 _EIGHTHS = 8  # an offset is measured to this part of a cell
 
 
